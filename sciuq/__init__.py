@@ -1,0 +1,50 @@
+"""Calibrated ensembles from frozen PyTorch models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sciuq import nn, noise
+    from sciuq.adapters._channels import Channels
+    from sciuq.data._open import open_dataset
+    from sciuq.forecaster import Forecaster, load, wrap
+    from sciuq.store._zarr import open_forecast, write
+    from sciuq.verification._scores import verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "Channels",
+    "Forecaster",
+    "load",
+    "nn",
+    "noise",
+    "open_dataset",
+    "open_forecast",
+    "verify",
+    "wrap",
+    "write",
+]
+
+# Each name loads on first use, so that reading or scoring a store never imports torch.
+_HOMES = {
+    "Channels": "adapters._channels",
+    "Forecaster": "forecaster",
+    "load": "forecaster",
+    "open_dataset": "data._open",
+    "open_forecast": "store._zarr",
+    "verify": "verification._scores",
+    "wrap": "forecaster",
+    "write": "store._zarr",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"sciuq.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"sciuq.{name}")
+    raise AttributeError(f"module 'sciuq' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

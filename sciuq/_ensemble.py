@@ -1,0 +1,125 @@
+"""Assembles the lazy ensemble dataset from a rollout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sciuq._graph import Rollout
+from sciuq.calibration._correction import Correction, Guide
+from sciuq.calibration._predictors import Evidence
+from sciuq.calibration._setting import harmonics
+from sciuq.calibration._trials import recent_of
+from sciuq.data._cases import Cases
+from sciuq.rollout import Start, State, warn_of_faults
+from sciuq.store._names import LEAD, MEMBER, SUMMARIES
+
+
+@dataclass(frozen=True, eq=False)
+class Finisher:
+    """Turns the blocks of a rollout into blocks of output."""
+
+    corrections: Sequence[Correction] | None
+    cycles: tuple[int, ...]
+    cases: int
+    channels: list[str]
+    shape: tuple[int, ...]
+    area: np.ndarray
+    limits: tuple[np.ndarray, np.ndarray]
+
+    def guide(self, lead: int, start: Start, control: State) -> Guide:
+        return self._correction(lead).guide(self._evidence(start, control), self.shape)
+
+    def members(self, lead: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
+        members = state.output
+        warn_of_faults(members, start.masked, self.channels)
+        if guide is not None:
+            flat = members.reshape(*members.shape[:3], -1)
+            members = self._correction(lead).correct(guide, flat, self.area)
+        return self._limited(members)
+
+    def bounds(self, lead: int, start: Start, control: State, coverage: float) -> np.ndarray:
+        evidence = self._evidence(start, control)
+        return self._limited(self._correction(lead).interval(evidence, self.shape, coverage, self.cases))
+
+    def _correction(self, lead: int) -> Correction:
+        assert self.corrections is not None
+        return self.corrections[lead]
+
+    def _evidence(self, start: Start, control: State) -> Evidence:
+        count = len(start.labels)
+        flat = control.output.reshape(count, len(self.channels), -1)
+        return Evidence(recent_of(start.fields.numpy()), flat, harmonics(start.clock, self.cycles, count))
+
+    def _limited(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:3], *self.shape).clip(*self.limits)
+
+
+def ensemble(
+    rollout: Rollout, finisher: Finisher, cases: Cases, steps: int, coverage: float | None, names: Sequence[str]
+) -> xr.Dataset:
+    members, bounds = _arrays(rollout, finisher, coverage)
+    layout, variables = cases.layout, {}
+    for name, channels in layout.slices(cases.needs.outputs).items():
+        if name not in names:
+            continue
+        pick = (slice(None),) * 3 + (channels if name in layout.levelled else channels.start,)
+        dims, attrs = ("time", LEAD, *layout.dims(name)), dict(layout.attrs[name])
+        variables[name] = xr.Variable(("time", MEMBER, *dims[1:]), members[pick], attrs)
+        summaries = _moments(members[pick])
+        if bounds is not None:
+            summaries |= {"lower": bounds[pick][:, 0], "upper": bounds[pick][:, 1]}
+        for summary, values in summaries.items():
+            described = _summary_attrs(name, attrs, summary, coverage)
+            variables[f"{name}_{summary}"] = xr.Variable(dims, values, described)
+    coords = {
+        "time": ("time", cases.starts, {"standard_name": "forecast_reference_time"}),
+        MEMBER: (MEMBER, np.arange(members.shape[1]), {"standard_name": "realization"}),
+        LEAD: (LEAD, _leads(cases, steps), {"standard_name": "forecast_period"}),
+    }
+    result = xr.Dataset(variables, coords).assign_coords(layout.grid.coords.coords)
+    return result if layout.levelled.intersection(names) else result.drop_dims("level", errors="ignore")
+
+
+def _arrays(rollout: Rollout, finisher: Finisher, coverage: float | None) -> tuple[da.Array, da.Array | None]:
+    shared, states, start = rollout.share("finisher", finisher), rollout.members(), rollout.start
+    guides: dict[tuple[int, int], Any] = {}
+    controls = [] if finisher.corrections is None else rollout.control()
+    for i, chain in enumerate(controls):
+        for lead, control in enumerate(chain):
+            guides[i, lead] = rollout.add("guide", (i, lead), Finisher.guide, shared, lead, start(i), control)
+    members = rollout.array(
+        "members",
+        lambda i, j, lead: (Finisher.members, shared, lead, start(i), states[i][j][lead], guides.get((i, lead))),
+    )
+    if coverage is None:
+        return members, None
+    bounds = partial(Finisher.bounds, coverage=coverage)
+    return members, rollout.array(
+        f"bounds{coverage}", lambda i, _, lead: (bounds, shared, lead, start(i), controls[i][lead]), width=2
+    )
+
+
+def _moments(members: da.Array) -> dict[str, da.Array]:
+    """Summed in float64: a spread of 1 Pa about 100,000 Pa is lost in float32."""
+    moments = {"mean": members.mean(axis=1, dtype=float)}
+    if members.shape[1] > 1:
+        moments["spread"] = members.std(axis=1, ddof=1, dtype=float)
+    return {name: moment.astype(np.float32) for name, moment in moments.items()}
+
+
+def _summary_attrs(name: str, attrs: dict[str, Any], summary: str, coverage: float | None) -> dict[str, Any]:
+    described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {SUMMARIES[summary]}"}
+    if summary != "mean":
+        described.pop("standard_name", None)
+    return described | ({"coverage": coverage} if summary in ("lower", "upper") else {})
+
+
+def _leads(cases: Cases, steps: int) -> np.ndarray:
+    leads = pd.Index(cases.needs.leads(steps))
+    return np.asarray(leads if cases.timeline.numeric else leads.as_unit("ns"))

@@ -1,0 +1,3 @@
+"""Calling conventions: one file a model family."""
+
+__all__: list[str] = []

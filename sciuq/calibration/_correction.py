@@ -1,0 +1,95 @@
+"""The fitted correction of one lead, and how it is applied.
+
+    member' = control + shift + stretch · (member − control), with its area mean then restretched
+    bounds  = control + shift₀ ± quantile · width
+
+All but the member itself is a function of the noise-free run. So no member depends on another,
+and the bounds do not depend on the members at all.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sciuq.calibration._conformal import quantile_for
+from sciuq.calibration._predictors import Evidence, Predictors, with_constant
+
+
+class Shift(NamedTuple):
+    """Coefficients of a mean error. Stacked over channels, each gains a first axis."""
+
+    local: np.ndarray
+    """``(feature, place)``: on a constant, the harmonics, then the local features."""
+    field: np.ndarray
+    """``(component, place)``."""
+
+
+class Members(NamedTuple):
+    shift: Shift
+    stretch: np.ndarray
+    """``(1 + harmonic, place)``: the logarithm of the factor on a member's departure."""
+    mode: np.ndarray
+    """``(place,)``: what is added for each unit of a departure's area mean."""
+
+
+class Bounds(NamedTuple):
+    shift: Shift
+    width: np.ndarray
+    """``(1 + harmonic, place)``: the logarithm of the error's deviation."""
+    quantiles: np.ndarray
+    """Of the held-out errors over that deviation."""
+
+
+class Guide(NamedTuple):
+    """What a block of cases needs to correct its members, each ``(case, channel, place)``."""
+
+    control: np.ndarray
+    centre: np.ndarray
+    stretch: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """Without predictors it is pooled: one place stands for all, so it suits any grid."""
+
+    predictors: Predictors | None
+    members: Members
+    bounds: Bounds
+
+    def guide(self, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
+        centre = self._centre(self.members.shift, evidence, shape)
+        return Guide(evidence.control, centre, self._seasonal(self.members.stretch, evidence))
+
+    def correct(self, guide: Guide, members: np.ndarray, area: np.ndarray) -> np.ndarray:
+        """Members ``(case, member, channel, place)``."""
+        departures = guide.stretch[:, None] * (members - guide.control[:, None])
+        return np.asarray(guide.centre[:, None] + restretched(departures, self.members.mode, area))
+
+    def interval(self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int) -> np.ndarray:
+        """Lower and upper bounds, ``(case, 2, channel, place)``."""
+        centre = self._centre(self.bounds.shift, evidence, shape)
+        quantile = quantile_for(self.bounds.quantiles, coverage, cases)
+        reach = quantile[:, None] * self._seasonal(self.bounds.width, evidence)
+        return np.stack([centre - reach, centre + reach], axis=1)
+
+    def _centre(self, shift: Shift, evidence: Evidence, shape: tuple[int, ...]) -> np.ndarray:
+        design = self._design(evidence)
+        centre = evidence.control + np.einsum("nf,cfp->ncp", design, shift.local[:, : design.shape[1]])
+        if self.predictors is not None:
+            features = self.predictors(evidence, shape)
+            for index, feature in enumerate(features.local, design.shape[1]):
+                centre += feature * shift.local[:, index]
+            centre += np.tensordot(features.components, shift.field, (1, 1))
+        return np.asarray(centre)
+
+    def _seasonal(self, logarithm: np.ndarray, evidence: Evidence) -> np.ndarray:
+        return np.asarray(np.exp(np.einsum("nf,cfp->ncp", self._design(evidence), logarithm)))
+
+    def _design(self, evidence: Evidence) -> np.ndarray:
+        return with_constant(evidence.seasons)[:, : self.members.stretch.shape[1]]
+
+
+def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """Departures ``(..., place)`` with their area mean scaled, along the pattern that carries it."""
+    return np.asarray(departures + mode * (np.nan_to_num(departures) @ area)[..., None])

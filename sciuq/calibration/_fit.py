@@ -1,0 +1,138 @@
+"""Fits the correction of one lead to calibration cases."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils._pytree import tree_map
+
+from sciuq.calibration._conformal import score_quantiles
+from sciuq.calibration._correction import Bounds, Correction, Members, Shift, restretched
+from sciuq.calibration._predictors import Evidence, Features, Predictors, with_constant
+from sciuq.calibration._regression import FieldRidge, PlaceRegression, VarianceRegression
+from sciuq.calibration._setting import Setting
+
+_ROUNDS = 4
+_AREA_GAINS = (0.1, 10.0)
+_TINY = 1e-60
+
+
+class ChannelFit:
+    """The regressions of one channel at one lead, on its control errors ``(case, place)``."""
+
+    def __init__(
+        self, errors: np.ndarray, local: Sequence[np.ndarray], ridge: FieldRidge, setting: Setting
+    ) -> None:
+        self.valid = np.isfinite(errors)
+        self._errors = np.where(self.valid, errors, 0).astype(float)
+        self._setting, self._ridge = setting, ridge
+        self._counts = np.maximum(self.valid.sum(0), 1)
+        self._weights = setting.area * self.valid.mean(0) / (setting.area @ self.valid.mean(0))
+        size = np.sqrt(self._by_place(self._errors**2))
+        self._size = np.maximum(size, 1e-5 * size.max() + 1e-30)
+        design = with_constant(setting.seasons)
+        terms = [1] + [2] * (design.shape[1] // 2) + [1] * len(local)
+        self._mean = PlaceRegression([*design.T[:, :, None], *local], terms, self.valid, setting)
+        self._variance = VarianceRegression(self.valid, setting)
+
+    def bounds(self) -> Bounds:
+        shift, residuals = self._shift(self._errors)
+        variance = self._variance.fit(residuals**2)
+        scores = np.abs(residuals) * np.exp(-variance.held_out / 2)
+        quantiles = score_quantiles(scores, self.valid * self._setting.area)
+        return Bounds(shift, variance.coefficients / 2, quantiles)
+
+    def members(self, departures: np.ndarray, rounds: int = _ROUNDS) -> tuple[Members, np.ndarray]:
+        """Fits members' departures from the control, ``(case, member, place)``.
+
+        Noise moves the ensemble mean as well as spreading it, and for the better, so the shift and
+        the stretch are fitted in turn until they agree.
+
+        Returns:
+            The fit, and the error of each corrected member under the held-out shift.
+        """
+        departures = np.nan_to_num(departures) * self.valid[:, None]
+        area, design = self._setting.area, with_constant(self._setting.seasons)
+        inflation = 1 + 1 / departures.shape[1]  # A finite ensemble's mean errs by this much more.
+        raw = self._variance.fit(departures.var(1, ddof=1, dtype=float)).coefficients
+        first = self._variance.fit(self._shift(self._errors)[1] ** 2, np.exp(raw[0]))
+        stretch, gain = (first.coefficients - raw) / 2, 1.0
+        for round_ in range(rounds + 1):
+            factor = np.exp(design @ stretch)
+            stretched = departures * factor[:, None].astype(np.float32)
+            mode = (gain - 1) * _carrier(stretched, area)
+            corrected = restretched(stretched, mode, area) * self.valid[:, None]
+            mean, variance = corrected.mean(1), inflation * corrected.var(1, ddof=1)
+            shift, residuals = self._shift(self._errors - mean)
+            if round_ == rounds:
+                break
+            at_points = self._pooled(residuals**2) / (self._pooled(variance) + _TINY)
+            of_area = np.mean((residuals @ area) ** 2) / (
+                inflation * (corrected @ area).var(1, ddof=1).mean() + _TINY
+            )
+            gain = np.clip(gain * np.sqrt((of_area + _TINY) / (at_points + _TINY)), *_AREA_GAINS)
+            unit = self._variance.fit(variance / factor**2).coefficients
+            stretch = (self._variance.fit(residuals**2, np.exp(unit[0])).coefficients - unit) / 2
+        return Members(shift, stretch, mode), corrected - (mean + residuals)[:, None]
+
+    def pooled(self, departures: np.ndarray) -> tuple[Members, Bounds]:
+        """One bias, one stretch and one width for all places and seasons."""
+        departures = np.nan_to_num(departures)
+        mean = departures.mean(1)
+        variance = self._pooled(departures.var(1, ddof=1, dtype=float)) * (1 + 1 / departures.shape[1])
+        stretch = 0.0
+        for _ in range(_ROUNDS + 1):
+            errors = self._errors - stretch * mean
+            stretch = np.sqrt(self._pooled((errors - self._pooled(errors)) ** 2) / (variance + _TINY))
+        bias, zero = self._pooled(self._errors), np.zeros((1, 1))
+        none = np.zeros((0, 1))
+        shift = Shift(zero + self._pooled(self._errors - stretch * mean), none)
+        stretch = np.clip(stretch, 1e-15, 1e15)
+        quantiles = score_quantiles(np.abs(self._errors - bias), self.valid * self._setting.area)
+        return Members(shift, zero + np.log(stretch), zero[0]), Bounds(Shift(zero + bias, none), zero, quantiles)
+
+    def _shift(self, errors: np.ndarray) -> tuple[Shift, np.ndarray]:
+        """The regression of errors on the predictors, and what it leaves on held-out cases."""
+        target = errors / self._size
+        local = self._mean.fit(target)
+        field = self._ridge.fit(target - local.held_out, self._setting.area)
+        residuals = (target - local.held_out - field.held_out) * self._size * self.valid
+        return Shift(local.coefficients * self._size, field.coefficients * self._size), residuals
+
+    def _by_place(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray((values * self.valid).sum(0) / self._counts)
+
+    def _pooled(self, values: np.ndarray) -> float:
+        return float(self._by_place(values) @ self._weights)
+
+
+def _carrier(departures: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """The pattern that goes with the area mean of a member's distance from the ensemble mean."""
+    centred = departures - departures.mean(1, keepdims=True)
+    means = centred @ area
+    return np.asarray(np.tensordot(means, centred, 2) / (np.sum(means**2) + _TINY))
+
+
+def channel_fits(evidence: Evidence, features: Features, truth: np.ndarray, setting: Setting) -> Iterator[ChannelFit]:
+    ridge = FieldRidge(features.components, setting.folds)
+    for channel in range(truth.shape[1]):
+        errors = truth[:, channel] - evidence.control[:, channel]
+        yield ChannelFit(errors, [feature[:, channel] for feature in features.local], ridge, setting)
+
+
+def fit_lead(
+    evidence: Evidence, truth: np.ndarray, members: np.ndarray, setting: Setting
+) -> tuple[Correction, Correction]:
+    """The correction by place and the pooled one, from members ``(case, member, channel, place)``."""
+    predictors = Predictors.fit(evidence, whole_field=True)
+    features = predictors(evidence, setting.shape)
+    local, pooled = [], []
+    for channel, fit in enumerate(channel_fits(evidence, features, truth, setting)):
+        departures = members[:, :, channel] - evidence.control[:, None, channel]
+        local.append((fit.members(departures)[0], fit.bounds()))
+        pooled.append(fit.pooled(departures))
+    return Correction(predictors, *_stacked(local)), Correction(None, *_stacked(pooled))
+
+
+def _stacked(by_channel: Sequence[Any]) -> Any:
+    return tree_map(lambda *arrays: np.stack(arrays).astype(np.float32), *by_channel)

@@ -1,0 +1,89 @@
+"""What the correction may read: the initial state, the noise-free run and the season."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sciuq.calibration._setting import smooth
+
+_MOST_COMPONENTS = 100
+_MOST_BASIS = 2**22  # entries in the basis of one lead
+_FURTHEST = 8.0  # standard deviations; no regression is followed further out
+
+
+class Evidence(NamedTuple):
+    """Some cases at one lead."""
+
+    recent: np.ndarray
+    """``(case, time, value)``: the last one or two input times."""
+    control: np.ndarray
+    """``(case, channel, place)``: the noise-free run."""
+    seasons: np.ndarray
+    """``(case, harmonic)``."""
+
+
+class Features(NamedTuple):
+    local: list[np.ndarray]
+    """Each ``(case, channel, place)``: anomalies of the control, its roughness, and its change."""
+    components: np.ndarray
+    """``(case, component)``: whole-field patterns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """Turns evidence into standardised anomalies from the seasonal mean, and their components."""
+
+    climate: np.ndarray
+    precision: np.ndarray
+    basis: np.ndarray
+
+    @classmethod
+    def fit(cls, evidence: Evidence, whole_field: bool) -> Self:
+        values, design = _values(evidence), with_constant(evidence.seasons)
+        known = np.isfinite(values)
+        mean = np.where(known, values, 0).sum(0) / np.maximum(known.sum(0), 1)
+        values = np.where(known, values, mean)
+        climate = np.linalg.pinv(design, rcond=1e-3) @ values
+        anomalies = values - design @ climate
+        deviation = anomalies.std(0)
+        precision = np.divide(1, deviation, np.zeros_like(mean), where=deviation > 1e-6 * np.abs(mean) + 1e-30)
+        count = min(_MOST_COMPONENTS, len(values) // 2, _MOST_BASIS // len(mean)) if whole_field else 0
+        basis = _basis(anomalies * precision, count)
+        return cls(*(array.astype(np.float32) for array in (climate, precision, basis)))
+
+    def __call__(self, evidence: Evidence, shape: tuple[int, ...]) -> Features:
+        anomalies = (_values(evidence) - with_constant(evidence.seasons) @ self.climate) * self.precision
+        anomalies = np.nan_to_num(anomalies).clip(-_FURTHEST, _FURTHEST)
+        size = evidence.control[0].size
+        control = anomalies[:, :size].reshape(evidence.control.shape)
+        local = [control, control - smooth(control, shape)]
+        if _is_fed_back(evidence):
+            local.append(anomalies[:, size : 2 * size].reshape(control.shape))
+        return Features(local, anomalies @ self.basis)
+
+
+def with_constant(seasons: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(seasons)), seasons])
+
+
+def _is_fed_back(evidence: Evidence) -> bool:
+    return bool(evidence.recent.shape[2] == evidence.control[0].size)
+
+
+def _values(evidence: Evidence) -> np.ndarray:
+    control = evidence.control.reshape(len(evidence.control), -1).astype(float)
+    last = evidence.recent[:, -1]
+    change = [control - last] if _is_fed_back(evidence) else []
+    tendency = np.diff(evidence.recent, axis=1).reshape(len(last), -1)
+    return np.concatenate([control, *change, last, tendency], axis=1)
+
+
+def _basis(anomalies: np.ndarray, count: int) -> np.ndarray:
+    """Leading principal components, half whitened: the small ones are shrunk, but not to nothing."""
+    if not count or not anomalies.any():
+        return np.zeros((anomalies.shape[1], 0))
+    _, sizes, patterns = np.linalg.svd(anomalies.astype(np.float32), full_matrices=False)
+    kept = np.flatnonzero(sizes[:count] > 1e-4 * sizes[0])
+    basis = patterns[kept].T / np.sqrt(sizes[kept])
+    return np.asarray(basis / np.sqrt(np.square(anomalies @ basis).mean()))

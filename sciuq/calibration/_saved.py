@@ -1,0 +1,104 @@
+"""A calibration on disk: JSON and safetensors, never pickle. See docs/formats.md."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from sciuq import noise
+from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._correction import Bounds, Correction, Members, Shift
+from sciuq.calibration._predictors import Predictors
+from sciuq.data._layout import Layout
+from sciuq.noise._fields import Bank
+
+FORMAT_VERSION = 1
+_INDEX = "calibration.json"
+
+# The format names these, so their fields may gain defaults but never be renamed.
+_RECORDS: dict[str, Any] = {
+    record.__name__: record
+    for record in (
+        *(Calibration, Correction, Predictors, Members, Bounds, Shift, Bank),
+        *(getattr(noise, name) for name in noise.__all__),
+    )
+}
+
+
+def save(path: str | os.PathLike[str], calibration: Calibration, adapter: Mapping[str, Any] | None) -> None:
+    folder = Path(path).expanduser()
+    if folder.exists() and not (folder / _INDEX).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise FileExistsError(f"{folder} exists and is not a saved calibration. Choose another path.")
+    arrays: dict[str, np.ndarray] = {}
+    content = _encode(calibration, "calibration", arrays)
+    data = safetensors.numpy.save(arrays)
+    name = _arrays_name(data)
+    index = {"format_version": FORMAT_VERSION, "arrays": name, "adapter": adapter, "calibration": content}
+    folder.mkdir(parents=True, exist_ok=True)
+    # The index changes in one step, and last, so an interrupted save leaves the old calibration.
+    for file, written in ((name, data), (_INDEX, json.dumps(index, indent=1).encode())):
+        (folder / f"{file}.partial").write_bytes(written)
+        (folder / f"{file}.partial").replace(folder / file)
+    for old in folder.glob("arrays-*.safetensors"):
+        if old.name != name:
+            old.unlink()
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Calibration, dict[str, Any] | None]:
+    """The calibration, and its adapter's settings."""
+    folder = Path(path).expanduser()
+    if not (folder / _INDEX).is_file():
+        raise FileNotFoundError(f"{folder} holds no {_INDEX}. Give the folder that save wrote.")
+    damaged = f"The calibration in {folder} is damaged: %s. Restore it, or calibrate again."
+    try:
+        index = json.loads((folder / _INDEX).read_bytes())
+        version = index["format_version"]
+    except (ValueError, KeyError) as error:
+        raise ValueError(damaged % f"{_INDEX} cannot be read") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} has format version {version}, and this sciuq reads up to {FORMAT_VERSION}. "
+            "Upgrade sciuq."
+        )
+    file = folder / Path(index["arrays"]).name
+    if not file.is_file() or _arrays_name(data := file.read_bytes()) != file.name:
+        raise ValueError(damaged % f"{file.name} is missing or has changed")
+    return _decode(index["calibration"], safetensors.numpy.load(data)), index["adapter"]
+
+
+def _arrays_name(data: bytes) -> str:
+    return f"arrays-{hashlib.sha256(data).hexdigest()[:16]}.safetensors"
+
+
+def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[key] = np.ascontiguousarray(value)
+        return {"array": key}
+    if isinstance(value, Layout):
+        return {"layout": value.to_json()}
+    if _RECORDS.get(type(value).__name__) is type(value):
+        names = value._fields if isinstance(value, tuple) else [f.name for f in fields(value)]  # type: ignore[attr-defined]
+        content = {name: _encode(getattr(value, name), f"{key}.{name}", arrays) for name in names}
+        return {"record": type(value).__name__, "fields": content}
+    if isinstance(value, list | tuple):
+        return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    match value:
+        case {"array": key}:
+            return arrays[key]
+        case {"layout": saved}:
+            return Layout.from_json(saved)
+        case {"record": name, "fields": content}:
+            return _RECORDS[name](**{key: _decode(item, arrays) for key, item in content.items()})
+        case list():
+            return tuple(_decode(item, arrays) for item in value)
+    return value

@@ -1,0 +1,76 @@
+"""Drawing keys from rows of attention scores, and weighting the draws."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Uniform = Callable[[tuple[int, ...]], Tensor]
+"""Gives float32 variates in [0, 1) of the shape asked for."""
+
+MOST_DRAWS = 16
+"""Past this ν the draws are blended with their exact mean, so that cost stops growing."""
+
+
+def check_nu(nu: float) -> None:
+    if not 0 < nu < math.inf:
+        raise ValueError(f"nu is the number of keys drawn: it must be above 0 and finite, not {nu}.")
+
+
+def draw_weights(nu: float) -> Tensor:
+    """Weights whose sum is 1 and whose squares sum to 1/ν.
+
+    They are equal for a whole ν. Otherwise the last is smaller, and below ν = 1 it is negative.
+    """
+    count = 2 if nu < 1 else math.ceil(nu)
+    if count == 1:
+        return torch.ones(1)
+    most = 1 / count + math.sqrt((1 / nu - 1 / count) / (count * (count - 1)))
+    return torch.tensor([most] * (count - 1) + [1 - most * (count - 1)], dtype=torch.float32)
+
+
+def draw_variates(shape: tuple[int, ...], draws: int, coherent: bool, uniform: Uniform) -> Tensor:
+    """All the randomness for scores of shape ``(..., queries, keys)``.
+
+    Coherent: one Gumbel variate a key, ``(..., draws, keys)``, which all queries share.
+    Independent: one uniform variate a query, ``(..., queries, draws)``.
+    """
+    *batch, queries, keys = shape
+    if not coherent:
+        return uniform((*batch, queries, draws))
+    return -(-uniform((*batch, draws, keys)).clamp_min(2.0**-25).log()).log()
+
+
+def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
+    """Indices ``(..., queries, draws)``, each distributed as the softmax of its row of scores."""
+    if coherent:
+        raised = torch.empty_like(scores)
+        picks = [_argmax(torch.add(scores, g.unsqueeze(-2), out=raised)) for g in variates.unbind(-2)]
+        return torch.stack(picks, dim=-1)
+    mass = scores.softmax(-1).cumsum(-1)
+    # 1 - u is in (0, 1], so the search never lands on a key of no mass.
+    picks = torch.searchsorted(mass, ((1 - variates) * mass[..., -1:]).contiguous())
+    return picks.clamp_max(scores.shape[-1] - 1)
+
+
+def sample_weights(p: Tensor, nu: float, coherent: bool, uniform: Uniform) -> Tensor:
+    """Attention weights ``(..., queries, keys)`` redrawn: mean ``p``, and ν keys a row."""
+    weights = draw_weights(min(nu, MOST_DRAWS)).to(p.device)
+    exact = p.detach().to(torch.promote_types(p.dtype, torch.float32)).contiguous()
+    variates = draw_variates(p.shape, len(weights), coherent, uniform).to(p.device)
+    picks = pick_keys(exact.log(), variates, coherent)
+    shares = weights * exact.sum(-1, keepdim=True)
+    drawn = torch.zeros_like(exact).scatter_add_(-1, picks, shares)
+    return blend(drawn, lambda: exact, nu).to(p.dtype)
+
+
+def blend(drawn: Tensor, mean: Callable[[], Tensor], nu: float) -> Tensor:
+    """Gives a sample of at most `MOST_DRAWS` keys the covariance of one of ν keys."""
+    return drawn if nu <= MOST_DRAWS else mean().lerp(drawn, math.sqrt(MOST_DRAWS / nu))
+
+
+def _argmax(scores: Tensor) -> Tensor:
+    if scores.is_cpu:  # NumPy's is vectorised, and five times as fast.
+        return torch.from_numpy(scores.numpy().argmax(-1))
+    return scores.argmax(-1)

@@ -1,0 +1,53 @@
+"""Sampled attention as a noise source."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from sciuq.nn._attention import attend
+from sciuq.nn._draws import check_nu, sample_weights
+from sciuq.noise._source import Draws, NotCaseMajor, Site
+
+_DEFAULT_NU = 4.0
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Each query averages the values of ν keys drawn from its softmax, in every attention layer.
+
+    Args:
+        nu: Any positive number; smaller is noisier. Left out it is 4, until ``calibrate`` tunes it.
+        coherent: Share the draws among the queries of a head, which gives spatially coherent
+            members. ``False`` is the independent sampling of arXiv:2604.19530.
+    """
+
+    nu: float | None = None
+    coherent: bool = True
+
+    def __post_init__(self) -> None:
+        if self.nu is not None:
+            check_nu(self.nu)
+
+    @property
+    def strength(self) -> float:
+        return float((self.nu or _DEFAULT_NU) ** -0.5)
+
+    @property
+    def tunable(self) -> bool:
+        return self.nu is None
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        return replace(self, nu=float(f"{min(max(amplitude, 0.01), 4.0) ** -2:.2g}"))
+
+    def accepts(self, site: Site) -> bool:
+        return site.kind in ("attention", "softmax")
+
+    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+        nu = self.nu or _DEFAULT_NU
+        if site.kind == "attention":
+            return attend(*args, **kwargs, nu=nu, coherent=self.coherent, uniform=draws.uniform)
+        (weights,) = args
+        if weights.ndim < 3 and len(draws) > 1:
+            raise NotCaseMajor
+        return sample_weights(weights, nu, self.coherent, draws.uniform)

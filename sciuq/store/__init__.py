@@ -1,0 +1,3 @@
+"""The ensemble dataset and its Zarr store. Nothing here imports torch."""
+
+__all__: list[str] = []

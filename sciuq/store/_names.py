@@ -1,0 +1,32 @@
+"""The names in an ensemble dataset, which follow WeatherBench 2's layout."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+
+FORMAT_VERSION = 1
+VERSION_KEY = "sciuq_format_version"
+MEMBER = "number"
+LEAD = "prediction_timedelta"
+
+SUMMARIES = {
+    "mean": "ensemble mean",
+    "spread": "ensemble standard deviation",
+    "lower": "lower conformal bound",
+    "upper": "upper conformal bound",
+}
+_RESERVED = ("time", MEMBER, LEAD, "level", "novelty", "out_of_distribution")
+
+
+def check_output_names(names: Sequence[str]) -> None:
+    generated = {f"{name}_{summary}" for name in names for summary in SUMMARIES}
+    if clashes := sorted(set(names) & {*generated, *_RESERVED}):
+        raise ValueError(
+            f"The outputs {clashes} collide with names that sciuq generates. Give them other names, "
+            "with open_dataset(..., rename=...) and in the adapter."
+        )
+
+
+def forecast_variables(ensemble: xr.Dataset) -> list[str]:
+    """The variables that have members."""
+    return [str(name) for name, array in ensemble.data_vars.items() if MEMBER in array.dims]
