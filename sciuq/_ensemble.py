@@ -45,7 +45,9 @@ class Finisher:
 
     def bounds(self, lead: int, start: Start, control: State, coverage: float) -> np.ndarray:
         evidence = self._evidence(start, control)
-        return self._limited(self._correction(lead).interval(evidence, self.shape, coverage, self.cases))
+        return self._limited(
+            self._correction(lead).interval(evidence, self.shape, coverage, self.cases)
+        )
 
     def _correction(self, lead: int) -> Correction:
         assert self.corrections is not None
@@ -54,14 +56,21 @@ class Finisher:
     def _evidence(self, start: Start, control: State) -> Evidence:
         count = len(start.labels)
         flat = control.output.reshape(count, len(self.channels), -1)
-        return Evidence(recent_of(start.fields.numpy()), flat, harmonics(start.clock, self.cycles, count))
+        return Evidence(
+            recent_of(start.fields.numpy()), flat, harmonics(start.clock, self.cycles, count)
+        )
 
     def _limited(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(*values.shape[:3], *self.shape).clip(*self.limits)
 
 
 def ensemble(
-    rollout: Rollout, finisher: Finisher, cases: Cases, steps: int, coverage: float | None, names: Sequence[str]
+    rollout: Rollout,
+    finisher: Finisher,
+    cases: Cases,
+    steps: int,
+    coverage: float | None,
+    names: Sequence[str],
 ) -> xr.Dataset:
     members, bounds = _arrays(rollout, finisher, coverage)
     layout, variables = cases.layout, {}
@@ -83,25 +92,42 @@ def ensemble(
         LEAD: (LEAD, _leads(cases, steps), {"standard_name": "forecast_period"}),
     }
     result = xr.Dataset(variables, coords).assign_coords(layout.grid.coords.coords)
-    return result if layout.levelled.intersection(names) else result.drop_dims("level", errors="ignore")
+    return (
+        result
+        if layout.levelled.intersection(names)
+        else result.drop_dims("level", errors="ignore")
+    )
 
 
-def _arrays(rollout: Rollout, finisher: Finisher, coverage: float | None) -> tuple[da.Array, da.Array | None]:
+def _arrays(
+    rollout: Rollout, finisher: Finisher, coverage: float | None
+) -> tuple[da.Array, da.Array | None]:
     shared, states, start = rollout.share("finisher", finisher), rollout.members(), rollout.start
     guides: dict[tuple[int, int], Any] = {}
     controls = [] if finisher.corrections is None else rollout.control()
     for i, chain in enumerate(controls):
         for lead, control in enumerate(chain):
-            guides[i, lead] = rollout.add("guide", (i, lead), Finisher.guide, shared, lead, start(i), control)
+            guides[i, lead] = rollout.add(
+                "guide", (i, lead), Finisher.guide, shared, lead, start(i), control
+            )
     members = rollout.array(
         "members",
-        lambda i, j, lead: (Finisher.members, shared, lead, start(i), states[i][j][lead], guides.get((i, lead))),
+        lambda i, j, lead: (
+            Finisher.members,
+            shared,
+            lead,
+            start(i),
+            states[i][j][lead],
+            guides.get((i, lead)),
+        ),
     )
     if coverage is None:
         return members, None
     bounds = partial(Finisher.bounds, coverage=coverage)
     return members, rollout.array(
-        f"bounds{coverage}", lambda i, _, lead: (bounds, shared, lead, start(i), controls[i][lead]), width=2
+        f"bounds{coverage}",
+        lambda i, _, lead: (bounds, shared, lead, start(i), controls[i][lead]),
+        width=2,
     )
 
 
@@ -113,7 +139,9 @@ def _moments(members: da.Array) -> dict[str, da.Array]:
     return {name: moment.astype(np.float32) for name, moment in moments.items()}
 
 
-def _summary_attrs(name: str, attrs: dict[str, Any], summary: str, coverage: float | None) -> dict[str, Any]:
+def _summary_attrs(
+    name: str, attrs: dict[str, Any], summary: str, coverage: float | None
+) -> dict[str, Any]:
     described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {SUMMARIES[summary]}"}
     if summary != "mean":
         described.pop("standard_name", None)

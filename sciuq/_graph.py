@@ -50,7 +50,9 @@ class Rollout:
     def start(self, block: int) -> TaskRef:
         return self._starts[block]
 
-    def add(self, name: str, index: tuple[int, ...], func: Callable[..., Any], *args: Any, **kwargs: Any) -> TaskRef:
+    def add(
+        self, name: str, index: tuple[int, ...], func: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> TaskRef:
         """Adds a task to the graph."""
         key = (f"{name}-{self._token}", *index)
         self._tasks[key] = Task(key, func, *args, **kwargs)
@@ -62,7 +64,9 @@ class Rollout:
         self._tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def array(self, name: str, block: Callable[[int, int, int], tuple[Any, ...]], width: int | None = None) -> da.Array:
+    def array(
+        self, name: str, block: Callable[[int, int, int], tuple[Any, ...]], width: int | None = None
+    ) -> da.Array:
         """A lazy ``(case, member, lead, channel, *space)``.
 
         Args:

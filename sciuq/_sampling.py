@@ -44,7 +44,9 @@ def run(runner: Runner, call: Call, draws: Draws) -> Any:
     """One model call, on copies of the arguments, with all of the runner's noise."""
     main, source = call.main, next((s for s in runner.noise if s.accepts(Site("input"))), None)
     if source and main is None:
-        raise Unreached(f"{source} reaches no site: no argument is floating-point. Use another source.")
+        raise Unreached(
+            f"{source} reaches no site: no argument is floating-point. Use another source."
+        )
     call = call.map(
         lambda x: perturb(runner.noise, Site("input"), draws, x.clone()) if x is main else x.clone()
     )
@@ -64,7 +66,9 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
     first axis is time or because they attend to each other, the whole call is one case.
     """
     last = slice(len(call) - 1, None)
-    apart = len(call) > 1 and _ends_with(control(runner, call), lambda: control(runner, call.take(last)))
+    apart = len(call) > 1 and _ends_with(
+        control(runner, call), lambda: control(runner, call.take(last))
+    )
     labels = labels if apart else labels[:1]
     if len(call) > 1 and not apart and any(isinstance(s, Weights) for s in runner.noise):
         warnings.warn(
@@ -86,7 +90,9 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
     except NotCaseMajor:
         pass
     rows = range(len(labels))
-    return joined(torch.stack, [joined(torch.cat, [alone(m, row) for row in rows]) for m in range(members)])
+    return joined(
+        torch.stack, [joined(torch.cat, [alone(m, row) for row in rows]) for m in range(members)]
+    )
 
 
 def joined(join: Callable[[Any], Tensor], results: Sequence[Any]) -> Any:
@@ -102,7 +108,10 @@ def _ends_with(whole: Any, last_row: Callable[[], Any]) -> bool:
         return False
     if tree_flatten(whole)[1] != tree_flatten(row)[1]:
         return False
-    return all(_same(x[-1:], y) if x.ndim else False for x, y in zip(_tensors(whole), _tensors(row), strict=True))
+    return all(
+        _same(x[-1:], y) if x.ndim else False
+        for x, y in zip(_tensors(whole), _tensors(row), strict=True)
+    )
 
 
 def _same(x: Tensor, y: Tensor) -> bool:

@@ -7,7 +7,6 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ from sciuq.store._names import FORMAT_VERSION, VERSION_KEY
 
 __all__ = ["Forecaster", "load", "wrap"]
 
-_CALIBRATION_MEMBERS = 8
+_CALIBRATION_MEMBERS = 6
 _MOST_CASES, _MOST_BYTES = 2048, 2**31  # that calibrate takes on, unless it is given times
 
 
@@ -47,9 +46,18 @@ class Forecaster:
     """A frozen model that gives ensembles. Make one with `wrap` or `load`."""
 
     def __init__(
-        self, model: nn.Module, adapter: Adapter | None, noise: tuple[Noise, ...] | None, batch_size: int | None
+        self,
+        model: nn.Module,
+        adapter: Adapter | None,
+        noise: tuple[Noise, ...] | None,
+        batch_size: int | None,
     ) -> None:
-        self._model, self._adapter, self._noise, self._batch_size = model, adapter, noise, batch_size
+        self._model, self._adapter, self._noise, self._batch_size = (
+            model,
+            adapter,
+            noise,
+            batch_size,
+        )
         self._calibration: Calibration | None = None
         self._sites: dict[Site, None] = {}
 
@@ -59,13 +67,21 @@ class Forecaster:
 
     def __repr__(self) -> str:
         fitted, noise = self._calibration, self._noise
-        kinds = Counter("weight" if site.kind == "weight" else "attention" for site in list(self._sites))
+        kinds = Counter(
+            "weight" if site.kind == "weight" else "attention" for site in list(self._sites)
+        )
         lines = {
             "model": type(self._model).__name__,
             "adapter": self._adapter or "none",
             "sites": ", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none found yet",
-            "noise": describe(fitted.noise) if fitted else _UNCHOSEN if noise is None else describe(noise),
-            "status": f"calibrated on {fitted.cases} cases, to step {fitted.steps}" if fitted else "not calibrated",
+            "noise": describe(fitted.noise)
+            if fitted
+            else _UNCHOSEN
+            if noise is None
+            else describe(noise),
+            "status": f"calibrated on {fitted.cases} cases, to step {fitted.steps}"
+            if fitted
+            else "not calibrated",
         }
         return "Forecaster" + "".join(f"\n  {label + ':':9}{text}" for label, text in lines.items())
 
@@ -79,7 +95,9 @@ class Forecaster:
         call, seed = _sampling.Call(args, kwargs), _checked_seed(seed)
         fitted = self._fitted(on_tensors=True)
         runner, labels = self._runner(fitted), [str(row) for row in range(len(call))]
-        drawn = runner.choosing(lambda chosen: _sampling.sample(chosen, call, labels, members, seed))
+        drawn = runner.choosing(
+            lambda chosen: _sampling.sample(chosen, call, labels, members, seed)
+        )
         if isinstance(drawn, Tensor) and drawn.ndim > 1 and drawn.numel():
             raw = np.stack([_trials.as_channels(member) for member in drawn], axis=1)
             if fitted:
@@ -104,25 +122,34 @@ class Forecaster:
             data: Cases that the model was not trained on: a Dataset, or batches of ``(x, y)``.
             steps: How many leads to calibrate; left out, one.
             times: The starts to use. Left out, all: at most 2,048, and fewer on a large grid.
-            members: How many to run for each start; left out, 8.
+            members: How many to run for each start; left out, 6.
         """
-        steps, members = 1 if steps is None else steps, _CALIBRATION_MEMBERS if members is None else members
+        steps, members = (
+            1 if steps is None else steps,
+            _CALIBRATION_MEMBERS if members is None else members,
+        )
         _check_counts(steps=steps, members=members)
         if members < 2:
             raise ValueError("calibrate measures spread, so it needs members=2 or more.")
         if self._noise == ():
-            raise ValueError("There is no noise to calibrate. Wrap the model with some, or leave noise out.")
+            raise ValueError(
+                "There is no noise to calibrate. Wrap the model with some, or leave noise out."
+            )
         runner, layout = Runner(frozen(self._model), (), self._sites), None
         if isinstance(data, xr.Dataset | xr.DataArray):
             cases = self._calibration_cases(standardize(data), steps, times, members)  # type: ignore[arg-type]
             layout, engine = cases.layout, self._engine(runner, cases.layout)
             gather = lambda: _trials.field_trials(engine, cases, steps)  # noqa: E731
         elif steps > 1 or times is not None:
-            raise ValueError("steps and times apply to a Dataset. Leave them out for (x, y) batches.")
+            raise ValueError(
+                "steps and times apply to a Dataset. Leave them out for (x, y) batches."
+            )
         else:
             gather = lambda: _trials.tensor_trials(runner, data)  # noqa: E731
         weights = list(weight_matrices(self._model))
-        return self._with(calibrate(gather, self._noise, members, weights, fingerprint(self._model), layout))
+        return self._with(
+            calibrate(gather, self._noise, members, weights, fingerprint(self._model), layout)
+        )
 
     def forecast(
         self,
@@ -147,9 +174,17 @@ class Forecaster:
         """
         _check_counts(steps=steps, members=members)
         data, needs, seed = standardize(data), self._require_adapter().needs(), _checked_seed(seed)
-        names = needs.outputs if variables is None else [variables] if isinstance(variables, str) else variables
+        names = (
+            needs.outputs
+            if variables is None
+            else [variables]
+            if isinstance(variables, str)
+            else variables
+        )
         if not names or set(names) - set(needs.outputs):
-            raise ValueError(f"variables is {list(names)}. Choose among the outputs, {list(needs.outputs)}.")
+            raise ValueError(
+                f"variables is {list(names)}. Choose among the outputs, {list(needs.outputs)}."
+            )
         if coverage is not None:
             if self._calibration is None or self._calibration.layout is None:
                 raise ValueError("coverage needs a calibration. Call calibrate on a Dataset first.")
@@ -171,11 +206,15 @@ class Forecaster:
             (least.numpy(), greatest.numpy()),
         )
         coverage = None if coverage is None else float(coverage)
-        result = ensemble(Rollout(engine, cases, steps, members, seed), finisher, cases, steps, coverage, names)
+        result = ensemble(
+            Rollout(engine, cases, steps, members, seed), finisher, cases, steps, coverage, names
+        )
         return result.assign_attrs(
             {VERSION_KEY: FORMAT_VERSION},
             seed=seed,
-            noise=_UNCHOSEN if self._noise is None and not fitted else describe(engine.runner.noise),
+            noise=_UNCHOSEN
+            if self._noise is None and not fitted
+            else describe(engine.runner.noise),
             model_fingerprint=fingerprint(self._model),
             calibrated=int(fitted is not None),
         )
@@ -211,13 +250,18 @@ class Forecaster:
             )
             return None
         if fitted.fingerprint != fingerprint(self._model):
-            warnings.warn("The model's weights have changed since calibration. Calibrate again.", stacklevel=3)
+            warnings.warn(
+                "The model's weights have changed since calibration. Calibrate again.", stacklevel=3
+            )
         return fitted
 
     def _runner(self, fitted: Calibration | None) -> Runner:
         noise = fitted.noise if fitted else self._noise
         if self._calibration and not fitted:  # Its banks hold fields of the other kind of call.
-            noise = tuple(source for source in self._calibration.noise if not needs_bank(source)) or None
+            noise = (
+                tuple(source for source in self._calibration.noise if not needs_bank(source))
+                or None
+            )
         for source in noise or ():
             if needs_bank(source):
                 bank_of(source)  # Raises now, rather than when a lazy forecast is computed.
@@ -226,8 +270,12 @@ class Forecaster:
     def _engine(self, runner: Runner, layout: Layout, fitted: Calibration | None = None) -> Engine:
         adapter = self._require_adapter()
         model = fingerprint(self._model), structure(self._model)
-        token = tokenize(model, adapter, layout.to_json(), fitted, self._noise is None, self._batch_size)
-        return Engine(runner, adapter.stepper(layout), layout, adapter.needs(), self._batch_size, token)
+        token = tokenize(
+            model, adapter, layout.to_json(), fitted, self._noise is None, self._batch_size
+        )
+        return Engine(
+            runner, adapter.stepper(layout), layout, adapter.needs(), self._batch_size, token
+        )
 
     def _calibration_cases(self, data: xr.Dataset, steps: int, times: Any, members: int) -> Cases:
         adapter = self._require_adapter()
@@ -236,7 +284,9 @@ class Forecaster:
         if times is not None:
             return cases
         fitting = _MOST_BYTES // (members * steps * layout.row_bytes(needs.outputs))
-        return cases.take(_trials.spaced(len(cases), min(_MOST_CASES, max(_trials.FEWEST_CASES, fitting))))
+        return cases.take(
+            _trials.spaced(len(cases), min(_MOST_CASES, max(_trials.FEWEST_CASES, fitting)))
+        )
 
 
 _UNCHOSEN = "the first of Attention, Weights and Initial that reaches the model"
@@ -257,15 +307,21 @@ def wrap(
         batch_size: The most cases in one model call. Left out, it follows from their size.
     """
     if not isinstance(model, nn.Module):
-        raise TypeError(f"wrap takes a torch.nn.Module, not a {type(model).__name__}. Wrap the module itself.")
+        raise TypeError(
+            f"wrap takes a torch.nn.Module, not a {type(model).__name__}. Wrap the module itself."
+        )
     if adapter is not None and not isinstance(adapter, Adapter):
-        raise TypeError(f"adapter must be one such as sciuq.Channels, not {adapter!r}. Pass noise as noise=.")
+        raise TypeError(
+            f"adapter must be one such as sciuq.Channels, not {adapter!r}. Pass noise as noise=."
+        )
     if batch_size is not None:
         _check_counts(batch_size=batch_size)
     return Forecaster(model, adapter, None if noise is None else _sources(noise), batch_size)
 
 
-def load(path: str | os.PathLike[str], model: nn.Module, *, adapter: Adapter | None = None) -> Forecaster:
+def load(
+    path: str | os.PathLike[str], model: nn.Module, *, adapter: Adapter | None = None
+) -> Forecaster:
     """Restores a calibration that `Forecaster.save` wrote, around the same model.
 
     Args:
@@ -286,7 +342,11 @@ def load(path: str | os.PathLike[str], model: nn.Module, *, adapter: Adapter | N
             f"one has {fingerprint(model)}. Load the weights it was fitted with, or calibrate again."
         )
     given = adapter.to_json() if adapter else {}
-    if differing := [key for key, value in (saved or {}).items() if json.dumps(value) != json.dumps(given.get(key))]:
+    if differing := [
+        key
+        for key, value in (saved or {}).items()
+        if json.dumps(value) != json.dumps(given.get(key))
+    ]:
         raise ValueError(
             f"The adapter differs from the saved one in {', '.join(differing)}. Give it the same "
             "settings, or calibrate again."
@@ -316,7 +376,9 @@ def _checked_seed(seed: int) -> int:
     return int(seed)
 
 
-def _corrected(fitted: Calibration, call: _sampling.Call, control: Tensor, raw: np.ndarray) -> np.ndarray:
+def _corrected(
+    fitted: Calibration, call: _sampling.Call, control: Tensor, raw: np.ndarray
+) -> np.ndarray:
     recent = _trials.recent_of_call(call)
     same = (tuple(control.shape[1:]), recent.shape[2]) == (fitted.output_shape, fitted.input_size)
     moved = f"The input or the output, {tuple(control.shape[1:])}, differs in shape from the calibration's"

@@ -1,23 +1,21 @@
 """The one model step, which calibration and forecasts alike repeat."""
 
 import math
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import torch
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
-from dask.tokenize import tokenize
 from dask.utils import SerializableLock
 from torch import Tensor
 
 from sciuq.adapters._protocol import Inputs, Stepper
-from sciuq.data._cases import Cases, Needs
+from sciuq.data._cases import Needs
 from sciuq.data._layout import Layout
 from sciuq.noise._intercept import perturb
 from sciuq.noise._runner import Runner
@@ -25,7 +23,8 @@ from sciuq.noise._source import Draws, NotCaseMajor, Site
 
 __all__: list[str] = []
 
-_CALL_BYTES, _CALL_ROWS = 2**20, 64  # default input to one model call
+_CALL_BYTES, _CALL_ROWS = 2**20, 32  # default input to one model call
+_SMALL_MODEL = 5_000_000  # weights
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,6 @@ class Engine:
     batch_size: int | None
     token: str
     """Stands for all of the above but the noise's repr, in the names of tasks."""
-    # One call at a time already has all of PyTorch's threads; more would only oversubscribe.
     lock: SerializableLock = field(default_factory=SerializableLock)
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
@@ -97,17 +95,30 @@ class Engine:
         fields = start.fields[case] if before is None else before.fields
         forced = self.filled(forcing, self.needs.forcing, start.labels)
         inputs = Inputs(fields, start.static[case], forced[case], times[case])
-        with self.lock:
+        with self._share_of_cores():
             state = self.runner.choosing(lambda runner: self._advance(runner, inputs, draws))
         output = state.output.reshape(len(start.labels), len(members), *state.output.shape[1:])
         return replace(state, output=np.where(start.masked[:, None], np.nan, output))
 
+    def _share_of_cores(self) -> AbstractContextManager[Any]:
+        """Dask's threads times PyTorch's would oversubscribe the cores, so one of them gives way.
+
+        Small calls run side by side on one thread each. Large ones take turns, on all threads.
+        """
+        weights = sum(weight.numel() for weight in self.runner.model.parameters())
+        small = weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
+        return _one_thread() if small and self.runner.device.type == "cpu" else self.lock
+
     def _advance(self, runner: Runner, inputs: Inputs, draws: Draws) -> State:
         if draws.step == 0:
-            fields = perturb(runner.noise, Site("input"), draws, inputs.fields, unit=self.stepper.unit)
+            fields = perturb(
+                runner.noise, Site("input"), draws, inputs.fields, unit=self.stepper.unit
+            )
             inputs = replace(inputs, fields=fields)
         try:
-            output = self._predict(runner, inputs, draws, self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS))
+            output = self._predict(
+                runner, inputs, draws, self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
+            )
         except NotCaseMajor:
             output = self._predict(runner, inputs, draws, 1)
         output = perturb(runner.noise, Site("output"), draws, output).clamp(*self.stepper.limits)
@@ -141,6 +152,25 @@ class Engine:
         return torch.tensor(array)
 
 
+_thread_setting = threading.Lock()
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Gives PyTorch one thread on this thread, and leaves every other as it was."""
+    with _thread_setting:
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+        # That also set the count which new threads start from. Only another thread can put it back.
+        restore = threading.Thread(target=torch.set_num_threads, args=(before,))
+        restore.start()
+        restore.join()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:
     """Warns of outputs, in ``(case, member, channel, *space)``, that blew up or have no spread."""
     shape = (*members.shape[:3], math.prod(members.shape[3:]))
@@ -149,7 +179,12 @@ def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[s
     flat = ((values == values[:, :1]) | hidden).all(axis=(0, 1, 3)) & (shape[1] > 1)
     for faulty, message in (
         (broken, "became NaN or infinite. Check the adapter's mean and std, or use weaker noise."),
-        (flat, "have zero spread: the noise does not reach them. Add a source, such as noise.Residual."),
+        (
+            flat,
+            "have zero spread: the noise does not reach them. Add a source, such as noise.Residual.",
+        ),
     ):
         if faulty.any():
-            warnings.warn(f"The outputs {np.array(channels)[faulty].tolist()} {message}", stacklevel=2)
+            warnings.warn(
+                f"The outputs {np.array(channels)[faulty].tolist()} {message}", stacklevel=2
+            )

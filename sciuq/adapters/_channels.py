@@ -94,18 +94,27 @@ class Channels:
             raise ValueError(f"history counts input times: 1 or more, not {self._history!r}.")
         if not all(map(callable, self._functions.values())):
             raise TypeError("forcing is a list of names, or a map from names to functions of time.")
-        for label, keys, known in (("units", self._units, self._every), ("limits", self._limits, self._outputs)):
+        for label, keys, known in (
+            ("units", self._units, self._every),
+            ("limits", self._limits, self._outputs),
+        ):
             if unknown := [name for name in keys if name not in known]:
-                raise ValueError(f"{label} names {unknown}, but can only name {sorted(set(known))}.")
+                raise ValueError(
+                    f"{label} names {unknown}, but can only name {sorted(set(known))}."
+                )
 
     def _statistic(self, label: str, given: Mapping[Any, Any] | None) -> dict[str, Any]:
         if given is None:
             return {}
         if not isinstance(given, Mapping):
-            raise TypeError(f"{label} maps each name to a value, as in {{{self._inputs[0]!r}: 1.0}}.")
+            raise TypeError(
+                f"{label} maps each name to a value, as in {{{self._inputs[0]!r}: 1.0}}."
+            )
         unused = [name for name in given if name not in self._every]
         if unused and (absent := [name for name in self._inputs if name not in given]):
-            raise ValueError(f"{label} has nothing for {absent}, but has {unused}. Correct its names.")
+            raise ValueError(
+                f"{label} has nothing for {absent}, but has {unused}. Correct its names."
+            )
         values = {name: _labelled(given[name]) for name in self._every if name in given}
         for name, value in values.items():
             if np.isnan(value).all() or (label == "std" and (value <= 0).any()):
@@ -115,7 +124,9 @@ class Channels:
     def needs(self) -> Needs:
         """The variables and times that the model reads and predicts."""
         if self._step is None:
-            raise ValueError("Channels has no step. Say how far one call advances, as in step='6h'.")
+            raise ValueError(
+                "Channels has no step. Say how far one call advances, as in step='6h'."
+            )
         read = () if self._functions else self._forcing
         return Needs(self._inputs, self._outputs, self._static, read, self._history, self._step)
 
@@ -164,19 +175,26 @@ class _Stepper:
         self._in, self._fixed, self._out = (self._scaling(n) for n in (inputs, fixed, outputs))
         self.unit = self._in[1]
         least, greatest = ({n: pair[i] for n, pair in adapter._limits.items()} for i in (0, 1))
-        self.limits = self._stack(outputs, least, -math.inf), self._stack(outputs, greatest, math.inf)
+        self.limits = (
+            self._stack(outputs, least, -math.inf),
+            self._stack(outputs, greatest, math.inf),
+        )
         self._fed_back = layout.shared(outputs, inputs)
 
     def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
         x = self.encode(inputs)
         dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), x.dtype)
         try:
-            y = self._adapter._call(model, x.to(dtype)) if self._adapter._call else model(x.to(dtype))
+            y = (
+                self._adapter._call(model, x.to(dtype))
+                if self._adapter._call
+                else model(x.to(dtype))
+            )
         except (RuntimeError, AssertionError, IndexError) as error:
             if isinstance(error, torch.OutOfMemoryError):
                 raise
             raise ValueError(f"The model failed: {error}\n{self._describe(x)}") from error
-        offset = self.offset(inputs)
+        offset = self._offset(inputs)
         return offset + self._checked(y, offset.shape).float() * self._out[1].to(x.device)
 
     def encode(self, inputs: Inputs) -> Tensor:
@@ -186,7 +204,11 @@ class _Stepper:
         scaled = [_scaled(inputs.fields, *self._in).flatten(1, 2), _scaled(fixed, *self._fixed)]
         return torch.cat(scaled, dim=1)
 
-    def offset(self, inputs: Inputs) -> Tensor:
+    def target(self, inputs: Inputs, truth: Tensor) -> Tensor:
+        """What a perfect model would return."""
+        return _scaled(truth, self._offset(inputs), self._out[1])
+
+    def _offset(self, inputs: Inputs) -> Tensor:
         """The physical outputs that a model output of zero stands for."""
         last = inputs.fields[:, -1]
         offset = self._out[0].to(last).expand(len(last), -1, *last.shape[2:]).clone()
@@ -206,9 +228,17 @@ class _Stepper:
 
     def _stack(self, names: Iterable[str], values: Mapping[str, Any], default: float) -> Tensor:
         """Values by name, as ``(channel, *space)`` with no more space than any of them needs."""
-        parts = {n: self._layout.per_channel(n, default if values.get(n) is None else values[n]) for n in names}
-        space = np.broadcast_shapes(*(p.shape[1:] for p in parts.values()), (1,) * len(self._layout.grid.shape))
-        whole = [np.broadcast_to(part, (self._layout.width(name), *space)) for name, part in parts.items()]
+        parts = {
+            n: self._layout.per_channel(n, default if values.get(n) is None else values[n])
+            for n in names
+        }
+        space = np.broadcast_shapes(
+            *(p.shape[1:] for p in parts.values()), (1,) * len(self._layout.grid.shape)
+        )
+        whole = [
+            np.broadcast_to(part, (self._layout.width(name), *space))
+            for name, part in parts.items()
+        ]
         stacked = np.concatenate([np.empty((0, *space)), *whole])
         # A mean taken over masked data is NaN where the mask is.
         for channel in stacked:

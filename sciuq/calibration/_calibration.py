@@ -67,7 +67,13 @@ def calibrate(
 ) -> Calibration:
     """Tunes the noise on some of the cases, runs it on all, and fits each lead."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    with Progress(console=console, transient=True, redirect_stdout=False, redirect_stderr=False, disable=not console.is_interactive) as progress:
+    with Progress(
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_interactive,
+    ) as progress:
         bar = progress.add_task("", total=None)
 
         def stage(text: str, total: int | None = None) -> None:
@@ -80,7 +86,9 @@ def calibrate(
         stage("Choosing the noise, by held-out CRPS over the bare model's absolute error")
         noise = Tuner(trials, members, weights, lambda line: console.print(f"  {line}")).tune(noise)
 
-        stage(f"Running {members} members on {len(trials)} cases, with {describe(noise)}", len(trials))
+        stage(
+            f"Running {members} members on {len(trials)} cases, with {describe(noise)}", len(trials)
+        )
         rows = np.arange(len(trials))
         ensemble = np.empty((len(trials), members, *trials.truth.shape[1:]), np.float32)
         for part in np.array_split(rows, min(_PARTS, len(rows) // 5)):

@@ -16,7 +16,9 @@ def score_quantiles(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A table of the weighted quantiles of held-out scores."""
     levels = np.linspace(0, 1, _LEVELS + 1)
     kept = weights > 0
-    return np.asarray(np.quantile(scores[kept], levels, weights=weights[kept], method="inverted_cdf"))
+    return np.asarray(
+        np.quantile(scores[kept], levels, weights=weights[kept], method="inverted_cdf")
+    )
 
 
 def quantile_for(table: np.ndarray, coverage: float, cases: int) -> np.ndarray:

@@ -66,7 +66,9 @@ class Correction:
         departures = guide.stretch[:, None] * (members - guide.control[:, None])
         return np.asarray(guide.centre[:, None] + restretched(departures, self.members.mode, area))
 
-    def interval(self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int) -> np.ndarray:
+    def interval(
+        self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
+    ) -> np.ndarray:
         """Lower and upper bounds, ``(case, 2, channel, place)``."""
         centre = self._centre(self.bounds.shift, evidence, shape)
         quantile = quantile_for(self.bounds.quantiles, coverage, cases)
@@ -75,7 +77,9 @@ class Correction:
 
     def _centre(self, shift: Shift, evidence: Evidence, shape: tuple[int, ...]) -> np.ndarray:
         design = self._design(evidence)
-        centre = evidence.control + np.einsum("nf,cfp->ncp", design, shift.local[:, : design.shape[1]])
+        centre = evidence.control + np.einsum(
+            "nf,cfp->ncp", design, shift.local[:, : design.shape[1]]
+        )
         if self.predictors is not None:
             features = self.predictors(evidence, shape)
             for index, feature in enumerate(features.local, design.shape[1]):

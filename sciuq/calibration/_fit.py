@@ -79,17 +79,23 @@ class ChannelFit:
         """One bias, one stretch and one width for all places and seasons."""
         departures = np.nan_to_num(departures)
         mean = departures.mean(1)
-        variance = self._pooled(departures.var(1, ddof=1, dtype=float)) * (1 + 1 / departures.shape[1])
+        variance = self._pooled(departures.var(1, ddof=1, dtype=float)) * (
+            1 + 1 / departures.shape[1]
+        )
         stretch = 0.0
         for _ in range(_ROUNDS + 1):
             errors = self._errors - stretch * mean
-            stretch = np.sqrt(self._pooled((errors - self._pooled(errors)) ** 2) / (variance + _TINY))
+            stretch = np.sqrt(
+                self._pooled((errors - self._pooled(errors)) ** 2) / (variance + _TINY)
+            )
         bias, zero = self._pooled(self._errors), np.zeros((1, 1))
         none = np.zeros((0, 1))
         shift = Shift(zero + self._pooled(self._errors - stretch * mean), none)
         stretch = np.clip(stretch, 1e-15, 1e15)
         quantiles = score_quantiles(np.abs(self._errors - bias), self.valid * self._setting.area)
-        return Members(shift, zero + np.log(stretch), zero[0]), Bounds(Shift(zero + bias, none), zero, quantiles)
+        return Members(shift, zero + np.log(stretch), zero[0]), Bounds(
+            Shift(zero + bias, none), zero, quantiles
+        )
 
     def _shift(self, errors: np.ndarray) -> tuple[Shift, np.ndarray]:
         """The regression of errors on the predictors, and what it leaves on held-out cases."""
@@ -113,11 +119,15 @@ def _carrier(departures: np.ndarray, area: np.ndarray) -> np.ndarray:
     return np.asarray(np.tensordot(means, centred, 2) / (np.sum(means**2) + _TINY))
 
 
-def channel_fits(evidence: Evidence, features: Features, truth: np.ndarray, setting: Setting) -> Iterator[ChannelFit]:
+def channel_fits(
+    evidence: Evidence, features: Features, truth: np.ndarray, setting: Setting
+) -> Iterator[ChannelFit]:
     ridge = FieldRidge(features.components, setting.folds)
     for channel in range(truth.shape[1]):
         errors = truth[:, channel] - evidence.control[:, channel]
-        yield ChannelFit(errors, [feature[:, channel] for feature in features.local], ridge, setting)
+        yield ChannelFit(
+            errors, [feature[:, channel] for feature in features.local], ridge, setting
+        )
 
 
 def fit_lead(

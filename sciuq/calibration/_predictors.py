@@ -47,13 +47,19 @@ class Predictors:
         climate = np.linalg.pinv(design, rcond=1e-3) @ values
         anomalies = values - design @ climate
         deviation = anomalies.std(0)
-        precision = np.divide(1, deviation, np.zeros_like(mean), where=deviation > 1e-6 * np.abs(mean) + 1e-30)
-        count = min(_MOST_COMPONENTS, len(values) // 2, _MOST_BASIS // len(mean)) if whole_field else 0
+        precision = np.divide(
+            1, deviation, np.zeros_like(mean), where=deviation > 1e-6 * np.abs(mean) + 1e-30
+        )
+        count = (
+            min(_MOST_COMPONENTS, len(values) // 2, _MOST_BASIS // len(mean)) if whole_field else 0
+        )
         basis = _basis(anomalies * precision, count)
         return cls(*(array.astype(np.float32) for array in (climate, precision, basis)))
 
     def __call__(self, evidence: Evidence, shape: tuple[int, ...]) -> Features:
-        anomalies = (_values(evidence) - with_constant(evidence.seasons) @ self.climate) * self.precision
+        anomalies = (
+            _values(evidence) - with_constant(evidence.seasons) @ self.climate
+        ) * self.precision
         anomalies = np.nan_to_num(anomalies).clip(-_FURTHEST, _FURTHEST)
         size = evidence.control[0].size
         control = anomalies[:, :size].reshape(evidence.control.shape)

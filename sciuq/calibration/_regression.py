@@ -32,7 +32,11 @@ class PlaceRegression:
     """
 
     def __init__(
-        self, features: Sequence[np.ndarray], terms: Sequence[int], valid: np.ndarray, setting: Setting
+        self,
+        features: Sequence[np.ndarray],
+        terms: Sequence[int],
+        valid: np.ndarray,
+        setting: Setting,
     ) -> None:
         self._setting, self._features = setting, [feature * valid for feature in features]
         self._weights = setting.area * valid.mean(0)
@@ -40,7 +44,9 @@ class PlaceRegression:
         count = len(features)
         gram = np.empty((len(setting.folds.train), valid.shape[1], count, count))
         for i, j in itertools.combinations_with_replacement(range(count), 2):
-            gram[..., i, j] = gram[..., j, i] = setting.folds.sums(self._features[i] * self._features[j])
+            gram[..., i, j] = gram[..., j, i] = setting.folds.sums(
+                self._features[i] * self._features[j]
+            )
         self._inverse = np.linalg.inv(gram + 0.1 * np.eye(count))
 
     def fit(self, target: np.ndarray) -> Fit:
@@ -83,14 +89,18 @@ class FieldRidge:
         """Coefficients ``(component, place)``, which are zero unless they win on held-out cases."""
         count = self._components.shape[1]
         rotated = [self._components @ vectors for _, vectors in self._spectra]
-        moments = [x.T * train @ target for x, train in zip(rotated, self._folds.train, strict=True)]
+        moments = [
+            x.T * train @ target for x, train in zip(rotated, self._folds.train, strict=True)
+        ]
 
         def solve(fold: int, penalty: float) -> np.ndarray:
             return np.asarray(moments[fold] / (self._spectra[fold][0] + penalty * count)[:, None])
 
         def at(penalty: float) -> Fit:
             tests = enumerate(self._folds.tests)
-            held_out = np.concatenate([rotated[fold][test] @ solve(fold, penalty) for fold, test in tests])
+            held_out = np.concatenate(
+                [rotated[fold][test] @ solve(fold, penalty) for fold, test in tests]
+            )
             return Fit(self._spectra[-1][1] @ solve(-1, penalty), held_out)
 
         nothing = Fit(np.zeros((count, target.shape[1])), np.zeros_like(target))
@@ -128,7 +138,9 @@ class VarianceRegression:
             swing = self._setting.seasons @ seasons
         # The level already is the mean over the seasons, so the swing must not move it.
         excess = np.log(np.exp(swing).mean(0))
-        held_swing = (fit.held_out - fit.held_out.mean(0)).clip(-2 * _WIDEST_SEASON, 2 * _WIDEST_SEASON)
+        held_swing = (fit.held_out - fit.held_out.mean(0)).clip(
+            -2 * _WIDEST_SEASON, 2 * _WIDEST_SEASON
+        )
         held_out += held_swing - np.log(np.exp(held_swing).mean(0))
         return Fit(np.concatenate([coefficients - excess, seasons]), held_out)
 
@@ -139,10 +151,19 @@ class VarianceRegression:
         overall = squares.sum(0) / np.maximum(counts[-1], 1)
         means = np.where(counts > 0, folds.sums(squares) / np.maximum(counts, 1), overall)
         floor = 1e-10 * (overall @ self._setting.area) + 1e-60
-        pooled, smoothed, local = (x * like for x in scales(means / like, self._weights, self._setting.shape))
-        test_sums, test_counts = (np.stack([x[t].sum(0) for t in folds.tests]) for x in (squares, self._valid))
+        pooled, smoothed, local = (
+            x * like for x in scales(means / like, self._weights, self._setting.shape)
+        )
+        test_sums, test_counts = (
+            np.stack([x[t].sum(0) for t in folds.tests]) for x in (squares, self._valid)
+        )
         blends = (
             np.maximum(broad + share * (local - broad), floor)
             for broad, share in itertools.product((pooled, smoothed), (0, 0.25, 0.5, 0.75, 1))
         )
-        return min(blends, key=lambda v: (test_sums / v[:-1] + test_counts * np.log(v[:-1])).sum(0) @ self._setting.area)
+        return min(
+            blends,
+            key=lambda v: (
+                (test_sums / v[:-1] + test_counts * np.log(v[:-1])).sum(0) @ self._setting.area
+            ),
+        )

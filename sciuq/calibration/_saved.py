@@ -31,15 +31,28 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-def save(path: str | os.PathLike[str], calibration: Calibration, adapter: Mapping[str, Any] | None) -> None:
+def save(
+    path: str | os.PathLike[str], calibration: Calibration, adapter: Mapping[str, Any] | None
+) -> None:
     folder = Path(path).expanduser()
-    if folder.exists() and not (folder / _INDEX).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} exists and is not a saved calibration. Choose another path.")
+    if (
+        folder.exists()
+        and not (folder / _INDEX).exists()
+        and (folder.is_file() or any(folder.iterdir()))
+    ):
+        raise FileExistsError(
+            f"{folder} exists and is not a saved calibration. Choose another path."
+        )
     arrays: dict[str, np.ndarray] = {}
     content = _encode(calibration, "calibration", arrays)
     data = safetensors.numpy.save(arrays)
     name = _arrays_name(data)
-    index = {"format_version": FORMAT_VERSION, "arrays": name, "adapter": adapter, "calibration": content}
+    index = {
+        "format_version": FORMAT_VERSION,
+        "arrays": name,
+        "adapter": adapter,
+        "calibration": content,
+    }
     folder.mkdir(parents=True, exist_ok=True)
     # The index changes in one step, and last, so an interrupted save leaves the old calibration.
     for file, written in ((name, data), (_INDEX, json.dumps(index, indent=1).encode())):

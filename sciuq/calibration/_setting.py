@@ -24,8 +24,13 @@ class Folds:
         """Cases at sorted positions, of which those within ``gap`` share truth with each other."""
         gap = min(gap, int(np.ptp(positions)) // 10)
         runs = np.array_split(np.arange(len(positions)), _FOLDS)
-        apart = [(positions < positions[r[0]] - gap) | (positions > positions[r[-1]] + gap) for r in runs]
-        return cls([slice(r[0], r[-1] + 1) for r in runs], np.array([*apart, positions >= positions[0]], float))
+        apart = [
+            (positions < positions[r[0]] - gap) | (positions > positions[r[-1]] + gap) for r in runs
+        ]
+        return cls(
+            [slice(r[0], r[-1] + 1) for r in runs],
+            np.array([*apart, positions >= positions[0]], float),
+        )
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Sums over the training cases of each fold, then over all."""
@@ -52,7 +57,9 @@ def smooth(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if not shape:
         return values
     grid = values.reshape(*values.shape[:-1], *shape)
-    blurred: np.ndarray = gaussian_filter(grid, _SMOOTHING, axes=tuple(range(-len(shape), 0)), truncate=2.5)
+    blurred: np.ndarray = gaussian_filter(
+        grid, _SMOOTHING, axes=tuple(range(-len(shape), 0)), truncate=2.5
+    )
     return blurred.reshape(values.shape)
 
 
@@ -60,7 +67,9 @@ def scales(values: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]) -> l
     """Values by place as their pooled mean, smoothed, and as they are, wherever they have weight."""
     pooled = np.broadcast_to((values @ weights / weights.sum())[..., None], values.shape)
     known = (weights > 0).astype(float)
-    smoothed = pooled + smooth((values - pooled) * known, shape) / np.maximum(smooth(known, shape), 1e-3)
+    smoothed = pooled + smooth((values - pooled) * known, shape) / np.maximum(
+        smooth(known, shape), 1e-3
+    )
     return [pooled, smoothed, np.where(known, values, smoothed)]
 
 

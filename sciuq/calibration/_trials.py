@@ -170,24 +170,38 @@ def _gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
     """All of a loader's batches as one call, with its targets and the largest batch's size."""
     calls, targets = [], []
     for batch in loader:
-        if not isinstance(batch, list | tuple) or len(batch) != 2 or not isinstance(batch[1], Tensor):
+        if (
+            not isinstance(batch, list | tuple)
+            or len(batch) != 2
+            or not isinstance(batch[1], Tensor)
+        ):
             raise TypeError(
                 f"calibrate takes an xarray Dataset, or batches of (x, y) tensors, but a batch is "
                 f"a {type(batch).__name__}. For one pair of tensors, pass [(x, y)]."
             )
         x, y = batch
-        calls.append(((), dict(x)) if isinstance(x, Mapping) else (tuple(x) if isinstance(x, list | tuple) else (x,), {}))
+        calls.append(
+            ((), dict(x))
+            if isinstance(x, Mapping)
+            else (tuple(x) if isinstance(x, list | tuple) else (x,), {})
+        )
         targets.append(y.detach())
     check_enough(sum(map(len, targets)))
     try:
         return Call(*joined(torch.cat, calls)), torch.cat(targets), max(map(len, targets))
     except RuntimeError as error:
-        raise ValueError(f"The batches differ in shape ({error}). Pad them to one shape.") from error
+        raise ValueError(
+            f"The batches differ in shape ({error}). Pad them to one shape."
+        ) from error
 
 
 def _like_targets(result: object, targets: Tensor) -> Tensor:
     if not isinstance(result, Tensor) or result.shape != targets.shape:
-        got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        got = (
+            f"shape {tuple(result.shape)}"
+            if isinstance(result, Tensor)
+            else f"a {type(result).__name__}"
+        )
         raise ValueError(
             f"The model returned {got}, but y has shape {tuple(targets.shape)}. calibrate needs one "
             "tensor shaped like y: reshape y, or wrap the model in a module that picks it out."

@@ -15,7 +15,7 @@ from sciuq.noise._runner import Unreached
 from sciuq.noise._source import Draws, Noise
 
 _SPREAD = 0.9  # of the first mix, over the control's error
-_CASE_STEPS, _MOST_STEPS, _MEMBERS = 512, 8, 4  # the size of one evaluation
+_CASE_STEPS, _MOST_STEPS, _MEMBERS = 384, 8, 4  # the size of one evaluation
 _PROBE_CASES = 24
 _MOST_CHANNELS, _MOST_PLACES = 8, 512  # that an evaluation scores
 _BANK_FIELDS, _BANK_BYTES = 512, 2**26
@@ -32,7 +32,9 @@ class _Dial:
     def at(self, spread: float) -> Noise:
         if math.isnan(self.spread):
             return self.source
-        return self.source.with_amplitude(self.source.strength * (spread / self.spread) ** (1 / self.slope))
+        return self.source.with_amplitude(
+            self.source.strength * (spread / self.spread) ** (1 / self.slope)
+        )
 
 
 class Tuner:
@@ -42,8 +44,15 @@ class Tuner:
     random numbers. A change stays only if it wins by more than its standard error.
     """
 
-    def __init__(self, trials: Trials, members: int, weights: Sequence[str], report: Callable[[str], None]) -> None:
-        self._trials, self._members, self._weights, self._report = trials, min(members, _MEMBERS), weights, report
+    def __init__(
+        self, trials: Trials, members: int, weights: Sequence[str], report: Callable[[str], None]
+    ) -> None:
+        self._trials, self._members, self._weights, self._report = (
+            trials,
+            min(members, _MEMBERS),
+            weights,
+            report,
+        )
         self._steps = min(trials.steps, _MOST_STEPS)
         self._rows = spaced(len(trials), _CASE_STEPS // self._steps)
         self._scorer: _Scorer | None = None
@@ -71,7 +80,9 @@ class Tuner:
         for dial in dials:
             if len(self._dials) > 1:
                 self._try([other for other in self._dials if other is not dial])
-        if weights := self._useful(Weights()):  # It forbids batching, so it has to win clearly.
+        # Weight noise forbids batching, so it only stands in for attention, and has to win clearly.
+        attends = any(isinstance(dial.source, Attention) for dial in self._dials)
+        if not attends and (weights := self._useful(Weights())):
             self._try([*self._dials, weights], margin=2)
 
     def _vary(self, open_to_change: Sequence[Noise]) -> None:
@@ -85,7 +96,9 @@ class Tuner:
         for variant in variants:
             kinds = [type(dial.source) for dial in self._dials]
             if kinds.count(type(variant)) == 1 and (new := self._useful(variant)):
-                self._try([new if type(old.source) is type(variant) else old for old in self._dials])
+                self._try(
+                    [new if type(old.source) is type(variant) else old for old in self._dials]
+                )
 
     def _try(self, dials: list[_Dial], spread: float | None = None, margin: float = 1) -> bool:
         assert self._scorer is not None
@@ -121,11 +134,17 @@ class Tuner:
         probe, target = dial.source, 0.5
         for _ in range(5 if source.tunable else 0):
             spread = self._raw_spread(probe)
-            if not 0 < spread < math.inf:  # Too weak to show in float32, or so strong as to blow up.
+            if (
+                not 0 < spread < math.inf
+            ):  # Too weak to show in float32, or so strong as to blow up.
                 probe = probe.with_amplitude(probe.strength * (100 if spread == 0 else 0.1))
                 continue
-            slope = math.log(spread / dial.spread) / (math.log(probe.strength / dial.source.strength) or math.nan)
-            dial = _Dial(probe, spread, dial.slope if math.isnan(slope) else min(max(slope, 0.5), 2))
+            slope = math.log(spread / dial.spread) / (
+                math.log(probe.strength / dial.source.strength) or math.nan
+            )
+            dial = _Dial(
+                probe, spread, dial.slope if math.isnan(slope) else min(max(slope, 0.5), 2)
+            )
             probe = dial.at(target)
             if abs(math.log(probe.strength / dial.source.strength)) < 0.2:
                 break
@@ -136,7 +155,9 @@ class Tuner:
         members = trials.run([source], rows, 2, self._steps).astype(float)
         errors = (trials.truth[rows] - trials.control[rows])[:, : self._steps].astype(float)
         known = np.isfinite(errors)
-        variance, squares = (np.where(known, x, 0).mean(0) @ trials.area for x in (members.var(1, ddof=1), errors**2))
+        variance, squares = (
+            np.where(known, x, 0).mean(0) @ trials.area for x in (members.var(1, ddof=1), errors**2)
+        )
         return float(np.sqrt(np.mean(variance / (squares + 1e-60))))
 
     def _banked(self, source: Noise) -> Noise:
@@ -150,8 +171,16 @@ class Tuner:
             rows = self._bank_rows(trials.states(np.arange(1)).nbytes)
             bank = self._bank(trials.states(rows), rows)
             draws = Draws(0, [*map(str, rows)], [0] * len(rows), clock=bank.clock)
-            size = bank.draw(draws, (len(rows), *bank.fields.shape[1:]), paired=True).square().mean().sqrt()
-            return replace(source, _bank=self._bank((bank.fields - bank.fields.mean(0)) / (size.item() or 1), rows))
+            size = (
+                bank.draw(draws, (len(rows), *bank.fields.shape[1:]), paired=True)
+                .square()
+                .mean()
+                .sqrt()
+            )
+            return replace(
+                source,
+                _bank=self._bank((bank.fields - bank.fields.mean(0)) / (size.item() or 1), rows),
+            )
         return source
 
     def _bank_rows(self, field_bytes: int) -> np.ndarray:
@@ -173,7 +202,9 @@ class _Scorer:
         self._area = trials.area[self._places] / trials.area[self._places].sum()
         shape = trials.shape if len(self._places) == len(trials.area) else (len(self._places),)
         setting = replace(trials.setting(rows), shape=shape, area=self._area)
-        self._control, self._truth = (self._part(x[rows, :steps]) for x in (trials.control, trials.truth))
+        self._control, self._truth = (
+            self._part(x[rows, :steps]) for x in (trials.control, trials.truth)
+        )
         self._fits = []
         for lead in range(steps):
             evidence = Evidence(trials.recent[rows, :, :0], self._control[:, lead], setting.seasons)

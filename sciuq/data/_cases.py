@@ -118,8 +118,15 @@ def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
 
 def _within(timeline: Timeline, starts: pd.Index, offsets: list[Step]) -> pd.Index:
     """Drops the starts that would reach past either end of the data."""
-    slack = (offsets[1] - offsets[0]) / 1000 if timeline.numeric and len(offsets) > 1 else offsets[0] * 0
-    first, last = timeline.shift(starts, offsets[0] + slack), timeline.shift(starts, offsets[-1] - slack)
+    slack = (
+        (offsets[1] - offsets[0]) / 1000
+        if timeline.numeric and len(offsets) > 1
+        else offsets[0] * 0
+    )
+    first, last = (
+        timeline.shift(starts, offsets[0] + slack),
+        timeline.shift(starts, offsets[-1] - slack),
+    )
     inside = starts[(first >= timeline.index[0]) & (last <= timeline.index[-1])]
     if not len(inside):
         raise ValueError(

@@ -51,7 +51,9 @@ class Grid:
         axes = []
         for dim, size in self.sizes.items():
             labels = self.coords.indexes.get(dim)
-            axes.append(f"{dim}: {size}" + ("" if labels is None else f" from {labels[0]} to {labels[-1]}"))
+            axes.append(
+                f"{dim}: {size}" + ("" if labels is None else f" from {labels[0]} to {labels[-1]}")
+            )
         return f"({', '.join(axes)})"
 
     def holds(self, other: "Grid") -> bool:

@@ -38,7 +38,10 @@ class Layout:
         names = [*needed, *(name for name in optional if find_variable(data, name))]
         chosen = _chosen(data, names)
         chosen = chosen if grid is None else grid.place(chosen)
-        attrs = {name: _lasting(chosen[name].attrs) if name in chosen else {} for name in (*needed, *optional)}
+        attrs = {
+            name: _lasting(chosen[name].attrs) if name in chosen else {}
+            for name in (*needed, *optional)
+        }
         for name, unit in units.items():
             attrs.setdefault(name, {})["units"] = unit
         levelled = frozenset(name for name in names if "level" in chosen[name].dims)
@@ -67,14 +70,18 @@ class Layout:
         """The channels of the variables in both lists: their places in each."""
         here, there = self.slices(names), self.slices(others)
         both = [name for name in names if name in others]
-        ours, theirs = ([i for n in both for i in range(s[n].start, s[n].stop)] for s in (here, there))
+        ours, theirs = (
+            [i for n in both for i in range(s[n].start, s[n].stop)] for s in (here, there)
+        )
         return ours, theirs
 
     def channels(self, names: Iterable[str]) -> list[str]:
         """A name for each channel, for messages."""
         levels = self.grid.coords.indexes.get("level")
         return [
-            f"{name} at level {i if levels is None else levels[i]}" if name in self.levelled else name
+            f"{name} at level {i if levels is None else levels[i]}"
+            if name in self.levelled
+            else name
             for name in names
             for i in range(self.width(name))
         ]
@@ -108,7 +115,9 @@ class Layout:
             )
         if name not in self.levelled and "level" in array.dims:
             if array.sizes["level"] > 1:
-                raise ValueError(f"{name!r} should have no levels. Select one with .sel(level=...).")
+                raise ValueError(
+                    f"{name!r} should have no levels. Select one with .sel(level=...)."
+                )
             array = array.squeeze("level", drop=True)
         part = Grid({d: n for d, n in self.grid.sizes.items() if d in array.dims}, self.grid.coords)
         placed = part.place(array.to_dataset(name="values"))
@@ -124,7 +133,11 @@ class Layout:
         sizes = {"level": self.width(name), **self.grid.sizes}
         if isinstance(value, xr.DataArray):
             variable = self.conform(name, value)
-            return variable.set_dims({d: variable.sizes.get(d, 1) for d in sizes}).transpose(*sizes).values
+            return (
+                variable.set_dims({d: variable.sizes.get(d, 1) for d in sizes})
+                .transpose(*sizes)
+                .values
+            )
         array = np.asarray(value, dtype=float)
         if array.size == 1 or array.shape == (self.width(name),):
             return array.reshape(-1, *(1 for _ in self.grid.sizes))

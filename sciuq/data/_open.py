@@ -46,7 +46,9 @@ def open_dataset(
     if unknown := sorted(rename.keys() - held):
         raise ValueError(f"Cannot rename {unknown}: the files have {sorted(held)}. Correct rename.")
     for path, part in parts.items():
-        part = part.rename({old: new for old, new in rename.items() if old in part or old in part.dims})
+        part = part.rename(
+            {old: new for old, new in rename.items() if old in part or old in part.dims}
+        )
         parts[path] = _chunked(standardize(part)).drop_encoding()
     return next(iter(parts.values())) if len(parts) == 1 else _combine(parts)
 

@@ -23,7 +23,9 @@ def parse_step(step: str | timedelta | np.timedelta64 | float) -> Step:
         if isinstance(step, str) and not any(letter.isalpha() or letter == ":" for letter in step):
             parsed = pd.NaT  # pandas would read "6" as nanoseconds.
     if not parsed > parsed * 0:
-        raise ValueError(f"step must be a positive duration such as '6h', or a number, not {step!r}.")
+        raise ValueError(
+            f"step must be a positive duration such as '6h', or a number, not {step!r}."
+        )
     return parsed
 
 
@@ -57,7 +59,9 @@ class Timeline:
     def shift(self, times: pd.Index, by: Step) -> pd.Index:
         if self.numeric != isinstance(by, numbers.Real):
             cure = "a number" if self.numeric else "a duration such as '6h'"
-            raise ValueError(f"The step is {by}, but times are like {self.index[0]}. Make it {cure}.")
+            raise ValueError(
+                f"The step is {by}, but times are like {self.index[0]}. Make it {cure}."
+            )
         return times + (by.to_pytimedelta() if isinstance(by, pd.Timedelta) else by)
 
     def locate(self, times: pd.Index) -> np.ndarray:
@@ -79,7 +83,9 @@ class Timeline:
             row, column = np.argwhere(positions < 0)[0]
             time = self.shift(starts[[row]], offsets[column])[0]
             first, last = self.index[[0, -1]]
-            cause = "has a gap in time there" if first < time < last else f"runs from {first} to {last}"
+            cause = (
+                "has a gap in time there" if first < time < last else f"runs from {first} to {last}"
+            )
             raise ValueError(
                 f"The time {time} is missing: the start {starts[row]} needs it, but the data "
                 f"{cause}. {cure}"
@@ -94,7 +100,9 @@ class Timeline:
             listed = times if isinstance(times, list | tuple | pd.Index) else np.atleast_1d(times)
             chosen = self.index[[self._position(time) for time in listed]]
         if not len(chosen):
-            raise ValueError(f"times is empty. The data runs from {self.index[0]} to {self.index[-1]}.")
+            raise ValueError(
+                f"times is empty. The data runs from {self.index[0]} to {self.index[-1]}."
+            )
         if chosen.has_duplicates:
             raise ValueError(f"times holds {chosen[chosen.duplicated()][0]} twice. Give each once.")
         return chosen

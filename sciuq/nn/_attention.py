@@ -120,17 +120,17 @@ def _pick(
 ) -> tuple[Tensor, Tensor]:
     """The keys drawn, and a factor a query: 1, or 0 if fully masked, or NaN if its scores are."""
     picks = torch.empty(*q.shape[:-1], draws, dtype=torch.long, device=q.device)
-    top = q.new_empty(*q.shape[:-1], 1)
+    live = 1 + 0 * (q.sum(-1, keepdim=True) + k.sum((-2, -1), keepdim=True))
     for rows, queries in _tiles(q, k.shape[-2]):
         tile = (rows, ..., queries, slice(None))
         scores = q[tile] @ k[rows].mT
         if bias is not None:
             scores += bias[tile]
-        top[tile] = scores.amax(-1, keepdim=True)
-        if bias is not None:  # Under a mask of -1e38 the variates would round away.
-            scores -= top[tile]
+            top = scores.amax(-1, keepdim=True)
+            scores -= top  # Under a mask of -1e38 the variates would round away.
+            live[tile] *= ~top.isneginf()
         picks[tile] = pick_keys(scores, variates[rows if coherent else tile], coherent)
-    return picks, torch.where(top.isneginf(), 0.0, top * 0 + 1)
+    return picks, live
 
 
 def _tiles(q: Tensor, keys: int) -> Iterator[tuple[slice, slice]]:

@@ -15,7 +15,9 @@ MOST_DRAWS = 16
 
 def check_nu(nu: float) -> None:
     if not 0 < nu < math.inf:
-        raise ValueError(f"nu is the number of keys drawn: it must be above 0 and finite, not {nu}.")
+        raise ValueError(
+            f"nu is the number of keys drawn: it must be above 0 and finite, not {nu}."
+        )
 
 
 def draw_weights(nu: float) -> Tensor:
@@ -46,7 +48,9 @@ def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
     """Indices ``(..., queries, draws)``, each distributed as the softmax of its row of scores."""
     if coherent:
         raised = torch.empty_like(scores)
-        picks = [_argmax(torch.add(scores, g.unsqueeze(-2), out=raised)) for g in variates.unbind(-2)]
+        picks = [
+            _argmax(torch.add(scores, g.unsqueeze(-2), out=raised)) for g in variates.unbind(-2)
+        ]
         return torch.stack(picks, dim=-1)
     mass = scores.softmax(-1).cumsum(-1)
     # 1 - u is in (0, 1], so the search never lands on a key of no mass.

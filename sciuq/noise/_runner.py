@@ -104,7 +104,9 @@ class Runner:
                 "it called no scaled_dot_product_attention, no nn.MultiheadAttention and no "
                 "softmax that multiplies values. Use noise.Weights"
             )
-        return f"{source} reaches no site in the model: {cause}, or leave noise out to have it chosen."
+        return (
+            f"{source} reaches no site in the model: {cause}, or leave noise out to have it chosen."
+        )
 
 
 def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -28,7 +28,9 @@ def write(ens: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = Fa
         overwrite: Replace a store that sciuq wrote. The old one stays until the new one is whole.
     """
     if not isinstance(ens, xr.Dataset):
-        raise TypeError(f"write takes a Dataset, not a {type(ens).__name__}. Select as in ens[['z']].")
+        raise TypeError(
+            f"write takes a Dataset, not a {type(ens).__name__}. Select as in ens[['z']]."
+        )
     with _destination(_local(path), overwrite) as target:
         ens = _evenly_chunked(ens).drop_encoding()
         ens = ens.assign_attrs({VERSION_KEY: FORMAT_VERSION, _COMPLETE_KEY: 0})
@@ -66,7 +68,9 @@ def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:
     if _is_free(target):
         return
     if VERSION_KEY not in _attributes(target):
-        raise FileExistsError(f"{target} exists and is not a sciuq forecast store. Choose another path.")
+        raise FileExistsError(
+            f"{target} exists and is not a sciuq forecast store. Choose another path."
+        )
     if not overwrite:
         raise FileExistsError(f"{target} exists. Choose another path, or ask to overwrite it.")
 
@@ -102,9 +106,13 @@ def _attributes(target: Path) -> dict[str, Any]:
 
 def _evenly_chunked(ens: xr.Dataset) -> xr.Dataset:
     """Gives each task whole Zarr chunks of its own, which a subset's ragged ones are not."""
-    ens = ens.assign_coords({name: coord.compute().variable for name, coord in ens.coords.items() if coord.chunks})
+    ens = ens.assign_coords(
+        {name: coord.compute().variable for name, coord in ens.coords.items() if coord.chunks}
+    )
     lazy = {name: array for name, array in ens.data_vars.items() if array.chunks}
-    return ens.assign({n: a.chunk({d: max(c) for d, c in a.variable.chunksizes.items()}) for n, a in lazy.items()})
+    return ens.assign(
+        {n: a.chunk({d: max(c) for d, c in a.variable.chunksizes.items()}) for n, a in lazy.items()}
+    )
 
 
 def _encoding(array: xr.DataArray) -> dict[str, Any]:

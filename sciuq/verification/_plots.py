@@ -1,0 +1,102 @@
+"""Figures. They are made without pyplot, so they need no display and leave no global state."""
+
+from importlib import resources
+
+import cartopy.crs as ccrs
+import numpy as np
+import pandas as pd
+import xarray as xr
+from cartopy.io.shapereader import Reader
+from cartopy.mpl.geoaxes import GeoAxes
+from matplotlib.figure import Figure
+
+from sciuq.data._grid import space_of
+from sciuq.store._names import LEAD
+
+_COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
+
+
+def lead_labels(leads: xr.DataArray) -> list[str]:
+    values = pd.Index(np.atleast_1d(leads.values))
+    if not isinstance(values, pd.TimedeltaIndex):
+        return [f"{lead:g}" for lead in values]
+    return [f"{hours:g} h" for hours in values / pd.Timedelta("1h")]
+
+
+def spread_maps(mean: xr.DataArray, spread: xr.DataArray) -> Figure:
+    """One start's spread at its first and last lead, under contours of the ensemble mean."""
+    leads = sorted({0, spread.sizes[LEAD] - 1})
+    space = space_of(spread)
+    on_earth = set(space) == {"latitude", "longitude"}
+    figure = Figure(figsize=(5.5 * len(leads), 3.9), layout="constrained")
+    top = float(spread.isel({LEAD: leads}).quantile(0.995)) or None
+    mesh = None
+    for column, lead in enumerate(leads, 1):
+        shade, lines = (array.isel({LEAD: lead}).compute() for array in (spread, mean))
+        if on_earth:
+            shade, lines = (_eastward(array) for array in (shade, lines))
+            axes = _map(figure, len(leads), column, shade)
+            where = {"transform": ccrs.PlateCarree()}
+        else:
+            axes, where = figure.add_subplot(1, len(leads), column), {}
+        if len(space) == 2:
+            y, x = (shade[dim].values for dim in shade.dims)
+            mesh = axes.pcolormesh(x, y, shade, cmap="YlOrRd", vmin=0, vmax=top, **where)
+            if min(shade.shape) > 1:
+                axes.contour(x, y, lines, 8, colors="#1f4e79", linewidths=0.5, alpha=0.7, **where)
+        else:
+            axes.plot(shade.values.ravel())
+            axes.set(xlabel="point", ylabel="spread")
+        axes.set_title(f"+{lead_labels(shade[LEAD])[0]}")
+    if mesh is not None:
+        bar = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.5, aspect=40)
+        bar.set_label(f"spread ({spread.attrs.get('units', 'no units')})", parse_math=False)
+    return figure
+
+
+def _eastward(field: xr.DataArray) -> xr.DataArray:
+    """Longitudes made to rise without a jump, from the eastern side of the widest gap."""
+    east = field.longitude.values.astype(float) % 360
+    rising = np.sort(east)
+    gaps = np.diff(rising, prepend=rising[-1] - 360)
+    west = rising[np.argmax(gaps.round(3))]
+    unwrapped = field.assign_coords(longitude=(east - west) % 360 + west)
+    return unwrapped.sortby("longitude").transpose("latitude", "longitude")
+
+
+def _map(figure: Figure, columns: int, column: int, field: xr.DataArray) -> GeoAxes:
+    west, east = field.longitude.values[[0, -1]]
+    middle, latitude = (west + east) / 2, field.latitude.values
+    whole = east - west > 300
+    projection = (
+        ccrs.Robinson() if whole else ccrs.PlateCarree(central_longitude=(middle + 180) % 360 - 180)
+    )
+    axes = figure.add_subplot(1, columns, column, projection=projection)
+    if whole:
+        axes.set_global()
+    else:
+        axes.set_extent((west - middle, east - middle, latitude.min(), latitude.max()), projection)
+    coastline = Reader(str(resources.files("sciuq.verification") / _COASTLINE))
+    axes.add_geometries(
+        list(coastline.geometries()), ccrs.PlateCarree(), facecolor="none", edgecolor="0.15", lw=0.6
+    )
+    return axes
+
+
+def calibration_plots(scores: xr.Dataset, name: str) -> Figure:
+    """Spread over skill by lead, and the rank histogram over all leads."""
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    labels = lead_labels(scores[LEAD])
+    for score, label in (("spread_skill", "points"), ("area_spread_skill", "area mean")):
+        left.plot(labels, scores[f"{name}_{score}"], marker="o", label=label)
+    left.axhline(1, color="0.5", lw=0.8)
+    left.set(title="Spread over skill (1 is right)", ylim=(0, max(1.5, left.get_ylim()[1])))
+    left.locator_params(axis="y", nbins=4)
+    left.set_xticks(range(0, len(labels), -(-len(labels) // 8)))
+    left.legend(frameon=False, loc="lower right")
+    ranks = scores[f"{name}_rank_histogram"].mean(LEAD)
+    right.bar(ranks["rank"], ranks, color="#1f4e79")
+    right.axhline(1 / ranks.size, color="0.5", lw=0.8)
+    right.set(title="Rank of the truth among the members (flat is right)", xticks=[1, ranks.size])
+    return figure
