@@ -4,7 +4,7 @@ title: Demo on simulated data, a chaotic flow on the sphere
 data:
   source:
     factory: sciuq.examples:simulate_sphere
-    arguments: {days: 1400}
+    arguments: {days: 1700}
 
 model:
   factory: sciuq.examples:GridTransformer
@@ -18,10 +18,10 @@ channels:
   increments: true
 
 calibrate:
-  period: [2004-01-01, 2004-06-30]
+  period: [2004-01-01, 2004-09-30]
 
 forecast:
-  period: [2004-07-01, 2004-10-31]
-  every: 2
+  period: [2004-10-01, 2005-08-27]
+  every: 5
   steps: 4
   members: 12

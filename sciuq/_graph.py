@@ -29,7 +29,7 @@ class Rollout:
         self._leads = engine.needs.leads(steps)
         self._initial, self._static = cases.initial(block), cases.static(block)
         self._forcing = [cases.forcing(lead, block) for lead in self._leads]
-        self._sources = [self._initial, self._static, *self._forcing]
+        self._sources: list[Any] = [self._initial, self._static, *self._forcing]
         self._labels = cases.timeline.labels(cases.starts)
         self._token = tokenize(
             *(engine.token, repr(engine.runner.noise), self._labels, members, seed, rows),
@@ -54,7 +54,7 @@ class Rollout:
         self, name: str, index: tuple[int, ...], func: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> TaskRef:
         """Adds a task to the graph."""
-        key = (f"{name}-{self._token}", *index)
+        key: Any = (f"{name}-{self._token}", *index)
         self._tasks[key] = Task(key, func, *args, **kwargs)
         return TaskRef(key)
 

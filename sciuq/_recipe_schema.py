@@ -1,15 +1,32 @@
 """The keys of a recipe. See docs/recipes.md."""
 
+import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from sciuq.data._yaml import Section
 
 Names = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
-Period = tuple[str, str]
+
+
+def _year_first(time: str) -> str:
+    if not re.fullmatch(r"\d{4}-\d\d?(-\d\d?([T ].+)?)?|-?\d+(\.\d*)?", time):
+        raise ValueError(f"{time!r} is ambiguous; write times as in 2007-01-31 or 2007-01-31T06:00")
+    return time
+
+
+Time = Annotated[str, AfterValidator(_year_first)]
+Period = tuple[Time, Time]
 """The first and the last time, both included."""
 
 

@@ -104,8 +104,8 @@ class Forecaster:
                 control = _sampling.control(runner, call)
                 raw = _corrected(fitted, call, control, raw)
                 drawn = torch.from_numpy(raw).transpose(0, 1).reshape(drawn.shape).to(drawn)
-            whole = raw.swapaxes(0, 1).reshape(1, members, 1, -1)
-            warn_of_faults(whole, np.zeros_like(whole[:, 0], bool), ["of the model"])
+            names = _trials.channel_names(raw.shape[2])
+            warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), names)
         return drawn
 
     def calibrate(

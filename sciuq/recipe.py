@@ -25,7 +25,7 @@ from sciuq.data._time import Timeline
 from sciuq.examples._training import moments, train
 from sciuq.forecaster import wrap
 from sciuq.store._zarr import check_writable, open_forecast, write
-from sciuq.verification._report import print_scores, write_report
+from sciuq.verification._report import scores_as_text, write_report
 from sciuq.verification._scores import verify
 
 __all__: list[str] = []
@@ -69,7 +69,8 @@ class Job:
             model = _built(settings)
             if not isinstance(model, nn.Module):
                 raise ValueError(
-                    f"{settings.factory} made a {type(model).__name__}. Name one that makes a torch.nn.Module."
+                    f"{settings.factory} made a {type(model).__name__}. "
+                    "Name one that makes a torch.nn.Module."
                 )
             if training:
                 train(
@@ -115,7 +116,7 @@ def run(recipe: Recipe, folder: Path, out: Path, overwrite: bool) -> None:
     scores = verify(ens, job.data)
     scores.to_netcdf(out / "scores.nc")
     write_report(out / "report.html", recipe.title, ens, scores)
-    print_scores(console, ens, scores)
+    console.print(scores_as_text(ens, scores), end="\n\n")
     console.print(f"Forecast: {store}\nReport:   {out / 'report.html'}")
 
 

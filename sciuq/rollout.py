@@ -176,7 +176,7 @@ def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[s
     shape = (*members.shape[:3], math.prod(members.shape[3:]))
     values, hidden = members.reshape(shape), masked.reshape(shape[0], 1, *shape[2:])
     broken = ~(np.isfinite(values) | hidden).all(axis=(0, 1, 3))
-    flat = ((values == values[:, :1]) | hidden).all(axis=(0, 1, 3)) & (shape[1] > 1)
+    flat = ((values == values[:, :1]) | hidden).all(axis=(0, 1, 3)) & ~broken & (shape[1] > 1)
     for faulty, message in (
         (broken, "became NaN or infinite. Check the adapter's mean and std, or use weaker noise."),
         (

@@ -50,7 +50,8 @@ class Calibration:
         if steps > self.steps:
             warnings.warn(
                 f"Leads {self.steps + 1} to {steps} are beyond the calibration. They reuse the last "
-                f"calibrated lead's correction, and their bounds will be too narrow. Calibrate with steps={steps}.",
+                f"calibrated lead's correction, and their bounds will be too narrow. "
+                f"Calibrate with steps={steps}.",
                 stacklevel=4,
             )
         by_lead = self.pooled if new_grid else self.local

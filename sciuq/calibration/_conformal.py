@@ -33,5 +33,6 @@ def check_coverage(coverage: float, cases: int) -> None:
     if cases < needed:
         raise ValueError(
             f"Too few cases for a coverage of {coverage}: it takes {needed}, and the calibration "
-            f"had {cases}. Calibrate on more, or ask for at most {math.floor(1000 * cases / (cases + 1)) / 1000}."
+            f"had {cases}. Calibrate on more, or ask for at most "
+            f"{math.floor(1000 * cases / (cases + 1)) / 1000}."
         )

@@ -13,7 +13,7 @@ from sciuq.calibration._regression import FieldRidge, PlaceRegression, VarianceR
 from sciuq.calibration._setting import Setting
 
 _ROUNDS = 4
-_AREA_GAINS = (0.1, 10.0)
+_AREA_GAINS = (0.02, 10.0)
 _TINY = 1e-60
 
 

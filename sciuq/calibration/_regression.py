@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import lsq_linear
+from scipy.optimize import nnls
 
 from sciuq.calibration._setting import Folds, Setting, scales
 
-_PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+_PENALTIES = (np.inf, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1)
 _WIDEST_SEASON = 2.0  # a bound on each harmonic's coefficient in a log variance
 
 
@@ -60,22 +60,49 @@ class PlaceRegression:
         for guess, (term, part) in zip(guesses, parts, strict=True):
             for (fold, test), i in itertools.product(enumerate(folds.tests), term):
                 guess[test] += self._features[i][test] * part[fold, i]
-        shares = _stack(guesses, target, self._setting.area)
+        shares = _stack(guesses, target, self._setting)
         coefficients = np.zeros(fitted.shape[1:])
-        for share, (term, part) in zip(shares, parts, strict=True):
+        for share, (term, part) in zip(shares[-1], parts, strict=True):
             coefficients[term] += share * part[-1, term]
-        return Fit(coefficients, np.tensordot(shares.astype(np.float32), guesses, 1))
+        held_out = [
+            np.tensordot(shares[k], guesses[:, test], 1) for k, test in enumerate(folds.tests)
+        ]
+        return Fit(coefficients, np.concatenate(held_out))
 
 
-def _stack(guesses: np.ndarray, target: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """The weights in [0, 1] whose sum of guesses is nearest the target."""
-    flat = guesses.reshape(len(guesses), -1)
-    weighted = (guesses * area.astype(np.float32)).reshape(flat.shape)
-    gram = (weighted @ flat.T).astype(float)
-    root = np.linalg.cholesky(gram + (1e-5 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
-    wanted = np.linalg.solve(root, weighted @ target.ravel().astype(np.float32))
-    shares: np.ndarray = lsq_linear(root.T, wanted, (0, 1), method="bvls").x
-    return shares
+def _stack(guesses: np.ndarray, target: np.ndarray, setting: Setting) -> np.ndarray:
+    """The weights in [0, 1] whose sum of guesses is nearest the target, ``(fold + 1, guess)``.
+
+    A guess must first earn back the standard error of its gain, so one that helps only by chance
+    gets little or no weight.
+    """
+    rows = np.concatenate([guesses, target[None]], dtype=np.float32) * np.sqrt(
+        setting.area, dtype=np.float32
+    )
+    blocks = (rows[:, test].reshape(len(rows), -1) for test in setting.folds.tests)
+    products = np.stack([block @ block.T for block in blocks]).astype(float)
+    shares = []
+    for chosen in without_each(products):
+        gram, gain = chosen[:, :-1, :-1], chosen[:, :-1, -1]
+        total = gram.sum(0)
+        root = np.linalg.cholesky(total + (1e-5 * np.trace(total) + 1e-12) * np.eye(len(total)))
+        doubt = np.sqrt(len(gain)) * (gain - gram @ _bounded(root, gain.sum(0))).std(0)
+        shares.append(_bounded(root, gain.sum(0) - doubt))
+    return np.array(shares, np.float32)
+
+
+def _bounded(root: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    return np.minimum(nnls(root.T, np.linalg.solve(root, gain))[0], 1)
+
+
+def without_each(by_fold: np.ndarray) -> list[np.ndarray]:
+    """The other folds' results for each fold, then all. No fold chooses how it is predicted."""
+    return [np.delete(by_fold, fold, 0) for fold in range(len(by_fold))] + [by_fold]
+
+
+def _best(losses: np.ndarray) -> list[int]:
+    """From losses ``(fold, candidate)``, the candidate for each fold, then for the final fit."""
+    return [int(others.sum(0).argmin()) for others in without_each(losses)]
 
 
 class FieldRidge:
@@ -88,6 +115,8 @@ class FieldRidge:
     def fit(self, target: np.ndarray, area: np.ndarray) -> Fit:
         """Coefficients ``(component, place)``, which are zero unless they win on held-out cases."""
         count = self._components.shape[1]
+        if not count:
+            return Fit(np.zeros((0, target.shape[1])), np.zeros_like(target))
         rotated = [self._components @ vectors for _, vectors in self._spectra]
         moments = [
             x.T * train @ target for x, train in zip(rotated, self._folds.train, strict=True)
@@ -96,16 +125,20 @@ class FieldRidge:
         def solve(fold: int, penalty: float) -> np.ndarray:
             return np.asarray(moments[fold] / (self._spectra[fold][0] + penalty * count)[:, None])
 
-        def at(penalty: float) -> Fit:
-            tests = enumerate(self._folds.tests)
-            held_out = np.concatenate(
-                [rotated[fold][test] @ solve(fold, penalty) for fold, test in tests]
-            )
-            return Fit(self._spectra[-1][1] @ solve(-1, penalty), held_out)
+        def predict(fold: int, penalty: float) -> np.ndarray:
+            return np.asarray(rotated[fold][tests[fold]] @ solve(fold, penalty))
 
-        nothing = Fit(np.zeros((count, target.shape[1])), np.zeros_like(target))
-        fits = itertools.chain([nothing], map(at, _PENALTIES if count else ()))
-        return min(fits, key=lambda fit: np.square(target - fit.held_out).sum(0) @ area)
+        tests = self._folds.tests
+        losses = [
+            [
+                np.square(target[test] - predict(fold, penalty)).sum(0) @ area
+                for penalty in _PENALTIES
+            ]
+            for fold, test in enumerate(tests)
+        ]
+        *by_fold, final = (_PENALTIES[choice] for choice in _best(np.array(losses)))
+        held_out = np.concatenate([predict(fold, penalty) for fold, penalty in enumerate(by_fold)])
+        return Fit(self._spectra[-1][1] @ solve(-1, final), held_out)
 
 
 class VarianceRegression:
@@ -157,13 +190,13 @@ class VarianceRegression:
         test_sums, test_counts = (
             np.stack([x[t].sum(0) for t in folds.tests]) for x in (squares, self._valid)
         )
-        blends = (
-            np.maximum(broad + share * (local - broad), floor)
-            for broad, share in itertools.product((pooled, smoothed), (0, 0.25, 0.5, 0.75, 1))
+        blends = np.array(
+            [
+                np.maximum(broad + share * (local - broad), floor)
+                for broad, share in itertools.product((pooled, smoothed), (0, 0.25, 0.5, 0.75, 1))
+            ]
         )
-        return min(
-            blends,
-            key=lambda v: (
-                (test_sums / v[:-1] + test_counts * np.log(v[:-1])).sum(0) @ self._setting.area
-            ),
-        )
+        losses = (
+            test_sums / blends[:, :-1] + test_counts * np.log(blends[:, :-1])
+        ) @ self._setting.area
+        return np.stack([blends[choice, fold] for fold, choice in enumerate(_best(losses.T))])

@@ -22,7 +22,7 @@ class Folds:
     @classmethod
     def of(cls, positions: np.ndarray, gap: int) -> Self:
         """Cases at sorted positions, of which those within ``gap`` share truth with each other."""
-        gap = min(gap, int(np.ptp(positions)) // 10)
+        gap = min(gap, int(np.ptp(positions)) // _FOLDS)  # Half the cases are left, at least.
         runs = np.array_split(np.arange(len(positions)), _FOLDS)
         apart = [
             (positions < positions[r[0]] - gap) | (positions > positions[r[-1]] + gap) for r in runs

@@ -142,7 +142,7 @@ def tensor_trials(runner: Runner, loader: Iterable[Any]) -> Trials:
         recent=recent_of_call(call),
         states=None if main is None else lambda rows: main[rows].float().cpu().numpy(),
         output_shape=tuple(targets.shape[1:]),
-        channels=[f"channel {i}" for i in range(truth.shape[1])],
+        channels=channel_names(truth.shape[1]),
         shape=space_of_tensor(targets),
         area=np.full(truth.shape[2], 1 / truth.shape[2]),
         positions=rows,
@@ -152,6 +152,10 @@ def tensor_trials(runner: Runner, loader: Iterable[Any]) -> Trials:
 def space_of_tensor(y: Tensor) -> tuple[int, ...]:
     """``(case, channel, *space)``; with fewer than three axes there is one channel."""
     return tuple(y.shape[2:] if y.ndim > 2 else y.shape[1:])
+
+
+def channel_names(count: int) -> list[str]:
+    return [f"channel {index}" for index in range(count)]
 
 
 def as_channels(y: Tensor) -> np.ndarray:

@@ -74,7 +74,11 @@ class Tuner:
         return self._mix(self._dials, self._spread)
 
     def _choose(self) -> None:
-        first = [Attention(), *([Initial()] if self._trials.states else []), Residual()]
+        first: list[Noise] = [
+            Attention(),
+            *([Initial()] if self._trials.states else []),
+            Residual(),
+        ]
         dials = [dial for source in first if (dial := self._useful(source))]
         self._try(dials or [self._dial(Residual(1.0))])
         for dial in dials:

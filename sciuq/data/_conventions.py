@@ -50,7 +50,7 @@ def standardize(data: xr.Dataset) -> xr.Dataset:
             f"Expected an xarray Dataset, got {type(data).__name__}. Open files with "
             "sciuq.open_dataset, or convert a DataArray with .to_dataset()."
         )
-    unwanted = [name for name in ("number", "expver") if name in data.coords.keys() - data.dims]
+    unwanted = [*(data.coords.keys() - data.dims) & {"number", "expver"}]
     if "time" in data.coords and "valid_time" in data.coords:
         unwanted.append("time" if "valid_time" in data.dims else "valid_time")
     data = data.drop_vars(unwanted)

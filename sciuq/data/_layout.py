@@ -1,6 +1,7 @@
 """How named variables map to the channels of one array."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -37,7 +38,12 @@ class Layout:
         """The layout that the named variables have in ``data``, once it is put onto ``grid``."""
         names = [*needed, *(name for name in optional if find_variable(data, name))]
         chosen = _chosen(data, names)
-        chosen = chosen if grid is None else grid.place(chosen)
+        if grid is not None and not grid.holds(Grid.of(chosen := grid.place(chosen))):
+            warnings.warn(
+                f"The data's grid {Grid.of(chosen)} is not the adapter's, {grid}, so it goes to the "
+                "model as it is. Interpolate it, unless the model takes any grid.",
+                stacklevel=4,
+            )
         attrs = {
             name: _lasting(chosen[name].attrs) if name in chosen else {}
             for name in (*needed, *optional)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from sciuq.data._catalog import read_catalog
@@ -86,7 +87,8 @@ def _is_store(path: Path) -> bool:
 
 def _open_one(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
     if "://" in path or Path(path).is_dir():
-        return xr.open_dataset(path, engine="zarr", chunks={}, storage_options=options)
+        consolidated = None if "://" in path else False  # It saves requests, and a disk has none.
+        return xr.open_zarr(path, chunks={}, consolidated=consolidated, storage_options=options)
     try:
         return xr.open_dataset(path, engine="netcdf4")
     except OSError as error:
@@ -141,7 +143,7 @@ def _bounds(data: xr.Dataset) -> list[str]:
 def _join(name: Hashable, pieces: dict[str, xr.DataArray]) -> xr.DataArray:
     """One variable's pieces, end to end in time, then stacked by level."""
     first = next(iter(pieces.values()))
-    levels_differ = len({str(piece.coords.get("level")) for piece in pieces.values()}) > 1
+    levels_differ = len({str(np.asarray(p.coords.get("level"))) for p in pieces.values()}) > 1
     by_levels: dict[tuple[Any, ...], dict[str, xr.DataArray]] = defaultdict(dict)
     for path, piece in pieces.items():
         if "level" in piece.coords and "level" not in piece.dims:

@@ -3,13 +3,13 @@
 import numbers
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-Step = pd.Timedelta | float
+Step: TypeAlias = pd.Timedelta | float
 
 
 def parse_step(step: str | timedelta | np.timedelta64 | float) -> Step:

@@ -50,12 +50,12 @@ def simulate_sphere(days: int, seed: int = 0) -> xr.Dataset:
     """Daily stream function ``psi`` of a simulated flow, on a 32 × 64 Gaussian grid."""
     sphere = _Sphere()
     latitude = np.arcsin(sphere.sine)[:, None] + np.zeros(2 * _LATITUDES)
-    wind = 0.8 * np.exp(-(((np.abs(latitude) - 0.75) / 0.13) ** 2)) - 0.1 * sphere.cosine
+    wind = 2.0 * np.exp(-(((np.abs(latitude) - 0.75) / 0.12) ** 2)) - 0.1 * sphere.cosine
     jets = sphere.to_spectrum(
         -np.gradient(wind * sphere.cosine, latitude[:, 0], axis=0) / sphere.cosine
     )
     jets[0, 0] = 0
-    damping = 1.0 * (sphere.laplacian / sphere.laplacian.min()) ** 4
+    damping = 2.0 * (sphere.laplacian / sphere.laplacian.min()) ** 4
 
     def tendency(vorticity: np.ndarray) -> np.ndarray:
         (v, minus_u), (east, north) = (
@@ -64,7 +64,7 @@ def simulate_sphere(days: int, seed: int = 0) -> xr.Dataset:
         )
         advection = minus_u * east - v * (north + 2 * _ROTATION * sphere.cosine)
         return np.asarray(
-            sphere.to_spectrum(advection) + (jets - vorticity) / 8 - damping * vorticity
+            sphere.to_spectrum(advection) + (jets - vorticity) / 6 - damping * vorticity
         )
 
     vorticity = jets + sphere.to_spectrum(

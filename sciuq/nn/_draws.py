@@ -54,8 +54,8 @@ def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
         return torch.stack(picks, dim=-1)
     mass = scores.softmax(-1).cumsum(-1)
     # 1 - u is in (0, 1], so the search never lands on a key of no mass.
-    picks = torch.searchsorted(mass, ((1 - variates) * mass[..., -1:]).contiguous())
-    return picks.clamp_max(scores.shape[-1] - 1)
+    found = torch.searchsorted(mass, ((1 - variates) * mass[..., -1:]).contiguous())
+    return found.clamp_max(scores.shape[-1] - 1)
 
 
 def sample_weights(p: Tensor, nu: float, coherent: bool, uniform: Uniform) -> Tensor:

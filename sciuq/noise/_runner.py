@@ -129,4 +129,7 @@ def frozen(model: nn.Module) -> nn.Module:
         stacklevel=4,
     )
     shared = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
-    return copy.deepcopy(model, shared).eval()
+    twin = copy.deepcopy(model, shared)
+    for module in twin.modules():  # Not eval(), which a model may override to edit its weights.
+        module.training = False
+    return twin

@@ -29,4 +29,4 @@ def check_output_names(names: Sequence[str]) -> None:
 
 def forecast_variables(ensemble: xr.Dataset) -> list[str]:
     """The variables that have members."""
-    return [str(name) for name, array in ensemble.data_vars.items() if MEMBER in array.dims]
+    return sorted(str(name) for name, array in ensemble.items() if MEMBER in array.dims)

@@ -4,16 +4,19 @@ import math
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from sciuq.store._names import FORMAT_VERSION, VERSION_KEY
+from sciuq.store._pacing import compute_by_lead
 
 _COMPLETE_KEY = "sciuq_complete"
 
@@ -35,8 +38,21 @@ def write(ens: xr.Dataset, path: str | os.PathLike[str], *, overwrite: bool = Fa
         ens = _evenly_chunked(ens).drop_encoding()
         ens = ens.assign_attrs({VERSION_KEY: FORMAT_VERSION, _COMPLETE_KEY: 0})
         encoding = {name: _encoding(array) for name, array in ens.data_vars.items()}
-        ens.to_zarr(target, mode="w-", encoding=encoding, zarr_format=3, consolidated=False)
-        zarr.open_group(target, mode="r+").attrs[_COMPLETE_KEY] = 1
+        ens.to_zarr(
+            target, mode="w-", encoding=encoding, zarr_format=3, consolidated=False, compute=False
+        )
+        group = zarr.open_group(target, mode="r+")
+        compute_by_lead(
+            [
+                _stored(array.variable, group[str(name)])
+                for name, array in ens.items()
+                if array.chunks
+            ]
+        )
+        with warnings.catch_warnings():  # xarray looks for this, though Zarr 3 has not adopted it.
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(target)
+            zarr.open_group(target, mode="r+").attrs[_COMPLETE_KEY] = 1
 
 
 def open_forecast(path: str | os.PathLike[str]) -> xr.Dataset:
@@ -105,14 +121,31 @@ def _attributes(target: Path) -> dict[str, Any]:
 
 
 def _evenly_chunked(ens: xr.Dataset) -> xr.Dataset:
-    """Gives each task whole Zarr chunks of its own, which a subset's ragged ones are not."""
-    ens = ens.assign_coords(
-        {name: coord.compute().variable for name, coord in ens.coords.items() if coord.chunks}
+    """Gives each task whole Zarr chunks of its own, which a subset's ragged ones are not.
+
+    Coordinates, dates and text are loaded instead, for xarray to encode.
+    """
+    variables = {}
+    for name, variable in ens.variables.items():
+        if variable.chunks and name in ens.data_vars and variable.dtype.kind in "fiub":
+            variables[name] = variable.chunk({d: max(c) for d, c in variable.chunksizes.items()})
+        else:
+            variables[name] = variable.compute()
+    return xr.Dataset(variables, attrs=ens.attrs).set_coords(list(ens.coords))
+
+
+def _stored(variable: xr.Variable, target: Any) -> xr.Variable:
+    """One lazy element a chunk. Computing it writes that chunk."""
+    chunks = [(1,) * count for count in variable.data.numblocks]
+    meta = np.empty((0,) * variable.ndim, bool)
+    return xr.Variable(
+        variable.dims, variable.data.map_blocks(_put, target, chunks=chunks, meta=meta)
     )
-    lazy = {name: array for name, array in ens.data_vars.items() if array.chunks}
-    return ens.assign(
-        {n: a.chunk({d: max(c) for d, c in a.variable.chunksizes.items()}) for n, a in lazy.items()}
-    )
+
+
+def _put(values: np.ndarray, target: Any, block_id: tuple[int, ...] = ()) -> np.ndarray:
+    target.blocks[block_id] = values
+    return np.ones((1,) * values.ndim, bool)
 
 
 def _encoding(array: xr.DataArray) -> dict[str, Any]:

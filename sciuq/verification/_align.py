@@ -30,19 +30,19 @@ def truth_for(members: xr.DataArray, truth: xr.Dataset) -> xr.DataArray:
     )
     times, where = np.unique(positions.ravel(), return_inverse=True)
 
-    one_level = "level" in members.coords and "level" not in members.dims
-    like = members.isel({MEMBER: 0}, drop=True)
-    like = like.expand_dims("level") if one_level and _has_levels(truth, name) else like
+    template = members.isel({MEMBER: 0}, drop=True)
+    # A level or a point that was selected from the forecast is selected from the truth too.
+    selected = [
+        dim
+        for dim in require_variable(truth, name).dims
+        if dim in template.coords.keys() - template.dims
+    ]
+    like = template.expand_dims(selected)
     levelled = frozenset([name] if "level" in like.dims else [])
     layout = Layout(Grid.of(like.to_dataset()), levelled, {name: members.attrs})
     fields = layout.pack(truth.isel(time=times), [name])
     where = where.reshape(positions.shape)
     by_lead = [xr.Variable(("time", "level", *layout.grid.sizes), fields[rows]) for rows in where.T]
     values = xr.Variable.concat(by_lead, LEAD)
-    values = values if "level" in members.dims else values.squeeze("level")
-    template = members.isel({MEMBER: 0}, drop=True)
+    values = values.squeeze([dim for dim in values.dims if dim not in template.dims])
     return template.copy(data=values.transpose(*template.dims).data)
-
-
-def _has_levels(truth: xr.Dataset, name: str) -> bool:
-    return "level" in require_variable(truth, name).dims

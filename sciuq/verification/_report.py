@@ -9,10 +9,6 @@ from typing import Any
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from sciuq.store._names import LEAD, MEMBER, forecast_variables
 from sciuq.verification._plots import calibration_plots, lead_labels, spread_maps
@@ -22,7 +18,7 @@ _COLUMNS = {
     "rmse": ("RMSE", ".4g"),
     "bias": ("Bias", "+.3g"),
     "spread_skill": ("Spread/skill", ".2f"),
-    "area_spread_skill": ("Area spread/skill", ".2f"),
+    "area_spread_skill": ("Of area means", ".2f"),
     "coverage": ("Coverage", ".1%"),
     "interval_score": ("Interval score", ".4g"),
 }
@@ -54,15 +50,13 @@ def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
     return [["Lead", *(title for title, _ in shown.values())], *rows]
 
 
-def print_scores(console: Console, ens: xr.Dataset, scores: xr.Dataset) -> None:
+def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
+    lines = []
     for name, title, _, of_part in channels(ens, scores):
-        header, *rows = score_table(of_part, name)
-        table = Table(
-            *(Column(cell, justify="right") for cell in header), title=Text(title), box=box.SIMPLE
-        )
-        for row in rows:
-            table.add_row(*row)
-        console.print(table)
+        table = score_table(of_part, name)
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines += ["", title, *("  ".join(map(str.rjust, row, widths)) for row in table)]
+    return "\n".join(lines)
 
 
 def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) -> None:

@@ -7,7 +7,6 @@ import math
 import os
 import warnings
 
-import dask
 import numpy as np
 import xarray as xr
 from scores.continuous import interval_score
@@ -15,6 +14,7 @@ from scores.probability import crps_for_ensemble
 
 from sciuq.data._grid import Grid, space_of
 from sciuq.store._names import LEAD, MEMBER, forecast_variables
+from sciuq.store._pacing import compute_by_lead
 from sciuq.store._zarr import open_forecast
 from sciuq.verification._align import truth_for, with_all_axes
 
@@ -57,7 +57,9 @@ def verify(
     if not names or ens.sizes[MEMBER] < 2:
         raise ValueError(f"verify needs 2 or more members, along {MEMBER!r}. Forecast with more.")
     groups = None if by is None else _groups(ens, by)
-    sums = dask.compute(*(_case_sums(ens, name, truth) for name in names))
+    lazy = [_case_sums(ens, name, truth) for name in names]
+    values = compute_by_lead([array.variable for array in lazy])
+    sums = [array.copy(data=value) for array, value in zip(lazy, values, strict=True)]
     result = xr.Dataset(attrs={"members": ens.sizes[MEMBER], "starts": ens.sizes["time"]})
     for name, cases in zip(names, sums, strict=True):
         _warn_of_holes(name, cases)

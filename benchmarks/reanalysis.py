@@ -1,0 +1,190 @@
+"""sciuq at its defaults beside its baselines, on a recipe's model, data and periods.
+
+    python benchmarks/reanalysis.py recipes/era_interim.yaml
+    python benchmarks/reanalysis.py recipes/era5.yaml --no-peers
+
+The model's weights are kept in ``--out``, where ``sciuq run`` leaves them too. Everything is
+fitted and tuned on the calibration period, and scored on the forecast period.
+"""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import yardsticks
+
+import sciuq
+from sciuq._recipe_schema import Recipe
+from sciuq.data._cases import Cases, verified_starts
+from sciuq.data._time import Timeline
+from sciuq.data._yaml import read_yaml
+from sciuq.noise import Attention, Initial
+from sciuq.recipe import Job
+
+MEMBERS, SEEDS = 20, (0, 1)
+
+
+class Period:
+    """One of the recipe's periods, with its truth and the bare model's forecasts."""
+
+    def __init__(self, job, model, name, every=1):
+        self.job, self.model, self.steps = job, model, job.recipe.forecast.steps
+        needs, self.layout = job.adapter.needs(), job.adapter.layout(job.data)
+        self.starts = verified_starts(Timeline.of(job.parts[name]), needs, self.steps, None)[
+            ::every
+        ]
+        self.names, self.area = needs.outputs, self.layout.grid.area().values.ravel()
+        truth = Cases(job.data, self.layout, needs, self.starts).truth(self.steps, 64).compute()
+        self.truth = truth.reshape(*truth.shape[:3], -1)
+        self.control = self.raw([], 1)[0]
+        self.seasons = yardsticks.annual(self.starts)
+        if self.starts[-1] - self.starts[0] < np.timedelta64(300, "D"):
+            self.seasons = self.seasons[:, :1]
+
+    def forecast(self, uq, members, **options):
+        return uq.forecast(
+            self.job.data, times=self.starts, steps=self.steps, members=members, **options
+        )
+
+    def values(self, ens, suffix=""):
+        """The variables as channels, ``([member], case, lead, channel, place)``."""
+        ens = ens[[name + suffix for name in self.names]].compute()
+        ens = ens.transpose("number", ..., missing_dims="ignore")
+        front = 2 + ("number" in ens.dims)
+        arrays = [a.values.reshape(*a.shape[:front], -1, self.area.size) for a in ens.values()]
+        return np.concatenate(arrays, axis=-2)
+
+    def raw(self, noise, members, seed=0):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "These members are raw")
+            uq = sciuq.wrap(self.model, self.job.adapter, noise=noise)
+            return self.values(self.forecast(uq, members, seed=seed))
+
+    def mean(self, values):
+        """Over cases and area, leaving ``(lead, channel)``."""
+        return values.mean(0, dtype=float) @ self.area
+
+
+class Table:
+    def __init__(self, past, test):
+        self.test = test
+        mean, sigma = yardsticks.Dressing(past.control, past.truth)(test.control)
+        self.dressing = test.mean(yardsticks.gaussian_crps(test.truth - mean, sigma))
+        print("\n| Forecast | CRPS ratio | Spread/skill, points | Area means |\n|---|---|---|---|")
+        self.gaussian("Dressing", mean, sigma)
+
+    def gaussian(self, label, mean, sigma):
+        error = self.test.truth - mean
+        ratio = np.sqrt(self.test.mean(sigma**2 + 0 * error) / self.test.mean(error**2))
+        self._row(label, yardsticks.gaussian_crps(error, sigma), summary(ratio), "")
+
+    def ensemble(self, label, by_seed):
+        truth, area = self.test.truth, self.test.area
+        ratios = np.mean([yardsticks.spread_skill(members, truth, area) for members in by_seed], 0)
+        self._row(label, yardsticks.cross_seed_crps(*by_seed, truth), *map(summary, ratios))
+
+    def _row(self, label, crps, points, areas):
+        ratio = (self.test.mean(crps) / self.dressing).mean()
+        print(f"| {label} | {ratio:.3f} | {points} | {areas} |", flush=True)
+
+
+def summary(values, form=".2f"):
+    """The mean over variables and leads, and their range."""
+    return f"{values.mean():{form}} ({values.min():{form}} to {values.max():{form}})"
+
+
+def trained(job, out):
+    weights = out / "weights.safetensors"
+    if not weights.exists():
+        out.mkdir(parents=True, exist_ok=True)
+        safetensors.torch.save_model(job.model(), weights)
+    loading = job.recipe.model.model_copy(update={"train": None, "weights": str(weights.resolve())})
+    job.recipe = job.recipe.model_copy(update={"model": loading})
+    return job.model()
+
+
+def peers(table, past, test):
+    """Each peer's noise at the amplitude whose raw members have the best CRPS on past cases."""
+    job, model = past.job, past.model
+    few = Period(job, model, "calibrate", every=4)
+    scale = few.mean(np.abs(few.truth - few.control))
+
+    def crps(source):
+        return (few.mean(yardsticks.fair_crps(few.raw(source, 6), few.truth)) / scale).mean()
+
+    banked = sciuq.wrap(model, job.adapter, noise=Initial(1, "field"))
+    (fields,) = banked.calibrate(job.parts["calibrate"], members=2)._calibration.noise
+    amplitudes = (0.2, 0.3, 0.45, 0.7, 1.0)
+    for candidates in (
+        [
+            source.with_amplitude(a)
+            for source in (Initial(kind="white"), fields)
+            for a in amplitudes
+        ],
+        [Attention(nu, coherent=False) for nu in (1, 2, 4, 8)],
+    ):
+        source = min(candidates, key=crps)
+        by_seed = [test.raw(source, MEMBERS, seed) for seed in SEEDS]
+        table.ensemble(f"`{source}`", by_seed)
+        fitted = yardsticks.MemberByMember(
+            past.raw(source, 8), past.control, past.truth, past.seasons
+        )
+        table.ensemble(
+            "the same, member by member", [fitted(x, test.control, test.seasons) for x in by_seed]
+        )
+
+
+def coverage(uq, test):
+    print("\n| Members | Coverage of 90% bounds | By season of the start |\n|---|---|---|")
+    for members in (2, 50):
+        ens = test.forecast(uq, members, coverage=0.9)
+        inside = (test.values(ens, "_lower") <= test.truth) & (
+            test.truth <= test.values(ens, "_upper")
+        )
+        season = ens.time.dt.season.values
+        by_season = [
+            f"{s} {summary(100 * test.mean(inside[season == s]), '.1f')}"
+            for s in dict.fromkeys(season)
+        ]
+        print(f"| {members} | {summary(100 * test.mean(inside), '.1f')} | {', '.join(by_season)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe", type=Path)
+    parser.add_argument("--out", type=Path, help="left out: out/NAME")
+    parser.add_argument("--no-peers", action="store_true", help="skip the other ensembles")
+    arguments = parser.parse_args()
+    job = Job(read_yaml(arguments.recipe, Recipe), arguments.recipe.parent)
+    model = trained(job, arguments.out or Path("out", arguments.recipe.stem))
+
+    began = time.perf_counter()
+    uq = sciuq.wrap(model, job.adapter).calibrate(
+        job.parts["calibrate"], steps=job.recipe.forecast.steps
+    )
+    print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s")
+    past, test = Period(job, model, "calibrate"), Period(job, model, "forecast")
+    errors = np.sqrt(test.mean((test.control - test.truth).astype(float) ** 2)[0])
+    print(
+        f"{sum(weight.numel() for weight in model.parameters()):,} weights; "
+        f"{len(test.starts)} test starts"
+    )
+    print(
+        "One-step RMSE:",
+        *(f"{c} {e:.4g};" for c, e in zip(test.layout.channels(test.names), errors, strict=True)),
+    )
+
+    table = Table(past, test)
+    emos = yardsticks.Emos(past.control, past.truth, past.seasons)
+    table.gaussian("EMOS", *emos(test.control, test.seasons))
+    table.ensemble("sciuq", [test.values(test.forecast(uq, MEMBERS, seed=seed)) for seed in SEEDS])
+    if not arguments.no_peers:
+        peers(table, past, test)
+    coverage(uq, test)
+
+
+if __name__ == "__main__":
+    main()

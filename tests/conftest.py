@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from toys import Mixer, weather
+
+import sciuq
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("SCIUQ_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("needs the real data files: set SCIUQ_TEST_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    return weather(120)
+
+
+@pytest.fixture(scope="session")
+def adapter():
+    return sciuq.Channels(["a", "b"], history=2, step="24h", increments=True)
+
+
+@pytest.fixture(scope="session")
+def model():
+    return Mixer(4, 2).eval()
+
+
+@pytest.fixture(scope="session")
+def calibrated(model, adapter, data):
+    """Every kind of noise at once, calibrated for three steps on the first 80 days."""
+    noise = [
+        sciuq.noise.Attention(2),
+        sciuq.noise.Initial(0.3, "field"),
+        sciuq.noise.Residual(0.5),
+    ]
+    uq = sciuq.wrap(model, adapter, noise=noise)
+    return uq.calibrate(data.isel(time=slice(80)), steps=3)

@@ -1,0 +1,130 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+import xarray as xr
+import yaml
+from toys import weather
+
+import sciuq
+from sciuq import cli
+from sciuq.examples import GridTransformer, simulate_sphere
+
+RECIPES = Path(__file__).parents[1] / "recipes"
+MINE = """\
+title: <script>alert(1)</script> é
+data: {source: files/*.nc}
+model:
+  factory: sciuq.examples:GridTransformer
+  arguments: {inputs: 2, outputs: 2, shape: [3, 4], width: 8, depth: 1}
+  weights: model.safetensors
+channels: {inputs: [a, b], step: 24h}
+calibrate: {period: [2001-01-01, 2001-02]}
+forecast: {period: [2001-03-01, 2001-03-10], steps: 2, members: 3}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a recipe's text through the command line, and returns the error message, if any."""
+    folder = tmp_path / "my [first] run"
+    (folder / "files").mkdir(parents=True)
+    data = weather(80)
+    data.a.attrs = {"long_name": "<b>bold</b>", "units": "$^$"}
+    data.to_netcdf(folder / "files" / "weather.nc")
+    model = GridTransformer(2, 2, (3, 4), width=8, depth=1)
+    safetensors.torch.save_model(model, folder / "model.safetensors")
+    torch.save(model.state_dict(), folder / "state.pt")
+    torch.save(model, folder / "pickled.pt")
+
+    def run(text, *flags, encoding="utf-8"):
+        (folder / "recipe.yaml").write_text(text, encoding)
+        arguments = ["run", str(folder / "recipe.yaml"), "--out", str(tmp_path / "out"), *flags]
+        monkeypatch.setattr(sys, "argv", ["sciuq", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        return stopped.value.code
+
+    return run
+
+
+def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
+    assert not run(MINE.replace("\n", "\r\n"), encoding="utf-8-sig")
+    ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
+    assert ens.a.shape == (8, 3, 2, 3, 4)
+    with xr.open_dataset(tmp_path / "out" / "scores.nc") as scores:
+        xr.testing.assert_allclose(scores, sciuq.verify(ens, weather(80)))
+        crps = scores.b_crps.values[1]
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert f"<td>{crps:.4g}</td>" in page
+    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; é" in page
+    assert "<b>" not in page
+
+    assert "exists" in run(MINE)
+    assert not run(MINE.replace("model.safetensors", "state.pt"), "--overwrite")
+    xr.testing.assert_identical(sciuq.open_forecast(tmp_path / "out" / "forecast.zarr"), ens)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("members: 3", "menbers: 3", "forecast: unknown key 'menbers'; the nearest is 'members'"),
+        ("members: 3", "members: 3, members: 4", "'members' is given twice"),
+        ("steps: 2, ", "", "forecast.steps: Field required"),
+        ("[a, b]", "[a, b", "not valid YAML"),
+        ("[a, b]", "[a, c]", "'c' is missing"),
+        ("2001-02]", "2001-03]", "calibrate and forecast periods overlap"),
+        ("2001-02]", "2001-01-05]", "Too few cases"),
+        ("2001-03-01, 2001-03-10", "2011, 2012", "holds no data"),
+        ("2001-03-01", "03/01/2001", "is ambiguous"),
+        ("2001-03-01", "2001-02-30", "not two times"),
+        ("step: 24h", "step: 24", "a duration such as"),
+        ("examples:Grid", "examples:Grim", "Cannot import"),
+        ("width: 8", "width: 16", "does not load into the model"),
+        ("width: 8", "wide: 8", "Correct its arguments"),
+        ("model.safetensors", "pickled.pt", "plain state dict"),
+        ("model.safetensors", "none.pt", "no weights at"),
+        ("  weights: model.safetensors\n", "", "either 'weights'"),
+    ],
+)
+def test_mistakes_are_explained(run, old, new, message):
+    assert message in run(MINE.replace(old, new))
+
+
+@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
+    recipe = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    recipe["model"]["arguments"] = yaml.safe_load(path.read_bytes())["model"]["arguments"]
+    recipe["model"]["arguments"] |= {"width": 8, "depth": 1, "heads": 1}
+    recipe["model"]["train"]["updates"] = 3
+    recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
+    recipe["forecast"] |= {"steps": 1, "every": 30}
+    if path.stem == "demo":
+        recipe["data"]["source"]["arguments"] = {"days": 90}
+        for month, part in enumerate(
+            (recipe["model"]["train"], recipe["calibrate"], recipe["forecast"]), 1
+        ):
+            part["period"] = [f"2001-0{month}"] * 2
+    else:
+        monkeypatch.setenv("SCIUQ_TEST_DATA", str(request.getfixturevalue("real_data")))
+    assert not run(yaml.safe_dump(recipe))
+    ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
+    assert all(ens[f"{name}_spread"].min() > 0 for name in recipe["channels"]["inputs"])
+    assert "spread in colour" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_the_demos_flow_does_not_repeat_itself():
+    psi = simulate_sphere(150).psi.values
+    eddies = (psi - psi.mean(-1, keepdims=True)).std(-1)  # The same wherever a wave has drifted to.
+    nearest = min(abs(eddies[lag:] - eddies[:-lag]).mean() for lag in range(5, 75))
+    assert nearest > 0.05 * eddies.mean()
+
+
+def test_the_readme_names_recipes_that_exist():
+    named = re.findall(r"recipes/\w+\.yaml", (RECIPES.parent / "README.md").read_text("utf-8"))
+    assert named
+    assert all((RECIPES.parent / name).exists() for name in named)

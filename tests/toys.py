@@ -1,0 +1,84 @@
+"""Small models and simulated data for the tests."""
+
+import threading
+import warnings
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+import xarray as xr
+from torch import nn
+
+LATITUDE, LONGITUDE = [60.0, 40.0, 20.0], [-20.0, -10.0, 0.0, 10.0]
+
+
+def weather(days, seed=0, memory=0.8, noise=1.0, start="2001-01-01"):
+    """Two simulated variables; each point follows x' = memory · x + noise · ε on its own."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(days, 2, 3, 4))
+    x[0] *= 1 / np.sqrt(1 - memory**2)
+    x *= noise
+    for day in range(1, days):
+        x[day] += memory * x[day - 1]
+    coords = {
+        "time": pd.date_range(start, periods=days),
+        "latitude": LATITUDE,
+        "longitude": LONGITUDE,
+    }
+    x = x.astype(np.float32)
+    fields = {"a": (tuple(coords), x[:, 0], {"units": "K"}), "b": (tuple(coords), x[:, 1])}
+    return xr.Dataset(fields, coords)
+
+
+def seeded(model, seed=0):
+    """Weights that do not depend on PyTorch's initialisers or its global seed."""
+    rng = np.random.default_rng(seed)
+    with torch.no_grad():
+        for weight in model.parameters():
+            values = rng.uniform(-1, 1, weight.shape) / np.sqrt(weight.shape[-1])
+            weight.copy_(torch.from_numpy(values))
+    return model.eval()
+
+
+def randn(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+class Mixer(nn.Module):
+    """One attention layer over the points of any grid. It counts the rows that it is given."""
+
+    counting = threading.Lock()
+
+    def __init__(self, inputs, outputs, seed=0):
+        super().__init__()
+        self.qkv, self.out = nn.Linear(inputs, 24), nn.Linear(8, outputs)
+        self.rows = 0
+        seeded(self, seed)
+
+    def forward(self, x):
+        with self.counting:
+            self.rows += len(x)
+        q, k, v = self.qkv(x.flatten(2).mT).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        return self.out(mixed).mT.unflatten(2, x.shape[2:])
+
+
+class Function(nn.Module):
+    """A model with no weights."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.eval()
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def raw(method, *args, **kwargs):
+    """Calls ``sample`` or ``forecast``, computed, past the warnings about raw or equal members."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "These members are raw|.*zero spread")
+        result = method(*args, **kwargs)
+        return result.compute() if isinstance(result, xr.Dataset) else result
