@@ -1,0 +1,46 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+from toys import Mixer, weather
+
+from sciuq._recipe_schema import Recipe
+from sciuq.data._yaml import read_yaml
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("era").mkdir()
+    data = weather(140, start="2008-11-01")
+    data.rename(a="z", b="t").assign(msl=data.a - data.b).to_netcdf("era/all.nc")
+    names = {"model": Mixer(6, 3), "mean": {"z": 0}, "std": {"z": 2}}
+    for block in blocks("README.md", "python") + blocks("docs/calibration.md", "python"):
+        exec(block, names)
+    assert names["scores"].z_crps.notnull().all()
+    assert "calibrated on 56 cases" in repr(names["uq"])
+
+
+def test_the_example_on_tensors_runs():
+    names = {}
+    exec(blocks("docs/wrapping.md", "python")[0], names)
+    assert names["members"].shape == (16, 64, 5, 8)
+
+
+def test_the_example_recipe_is_valid(tmp_path):
+    (tmp_path / "mine.yaml").write_text(blocks("docs/recipes.md", "yaml")[0])
+    assert read_yaml(tmp_path / "mine.yaml", Recipe).calibrate.period == ("2018", "2019")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists()
