@@ -18,8 +18,6 @@ import yardsticks
 
 import sciuq
 from sciuq._recipe_schema import Recipe
-from sciuq.data._cases import Cases, verified_starts
-from sciuq.data._time import Timeline
 from sciuq.data._yaml import read_yaml
 from sciuq.noise import Attention, Initial
 from sciuq.recipe import Job
@@ -32,12 +30,10 @@ class Period:
 
     def __init__(self, job, model, name, every=1):
         self.job, self.model, self.steps = job, model, job.recipe.forecast.steps
-        needs, self.layout = job.adapter.needs(), job.adapter.layout(job.data)
-        self.starts = verified_starts(Timeline.of(job.parts[name]), needs, self.steps, None)[
-            ::every
-        ]
-        self.names, self.area = needs.outputs, self.layout.grid.area().values.ravel()
-        truth = Cases(job.data, self.layout, needs, self.starts).truth(self.steps, 64).compute()
+        cases = job.cases[name].take(slice(None, None, every))
+        self.layout, self.starts, self.names = cases.layout, cases.index, cases.needs.outputs
+        self.area = self.layout.grid.area().values.ravel()
+        truth = cases.truth(self.steps, 64).compute()
         self.truth = truth.reshape(*truth.shape[:3], -1)
         self.control = self.raw([], 1)[0]
         self.seasons = yardsticks.annual(self.starts)
@@ -116,7 +112,7 @@ def peers(table, past, test):
         return (few.mean(yardsticks.fair_crps(few.raw(source, 6), few.truth)) / scale).mean()
 
     banked = sciuq.wrap(model, job.adapter, noise=Initial(1, "field"))
-    (fields,) = banked.calibrate(job.parts["calibrate"], members=2)._calibration.noise
+    (fields,) = banked.calibrate(job.parts["calibrate"], members=2)._wrapped.calibration.noise
     amplitudes = (0.2, 0.3, 0.45, 0.7, 1.0)
     for candidates in (
         [

@@ -3,8 +3,13 @@
 Fields are ``(case, lead, channel, place)``; members have one more axis in front.
 """
 
+import os
+from pathlib import Path
+
 import numpy as np
 from scipy.stats import norm
+
+DATA = Path(os.environ.get("SCIUQ_TEST_DATA", "../shared/data"))
 
 
 def gaussian_crps(error, sigma):
@@ -22,6 +27,11 @@ def fair_crps(members, truth):
     return cross_seed_crps(*np.array_split(members, 2), truth)
 
 
+def interval_score(lower, upper, truth):
+    """For 90% bounds."""
+    return upper - lower + 20 * (np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0))
+
+
 def spread_skill(members, truth, area):
     """At points and for area means, each ``(lead, channel)``."""
 
@@ -34,7 +44,7 @@ def spread_skill(members, truth, area):
 
 
 def annual(times):
-    """A constant, and the annual harmonic if the calibration spans a year."""
+    """A constant, and the annual harmonic ."""
     angle = 2 * np.pi * times.dayofyear.to_numpy() / 365.25
     return np.column_stack([np.ones(len(times)), np.cos(angle), np.sin(angle)])
 

@@ -7,7 +7,7 @@ data:
 model:
   factory: sciuq.examples:GridTransformer
   arguments: {inputs: 6, outputs: 3, shape: [11, 13]}
-  train: {period: [2000, 2006], updates: 1500}
+  train: {period: [2000, 2006], updates: 4000, batch_size: 16}
 
 channels:
   inputs: [z, t, msl]

@@ -4,17 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sciuq import nn, noise
+    from sciuq import adapters, nn, noise
+    from sciuq.adapters import Adapter
     from sciuq.adapters._channels import Channels
     from sciuq.data._open import open_dataset
     from sciuq.forecaster import Forecaster, load, wrap
+    from sciuq.noise import Noise
     from sciuq.store._zarr import open_forecast, write
     from sciuq.verification._scores import verify
 
 __version__ = "0.1.0"
 __all__ = [
+    "Adapter",
     "Channels",
     "Forecaster",
+    "Noise",
+    "adapters",
     "load",
     "nn",
     "noise",
@@ -27,7 +32,9 @@ __all__ = [
 
 # Each name loads on first use, so that reading or scoring a store never imports torch.
 _HOMES = {
-    "Channels": "adapters._channels",
+    "Adapter": "adapters",
+    "Channels": "adapters",
+    "Noise": "noise",
     "Forecaster": "forecaster",
     "load": "forecaster",
     "open_dataset": "data._open",

@@ -11,6 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from sciuq._graph import Rollout
+from sciuq.adapters._stepper import Stepper
+from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Correction, Guide
 from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._setting import harmonics
@@ -22,46 +24,44 @@ from sciuq.store._names import LEAD, MEMBER, SUMMARIES
 
 @dataclass(frozen=True, eq=False)
 class Finisher:
-    """Turns the blocks of a rollout into blocks of output."""
+    """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``."""
 
-    corrections: Sequence[Correction] | None
-    cycles: tuple[int, ...]
-    cases: int
-    channels: list[str]
-    shape: tuple[int, ...]
-    area: np.ndarray
-    limits: tuple[np.ndarray, np.ndarray]
+    stepper: Stepper
+    calibration: Calibration | None
+    pooled: bool
 
-    def guide(self, lead: int, start: Start, control: State) -> Guide:
-        return self._correction(lead).guide(self._evidence(start, control), self.shape)
+    def guide(self, call: int, start: Start, control: State) -> Guide:
+        return self._correction(call).guide(self._evidence(start, control), self.stepper.shape)
 
-    def members(self, lead: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
+    def members(self, call: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
         members = state.output
-        warn_of_faults(members, start.masked, self.channels)
+        warn_of_faults(members, start.masked, self.stepper.channels)
         if guide is not None:
             flat = members.reshape(*members.shape[:3], -1)
-            members = self._correction(lead).correct(guide, flat, self.area)
+            members = self._correction(call).correct(guide, flat, self.stepper.area)
         return self._limited(members)
 
-    def bounds(self, lead: int, start: Start, control: State, coverage: float) -> np.ndarray:
-        evidence = self._evidence(start, control)
+    def bounds(self, call: int, start: Start, control: State, coverage: float) -> np.ndarray:
+        assert self.calibration is not None
+        evidence, cases = self._evidence(start, control), self.calibration.cases
         return self._limited(
-            self._correction(lead).interval(evidence, self.shape, coverage, self.cases)
+            self._correction(call).interval(evidence, self.stepper.shape, coverage, cases)
         )
 
-    def _correction(self, lead: int) -> Correction:
-        assert self.corrections is not None
-        return self.corrections[lead]
+    def _correction(self, call: int) -> Correction:
+        assert self.calibration is not None
+        return self.calibration.correction(call, self.pooled)
 
     def _evidence(self, start: Start, control: State) -> Evidence:
+        assert self.calibration is not None
         count = len(start.labels)
-        flat = control.output.reshape(count, len(self.channels), -1)
-        return Evidence(
-            recent_of(start.fields.numpy()), flat, harmonics(start.clock, self.cycles, count)
-        )
+        seasons = harmonics(start.clock, self.calibration.cycles, count)
+        flat = control.output.reshape(count, len(self.stepper.channels), -1)
+        return Evidence(recent_of(start.fields.numpy()), flat, seasons)
 
     def _limited(self, values: np.ndarray) -> np.ndarray:
-        return values.reshape(*values.shape[:3], *self.shape).clip(*self.limits)
+        shaped = values.reshape(*values.shape[:3], *self.stepper.shape)
+        return shaped.clip(self.stepper.least.numpy(), self.stepper.greatest.numpy())
 
 
 def ensemble(
@@ -73,24 +73,26 @@ def ensemble(
     names: Sequence[str],
 ) -> xr.Dataset:
     members, bounds = _arrays(rollout, finisher, coverage)
-    layout, variables = cases.layout, {}
+    layout, steady, variables = cases.layout, cases.needs.step is None, {}
     for name, channels in layout.slices(cases.needs.outputs).items():
         if name not in names:
             continue
-        pick = (slice(None),) * 3 + (channels if name in layout.levelled else channels.start,)
-        dims, attrs = ("time", LEAD, *layout.dims(name)), dict(layout.attrs[name])
-        variables[name] = xr.Variable(("time", MEMBER, *dims[1:]), members[pick], attrs)
+        levels = channels if name in layout.levelled else channels.start
+        pick = (slice(None), slice(None), 0 if steady else slice(steps), levels)
+        dims = (*([] if steady else [LEAD]), *layout.dims(name))
+        attrs = dict(layout.attrs[name])
+        variables[name] = xr.Variable((cases.dim, MEMBER, *dims), members[pick], attrs)
         summaries = _moments(members[pick])
         if bounds is not None:
             summaries |= {"lower": bounds[pick][:, 0], "upper": bounds[pick][:, 1]}
         for summary, values in summaries.items():
             described = _summary_attrs(name, attrs, summary, coverage)
-            variables[f"{name}_{summary}"] = xr.Variable(dims, values, described)
-    coords = {
-        "time": ("time", cases.starts, {"standard_name": "forecast_reference_time"}),
-        MEMBER: (MEMBER, np.arange(members.shape[1]), {"standard_name": "realization"}),
-        LEAD: (LEAD, _leads(cases, steps), {"standard_name": "forecast_period"}),
+            variables[f"{name}_{summary}"] = xr.Variable((cases.dim, *dims), values, described)
+    coords = cases.coords() | {
+        MEMBER: (MEMBER, np.arange(members.shape[1]), {"standard_name": "realization"})
     }
+    if not steady:
+        coords[LEAD] = (LEAD, _leads(cases, steps), {"standard_name": "forecast_period"})
     result = xr.Dataset(variables, coords).assign_coords(layout.grid.coords.coords)
     return (
         result
@@ -104,7 +106,7 @@ def _arrays(
 ) -> tuple[da.Array, da.Array | None]:
     shared, states, start = rollout.share("finisher", finisher), rollout.members(), rollout.start
     guides: dict[tuple[int, int], Any] = {}
-    controls = [] if finisher.corrections is None else rollout.control()
+    controls = [] if finisher.calibration is None else rollout.control()
     for i, chain in enumerate(controls):
         for lead, control in enumerate(chain):
             guides[i, lead] = rollout.add(
@@ -149,5 +151,5 @@ def _summary_attrs(
 
 
 def _leads(cases: Cases, steps: int) -> np.ndarray:
-    leads = pd.Index(cases.needs.leads(steps))
-    return np.asarray(leads if cases.timeline.numeric else leads.as_unit("ns"))
+    leads = pd.Index(cases.needs._ahead(steps))
+    return np.asarray(leads.as_unit("ns") if isinstance(leads, pd.TimedeltaIndex) else leads)

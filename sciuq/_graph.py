@@ -10,7 +10,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.tokenize import tokenize
 
-from sciuq.data._cases import Cases, Needs
+from sciuq.data._cases import Cases
+from sciuq.data._needs import Needs
 from sciuq.rollout import Engine, State
 
 _TASK_BYTES, _TASK_ROWS = 2**23, 256  # the most state that one task holds
@@ -19,31 +20,32 @@ _TASK_BYTES, _TASK_ROWS = 2**23, 256  # the most state that one task holds
 class Rollout:
     """Lazy rollouts of some cases. Every array made from one shares its steps with the others."""
 
-    def __init__(self, engine: Engine, cases: Cases, steps: int, members: int, seed: int) -> None:
-        check_feedback(engine.needs, steps)
+    def __init__(self, engine: Engine, cases: Cases, calls: int, members: int, seed: int) -> None:
+        _check_feedback(cases.needs, calls)
         rows = max(engine.rows(_TASK_BYTES, _TASK_ROWS), engine.batch_size or 2)
         block = max(1, rows // members)
         self._blocks = [slice(i, i + block) for i in range(0, len(cases), block)]
         self._groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
-        self._engine, self._cases, self._seed = engine, cases, seed
-        self._leads = engine.needs.leads(steps)
+        self._engine, self._cases, self._seed, self._labels = engine, cases, seed, cases.labels
+        self._leads = [
+            1 + call * engine.stepper.leads for call in range(calls)
+        ]  # each call's first
         self._initial, self._static = cases.initial(block), cases.static(block)
         self._forcing = [cases.forcing(lead, block) for lead in self._leads]
         self._sources: list[Any] = [self._initial, self._static, *self._forcing]
-        self._labels = cases.timeline.labels(cases.starts)
         self._token = tokenize(
-            *(engine.token, repr(engine.runner.noise), self._labels, members, seed, rows),
+            *(engine.token, engine.runner.noise, self._labels, members, seed, rows),
             *(array.name for array in self._sources),
         )
         self._tasks: dict[Any, Any] = {}
         self._starts = self._start()
 
     def members(self) -> list[list[list[TaskRef]]]:
-        """Each `State`, by block of cases, group of members and lead."""
+        """Each `State`, by block of cases, group of members and call."""
         return self._chains("member", self._engine, self._groups)
 
     def control(self) -> list[list[TaskRef]]:
-        """Each `State` of the noise-free run, by block of cases and lead."""
+        """Each `State` of the noise-free run, by block of cases and call."""
         quiet = replace(self._engine, runner=self._engine.runner.using(()))
         return [chains[0] for chains in self._chains("control", quiet, [range(1)])]
 
@@ -70,20 +72,20 @@ class Rollout:
         """A lazy ``(case, member, lead, channel, *space)``.
 
         Args:
-            block: From the indices of a block of cases, a group of members and a lead, gives a
-                function and its arguments, whose result is ``(case, member, channel, *space)``.
+            block: From the indices of a block of cases, a group of members and a call, gives a
+                function and its arguments, whose result is ``(case, member, channel, lead, *space)``.
             width: The size of the second axis, if it is not the members'.
         """
-        layout, needs = self._engine.layout, self._engine.needs
-        field_shape = (len(layout.channels(needs.outputs)), *layout.grid.shape)
+        stepper = self._engine.stepper
+        field_shape = (len(stepper.channels), *stepper.layout.grid.shape)
         chunks = (
             self._initial.chunks[0],
             tuple(map(len, self._groups)) if width is None else (width,),
-            (1,) * len(self._leads),
+            (stepper.leads,) * len(self._leads),
             *((size,) for size in field_shape),
         )
         for index in np.ndindex(*map(len, chunks)):
-            self.add(name, index, _with_lead_axis, *block(*index[:3]))
+            self.add(name, index, _leads_first, *block(*index[:3]))
         full_name = f"{name}-{self._token}"
         graph = HighLevelGraph.from_collections(full_name, dict(self._tasks), self._sources)
         return da.Array(graph, full_name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
@@ -95,7 +97,7 @@ class Rollout:
 
     def _start(self) -> list[TaskRef]:
         engine = self.share("member-engine", self._engine)
-        clock = self._cases.timeline.clock(self._cases.starts)
+        clock = self._cases.clock
         return [
             self.add(
                 *("start", (i,), Engine.start, engine),
@@ -107,7 +109,7 @@ class Rollout:
 
     def _chains(self, name: str, engine: Engine, groups: list[range]) -> list[list[list[TaskRef]]]:
         shared = self.share(f"{name}-engine", engine)
-        times = [self._cases.timeline.shift(self._cases.starts, lead) for lead in self._leads]
+        times = [self._cases.times(lead) for lead in self._leads]
         chains: list[list[list[TaskRef]]] = [[[] for _ in groups] for _ in self._blocks]
         for i, j, step in np.ndindex(len(self._blocks), len(groups), len(self._leads)):
             chain = chains[i][j]
@@ -115,17 +117,18 @@ class Rollout:
                 self.add(
                     *(f"{name}-step", (i, j, step), Engine.step, shared, self._starts[i]),
                     *(chain[-1] if chain else None, _chunk(self._forcing[step], i)),
-                    times[step][self._blocks[i]],
+                    None if (when := times[step]) is None else when[self._blocks[i]],
                     members=groups[j],
                     seed=self._seed,
-                    step=step,
+                    call=step,
                 )
             )
         return chains
 
 
-def check_feedback(needs: Needs, steps: int) -> None:
-    if steps > 1 and (unfed := [name for name in needs.inputs if name not in needs.outputs]):
+def _check_feedback(needs: Needs, calls: int) -> None:
+    unfed = [name for name in needs.inputs if name not in needs.outputs]
+    if unfed and calls > 1 and not needs.direct:
         raise ValueError(
             f"The model reads {unfed} but does not predict them, so it cannot take a second step. "
             "Move them to static or forcing, or use steps=1."
@@ -140,5 +143,5 @@ def _output(state: State) -> np.ndarray:
     return state.output
 
 
-def _with_lead_axis(func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
-    return func(*args)[:, :, None].astype(np.float32, copy=False)
+def _leads_first(func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
+    return func(*args).swapaxes(2, 3).astype(np.float32, copy=False)

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 from sciuq.noise._intercept import perturb
-from sciuq.noise._runner import Runner, Unreached
+from sciuq.noise._reach import Unreached
+from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
-from sciuq.noise._weights import Weights
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,10 @@ def run(runner: Runner, call: Call, draws: Draws) -> Any:
         lambda x: perturb(runner.noise, Site("input"), draws, x.clone()) if x is main else x.clone()
     )
     result = runner.call(lambda model: model(*call.args, **call.kwargs), draws)
+    if runner.autocast:
+        result = tree_map_only(
+            Tensor, lambda x: x.float() if x.dtype == runner.autocast else x, result
+        )
     return perturb(runner.noise, Site("output"), draws, result)
 
 
@@ -70,7 +74,7 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
         control(runner, call), lambda: control(runner, call.take(last))
     )
     labels = labels if apart else labels[:1]
-    if len(call) > 1 and not apart and any(isinstance(s, Weights) for s in runner.noise):
+    if len(call) > 1 and not apart and runner.weights():
         warnings.warn(
             "The model's first axis is not a batch of independent cases, so the whole call shares "
             "each draw of the weights. If it holds several cases, sample them one at a time.",

@@ -1,87 +1,71 @@
 """`wrap`, `load`, and the `Forecaster` that they return."""
 
-import copy
-import json
 import numbers
 import os
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
-from dask.tokenize import tokenize
-from torch import Tensor, nn
+from torch import Tensor
 
 from sciuq import _sampling
-from sciuq._ensemble import Finisher, ensemble
-from sciuq._fingerprint import fingerprint, structure
+from sciuq._ensemble import ensemble
+from sciuq._fingerprint import fingerprint
 from sciuq._graph import Rollout
-from sciuq.adapters._channels import Channels
+from sciuq._wrapped import Wrapped, corrected
+from sciuq.adapters import _registry
 from sciuq.adapters._protocol import Adapter
 from sciuq.calibration import _saved, _trials
-from sciuq.calibration._calibration import Calibration, calibrate
+from sciuq.calibration._calibration import calibrate
 from sciuq.calibration._conformal import check_coverage
-from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._tuning import describe
-from sciuq.data._cases import Cases, forecast_starts, verified_starts
+from sciuq.data._cases import Cases, Samples, Starts, forecast_starts, samples_of, starts_in
 from sciuq.data._conventions import standardize
 from sciuq.data._layout import Layout
+from sciuq.data._needs import Needs, as_names
 from sciuq.data._time import Timeline
-from sciuq.noise._fields import bank_of, needs_bank
-from sciuq.noise._runner import Runner, frozen, weight_matrices
 from sciuq.noise._source import Noise, Site
-from sciuq.rollout import Engine, warn_of_faults
+from sciuq.noise._weights import weight_matrices
+from sciuq.rollout import warn_of_faults
 from sciuq.store._names import FORMAT_VERSION, VERSION_KEY
 
 __all__ = ["Forecaster", "load", "wrap"]
 
 _CALIBRATION_MEMBERS = 6
 _MOST_CASES, _MOST_BYTES = 2048, 2**31  # that calibrate takes on, unless it is given times
+_UNCHOSEN = "the first of Attention, Quadrature, Weights and Initial that reaches the model"
 
 
 class Forecaster:
     """A frozen model that gives ensembles. Make one with `wrap` or `load`."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        adapter: Adapter | None,
-        noise: tuple[Noise, ...] | None,
-        batch_size: int | None,
-    ) -> None:
-        self._model, self._adapter, self._noise, self._batch_size = (
-            model,
-            adapter,
-            noise,
-            batch_size,
-        )
-        self._calibration: Calibration | None = None
-        self._sites: dict[Site, None] = {}
+    def __init__(self, wrapped: Wrapped) -> None:
+        self._wrapped = wrapped
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Exactly ``model(*args, **kwargs)``."""
-        return self._model(*args, **kwargs)
+        return self._wrapped.model(*args, **kwargs)
 
     def __repr__(self) -> str:
-        fitted, noise = self._calibration, self._noise
-        kinds = Counter(
-            "weight" if site.kind == "weight" else "attention" for site in list(self._sites)
+        own, fitted = self._wrapped, self._wrapped.calibration
+        kinds = Counter(site.kind for site in list(own.sites))
+        noise = fitted.noise if fitted else own.noise
+        status = (
+            f"calibrated on {fitted.cases} cases, to step {fitted.steps}"
+            if fitted
+            else "not calibrated"
         )
         lines = {
-            "model": type(self._model).__name__,
-            "adapter": self._adapter or "none",
+            "model": type(own.model).__name__,
+            "adapter": own.adapter or "none",
             "sites": ", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none found yet",
-            "noise": describe(fitted.noise)
-            if fitted
-            else _UNCHOSEN
-            if noise is None
-            else describe(noise),
-            "status": f"calibrated on {fitted.cases} cases, to step {fitted.steps}"
-            if fitted
-            else "not calibrated",
+            "noise": _UNCHOSEN if noise is None else describe(noise),
+            "status": status,
         }
         return "Forecaster" + "".join(f"\n  {label + ':':9}{text}" for label, text in lines.items())
 
@@ -93,19 +77,23 @@ class Forecaster:
         """
         _check_counts(members=members)
         call, seed = _sampling.Call(args, kwargs), _checked_seed(seed)
-        fitted = self._fitted(on_tensors=True)
-        runner, labels = self._runner(fitted), [str(row) for row in range(len(call))]
+        fitted = self._wrapped.fitted(on_tensors=True)
+        runner, labels = self._wrapped.runner(fitted), [str(row) for row in range(len(call))]
+        call = call.map(lambda x: x.to(runner.device)) if self._wrapped.device else call
         drawn = runner.choosing(
             lambda chosen: _sampling.sample(chosen, call, labels, members, seed)
         )
-        if isinstance(drawn, Tensor) and drawn.ndim > 1 and drawn.numel():
+        if (
+            isinstance(drawn, Tensor)
+            and drawn.ndim > 1
+            and drawn.numel()
+            and not drawn.is_complex()
+        ):
             raw = np.stack([_trials.as_channels(member) for member in drawn], axis=1)
+            warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), _trials.channel_names(raw.shape[2]))
             if fitted:
-                control = _sampling.control(runner, call)
-                raw = _corrected(fitted, call, control, raw)
-                drawn = torch.from_numpy(raw).transpose(0, 1).reshape(drawn.shape).to(drawn)
-            names = _trials.channel_names(raw.shape[2])
-            warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), names)
+                values = corrected(fitted, call, _sampling.control(runner, call), raw)
+                drawn = torch.from_numpy(values).transpose(0, 1).reshape(drawn.shape).to(drawn)
         return drawn
 
     def calibrate(
@@ -120,36 +108,33 @@ class Forecaster:
 
         Args:
             data: Cases that the model was not trained on: a Dataset, or batches of ``(x, y)``.
-            steps: How many leads to calibrate; left out, one.
+            steps: How many leads to calibrate; left out, those of one model call.
             times: The starts to use. Left out, all: at most 2,048, and fewer on a large grid.
-            members: How many to run for each start; left out, 6.
+            members: How many to run for each case; left out, 6.
         """
-        steps, members = (
-            1 if steps is None else steps,
-            _CALIBRATION_MEMBERS if members is None else members,
-        )
-        _check_counts(steps=steps, members=members)
+        own, members = self._wrapped, _CALIBRATION_MEMBERS if members is None else members
+        _check_counts(members=members, steps=1 if steps is None else steps)
         if members < 2:
             raise ValueError("calibrate measures spread, so it needs members=2 or more.")
-        if self._noise == ():
+        if own.noise == ():
             raise ValueError(
                 "There is no noise to calibrate. Wrap the model with some, or leave noise out."
             )
-        runner, layout = Runner(frozen(self._model), (), self._sites), None
+        gather: Callable[[], _trials.Trials]
         if isinstance(data, xr.Dataset | xr.DataArray):
-            cases = self._calibration_cases(standardize(data), steps, times, members)  # type: ignore[arg-type]
-            layout, engine = cases.layout, self._engine(runner, cases.layout)
-            gather = lambda: _trials.field_trials(engine, cases, steps)  # noqa: E731
-        elif steps > 1 or times is not None:
-            raise ValueError(
-                "steps and times apply to a Dataset. Leave them out for (x, y) batches."
-            )
+            data = standardize(data)  # type: ignore[arg-type]
+            own = replace(own, adapter=_registry.pinned(own.adapter, data))
+            needs = own.needs(data)
+            steps = steps or needs.leads
+            cases = _calibration_cases(data, needs, steps, times, members)
+            engine = own.engine(own.quiet_runner(), needs, cases.layout, min(steps, needs.leads))
+            gather, layout = partial(_trials.field_trials, engine, cases, steps), cases.layout
         else:
-            gather = lambda: _trials.tensor_trials(runner, data)  # noqa: E731
-        weights = list(weight_matrices(self._model))
-        return self._with(
-            calibrate(gather, self._noise, members, weights, fingerprint(self._model), layout)
-        )
+            steps = _check_timeless(steps, times, "(x, y) batches")
+            gather, layout = partial(_trials.tensor_trials, own.quiet_runner(), data), None
+        weights, mark = list(weight_matrices(own.model)), fingerprint(own.model)
+        fitted = calibrate(gather, own.noise, members, weights, mark, layout, steps)
+        return Forecaster(replace(own, calibration=fitted))
 
     def forecast(
         self,
@@ -166,192 +151,178 @@ class Forecaster:
 
         Args:
             data: Holds the inputs at each start, and any static fields and forcing.
-            steps: How many times to apply the model.
+            steps: How many leads.
             times: One start, several, or a slice. Left out, the last possible one.
             seed: With a start, a member's number and the calibration, it fixes that member.
             coverage: Adds conformal bounds that hold the truth this often, such as 0.9.
             variables: The outputs to keep; left out, all.
         """
-        _check_counts(steps=steps, members=members)
-        data, needs, seed = standardize(data), self._require_adapter().needs(), _checked_seed(seed)
-        names = (
-            needs.outputs
-            if variables is None
-            else [variables]
-            if isinstance(variables, str)
-            else variables
+        _check_counts(steps=steps)
+        needs = self._wrapped.needs(data := standardize(data))
+        if needs.step is None:
+            raise ValueError(
+                "The adapter has no step. Say how far one call advances, as in step='6h', or use "
+                "predict if the problem is steady."
+            )
+        starts = forecast_starts(Timeline.of(data), needs, steps, times)
+        return self._ensemble(
+            Starts, data, needs, starts, steps, members, seed, coverage, variables
         )
+
+    def predict(
+        self,
+        data: xr.Dataset,
+        *,
+        members: int = 16,
+        seed: int = 0,
+        coverage: float | None = None,
+        variables: Sequence[str] | None = None,
+    ) -> xr.Dataset:
+        """A lazy ensemble for each ``sample`` of a steady problem. The arguments are `forecast`'s."""
+        needs = self._wrapped.needs(data := standardize(data))
+        if needs.step is not None:
+            raise ValueError("The adapter has a step, so the problem is not steady. Use forecast.")
+        samples = samples_of(data)
+        return self._ensemble(Samples, data, needs, samples, 1, members, seed, coverage, variables)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Saves the calibration and the adapter's settings to a folder. The model is not saved."""
+        own = self._wrapped
+        if own.calibration is None:
+            raise ValueError("There is no calibration to save. Save what calibrate returns.")
+        _saved.save(path, own.calibration, _registry.to_json(own.adapter) if own.adapter else None)
+
+    def to_earth2studio(self, *, static: xr.Dataset | None = None) -> Any:
+        """This calibrated `Forecaster` as a stochastic earth2studio prognostic model.
+
+        Args:
+            static: The model's static fields, if it has any.
+        """
+        from sciuq._export import Prognostic
+
+        return Prognostic(self._wrapped, static)
+
+    def _ensemble(
+        self,
+        kind: type[Cases],
+        data: xr.Dataset,
+        needs: Needs,
+        index: Any,
+        steps: int,
+        members: int,
+        seed: int,
+        coverage: float | None,
+        variables: Sequence[str] | None,
+    ) -> xr.Dataset:
+        _check_counts(members=members)
+        own, seed = self._wrapped, _checked_seed(seed)
+        names = needs.outputs if variables is None else as_names(variables)
         if not names or set(names) - set(needs.outputs):
             raise ValueError(
                 f"variables is {list(names)}. Choose among the outputs, {list(needs.outputs)}."
             )
         if coverage is not None:
-            if self._calibration is None or self._calibration.layout is None:
+            if own.calibration is None or own.calibration.layout is None:
                 raise ValueError("coverage needs a calibration. Call calibrate on a Dataset first.")
-            check_coverage(coverage, self._calibration.cases)
-        starts = forecast_starts(Timeline.of(data), needs, steps, times)
-        fitted = self._fitted(on_tensors=False)
-        if fitted and fitted.layout:
-            layout = fitted.layout.on(data, needs.inputs)
-            moved = f"The grid {layout.grid} is not the calibration's, {fitted.layout.grid}"
-            corrections = fitted.corrections(steps, None if layout is fitted.layout else moved)
-        else:
-            layout, corrections = self._require_adapter().layout(data), None
-        cases = Cases(data, layout, needs, starts)
-        engine = self._engine(self._runner(fitted), layout, fitted)
-        least, greatest = engine.stepper.limits
-        finisher = Finisher(
-            *(corrections, fitted.cycles if fitted else (), fitted.cases if fitted else 0),
-            *(layout.channels(needs.outputs), layout.grid.shape, layout.grid.area().values.ravel()),
-            (least.numpy(), greatest.numpy()),
-        )
-        coverage = None if coverage is None else float(coverage)
-        result = ensemble(
-            Rollout(engine, cases, steps, members, seed), finisher, cases, steps, coverage, names
-        )
-        return result.assign_attrs(
+            check_coverage(coverage, own.calibration.cases)
+            coverage = float(coverage)
+        engine, finisher = own.prepare(data, needs, steps)
+        cases = kind(data, engine.stepper.layout, needs, index)
+        rollout = Rollout(engine, cases, engine.stepper.calls(steps), members, seed)
+        calibrated = finisher.calibration is not None
+        return ensemble(rollout, finisher, cases, steps, coverage, names).assign_attrs(
             {VERSION_KEY: FORMAT_VERSION},
             seed=seed,
             noise=_UNCHOSEN
-            if self._noise is None and not fitted
+            if own.noise is None and not calibrated
             else describe(engine.runner.noise),
-            model_fingerprint=fingerprint(self._model),
-            calibrated=int(fitted is not None),
+            model_fingerprint=fingerprint(own.model),
+            calibrated=int(calibrated),
         )
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Saves the calibration and the adapter's settings to a folder. The model is not saved."""
-        if self._calibration is None:
-            raise ValueError("There is no calibration to save. Save what calibrate returns.")
-        _saved.save(path, self._calibration, self._adapter.to_json() if self._adapter else None)
-
-    def _with(self, calibration: Calibration) -> "Forecaster":
-        twin = copy.copy(self)
-        twin._calibration = calibration
-        return twin
-
-    def _require_adapter(self) -> Adapter:
-        if self._adapter is None:
-            raise ValueError(
-                "To read a Dataset, sciuq needs an adapter that says what the model's channels are. "
-                "Use wrap(model, sciuq.Channels([...], step=...))."
-            )
-        return self._adapter
-
-    def _fitted(self, on_tensors: bool) -> Calibration | None:
-        """The calibration, if there is one for this kind of call."""
-        fitted = self._calibration
-        if fitted is None or (fitted.layout is None) != on_tensors:
-            data = "batches of (x, y)" if on_tensors else "a Dataset"
-            warnings.warn(
-                f"These members are raw: the model is not calibrated on {data}, so their spread is "
-                "no measure of its error. Call calibrate, and use the object that it returns.",
-                stacklevel=3,
-            )
-            return None
-        if fitted.fingerprint != fingerprint(self._model):
-            warnings.warn(
-                "The model's weights have changed since calibration. Calibrate again.", stacklevel=3
-            )
-        return fitted
-
-    def _runner(self, fitted: Calibration | None) -> Runner:
-        noise = fitted.noise if fitted else self._noise
-        if self._calibration and not fitted:  # Its banks hold fields of the other kind of call.
-            noise = (
-                tuple(source for source in self._calibration.noise if not needs_bank(source))
-                or None
-            )
-        for source in noise or ():
-            if needs_bank(source):
-                bank_of(source)  # Raises now, rather than when a lazy forecast is computed.
-        return Runner(frozen(self._model), noise, self._sites)
-
-    def _engine(self, runner: Runner, layout: Layout, fitted: Calibration | None = None) -> Engine:
-        adapter = self._require_adapter()
-        model = fingerprint(self._model), structure(self._model)
-        token = tokenize(
-            model, adapter, layout.to_json(), fitted, self._noise is None, self._batch_size
-        )
-        return Engine(
-            runner, adapter.stepper(layout), layout, adapter.needs(), self._batch_size, token
-        )
-
-    def _calibration_cases(self, data: xr.Dataset, steps: int, times: Any, members: int) -> Cases:
-        adapter = self._require_adapter()
-        needs, layout = adapter.needs(), adapter.layout(data)
-        cases = Cases(data, layout, needs, verified_starts(Timeline.of(data), needs, steps, times))
-        if times is not None:
-            return cases
-        fitting = _MOST_BYTES // (members * steps * layout.row_bytes(needs.outputs))
-        return cases.take(
-            _trials.spaced(len(cases), min(_MOST_CASES, max(_trials.FEWEST_CASES, fitting)))
-        )
-
-
-_UNCHOSEN = "the first of Attention, Weights and Initial that reaches the model"
 
 
 def wrap(
-    model: nn.Module,
+    model: Any,
     adapter: Adapter | None = None,
     *,
     noise: Noise | Sequence[Noise] | None = None,
+    device: str | torch.device | None = None,
+    autocast: torch.dtype | str | bool | None = None,
     batch_size: int | None = None,
 ) -> Forecaster:
     """Makes a `Forecaster` of a trained model, which is never changed.
 
     Args:
-        adapter: Says how the model reads a Dataset. It is not needed for plain tensors.
+        model: A ``torch.nn.Module``, or a TimesFM or Chronos-Bolt pipeline.
+        adapter: Says how the model reads a Dataset. Plain tensors need none, and nor do Aurora,
+            earth2studio's models and the time-series models.
         noise: One source from `sciuq.noise`, or a list. Left out, it is chosen; ``[]`` is none.
+        device: Where to run. If the model is elsewhere, a copy of it goes there.
+        autocast: ``torch.bfloat16`` (or ``True``) or ``torch.float16``, for the model's own sums.
+            Draws and physical units stay float32.
         batch_size: The most cases in one model call. Left out, it follows from their size.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(
-            f"wrap takes a torch.nn.Module, not a {type(model).__name__}. Wrap the module itself."
-        )
-    if adapter is not None and not isinstance(adapter, Adapter):
-        raise TypeError(
-            f"adapter must be one such as sciuq.Channels, not {adapter!r}. Pass noise as noise=."
-        )
+    module, adapter = _registry.resolve(model, adapter)
     if batch_size is not None:
         _check_counts(batch_size=batch_size)
-    return Forecaster(model, adapter, None if noise is None else _sources(noise), batch_size)
+    sources = None if noise is None else _sources(noise)
+    return Forecaster(
+        Wrapped(module, adapter, sources, _device(device), _half(autocast), batch_size)
+    )
 
 
 def load(
-    path: str | os.PathLike[str], model: nn.Module, *, adapter: Adapter | None = None
+    path: str | os.PathLike[str],
+    model: Any,
+    *,
+    adapter: Adapter | None = None,
+    noise: Noise | Sequence[Noise] | None = None,
+    device: str | torch.device | None = None,
+    autocast: torch.dtype | str | bool | None = None,
+    batch_size: int | None = None,
 ) -> Forecaster:
     """Restores a calibration that `Forecaster.save` wrote, around the same model.
 
     Args:
-        adapter: Needed only if the saved one held functions, which cannot be saved.
+        adapter: Needed only if the saved one is your own, or held functions.
+        noise: Needed only for sources of your own. They get their saved amplitudes.
+        device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
     """
-    calibration, saved = _saved.load(path)
+    calibration, saved = _saved.load(path, () if noise is None else _sources(noise))
     if adapter is None and saved is not None:
-        if saved["callables"]:
-            raise ValueError(
-                f"The saved adapter used the functions {', '.join(saved['callables'])}, which cannot "
-                "be saved. Supply them again, in load(..., adapter=sciuq.Channels(...))."
-            )
-        adapter = Channels._from_json(saved)
-    uq = wrap(model, adapter)
-    if calibration.fingerprint != fingerprint(model):
+        adapter = _registry.from_json(saved)
+    own = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)._wrapped
+    if calibration.fingerprint != (mark := fingerprint(own.model)):
         raise ValueError(
-            f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and this "
-            f"one has {fingerprint(model)}. Load the weights it was fitted with, or calibrate again."
+            f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and "
+            f"this one has {mark}. Load the weights it was fitted with, or calibrate again."
         )
-    given = adapter.to_json() if adapter else {}
-    if differing := [
-        key
-        for key, value in (saved or {}).items()
-        if json.dumps(value) != json.dumps(given.get(key))
-    ]:
-        raise ValueError(
-            f"The adapter differs from the saved one in {', '.join(differing)}. Give it the same "
-            "settings, or calibrate again."
-        )
-    return uq._with(calibration)
+    adapter = _registry.matching(saved, own.adapter) if saved and own.adapter else own.adapter
+    return Forecaster(replace(own, adapter=adapter, calibration=calibration))
+
+
+def _calibration_cases(
+    data: xr.Dataset, needs: Needs, steps: int, times: Any, members: int
+) -> Cases:
+    cases: Cases
+    if needs.step is None:
+        samples = samples_of(data)
+        _check_timeless(steps, times, "a steady problem")
+        cases = Samples(data, Layout.of(data, needs), needs, samples)
+    else:
+        cases = starts_in(data, Layout.of(data, needs), needs, steps, times)
+    if times is not None:
+        return cases
+    fitting = _MOST_BYTES // (members * steps * cases.layout.row_bytes(needs.outputs))
+    return cases.take(
+        _trials.spaced(len(cases), min(_MOST_CASES, max(_trials.FEWEST_CASES, fitting)))
+    )
+
+
+def _check_timeless(steps: int | None, times: Any, what: str) -> int:
+    if steps not in (None, 1) or times is not None:
+        raise ValueError(f"steps and times do not apply to {what}. Leave them out.")
+    return 1
 
 
 def _sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
@@ -364,6 +335,22 @@ def _sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
     return sources
 
 
+def _device(device: str | torch.device | None) -> torch.device | None:
+    try:
+        return None if device is None else torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"The device {device!r} cannot be used: {error}. Try 'cpu'.") from error
+
+
+def _half(autocast: torch.dtype | str | bool | None) -> torch.dtype | None:
+    if not autocast:
+        return None
+    name = "bfloat16" if autocast is True else str(autocast).removeprefix("torch.")
+    if name not in ("bfloat16", "float16"):
+        raise ValueError(f"autocast is torch.bfloat16, torch.float16 or None, not {autocast!r}.")
+    return torch.bfloat16 if name == "bfloat16" else torch.float16
+
+
 def _check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, numbers.Integral) or count < 1:
@@ -374,20 +361,3 @@ def _checked_seed(seed: int) -> int:
     if not isinstance(seed, numbers.Integral):
         raise ValueError(f"seed must be a whole number, not {seed!r}.")
     return int(seed)
-
-
-def _corrected(
-    fitted: Calibration, call: _sampling.Call, control: Tensor, raw: np.ndarray
-) -> np.ndarray:
-    recent = _trials.recent_of_call(call)
-    same = (tuple(control.shape[1:]), recent.shape[2]) == (fitted.output_shape, fitted.input_size)
-    moved = f"The input or the output, {tuple(control.shape[1:])}, differs in shape from the calibration's"
-    (correction,) = fitted.corrections(1, None if same else moved)
-    if len(correction.members.mode) != raw.shape[2]:
-        raise ValueError(
-            f"The model returned {raw.shape[2]} channels, but it was calibrated with "
-            f"{len(correction.members.mode)}. Calibrate on inputs like these."
-        )
-    evidence = Evidence(recent, _trials.as_channels(control), np.empty((len(raw), 0)))
-    guide = correction.guide(evidence, _trials.space_of_tensor(control))
-    return correction.correct(guide, raw, np.full(raw.shape[3], 1 / raw.shape[3]))

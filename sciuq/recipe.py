@@ -17,9 +17,10 @@ from sciuq._recipe_schema import Factory, Period, Recipe
 from sciuq.adapters._channels import Channels
 from sciuq.calibration._conformal import check_coverage
 from sciuq.calibration._trials import check_enough
-from sciuq.data._cases import verified_starts
+from sciuq.data._cases import starts_in
 from sciuq.data._catalog import read_catalog
 from sciuq.data._conventions import standardize
+from sciuq.data._layout import Layout
 from sciuq.data._open import open_dataset
 from sciuq.data._time import Timeline
 from sciuq.examples._training import moments, train
@@ -49,14 +50,14 @@ class Job:
         periods |= {"train": recipe.model.train.period} if recipe.model.train else {}
         self.parts = _separate_parts(self.data, periods)
         self.adapter = self._channels()
-        self.adapter.layout(self.data)
-        calibrating, starts = (
-            verified_starts(
-                Timeline.of(self.parts[part]), self.adapter.needs(), recipe.forecast.steps, None
-            )
+        needs = self.adapter.needs(None, self.data)
+        layout = Layout.of(self.data, needs)
+        self.cases = {
+            part: starts_in(self.parts[part], layout, needs, recipe.forecast.steps)
             for part in ("calibrate", "forecast")
-        )
-        self.starts = starts[:: recipe.forecast.every]
+        }
+        self.starts = self.cases["forecast"].index[:: recipe.forecast.every]
+        calibrating = self.cases["calibrate"]
         check_enough(len(calibrating))
         if recipe.forecast.coverage:
             check_coverage(recipe.forecast.coverage, len(calibrating))

@@ -4,8 +4,9 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,7 @@ import torch
 from dask.utils import SerializableLock
 from torch import Tensor
 
-from sciuq.adapters._protocol import Inputs, Stepper
-from sciuq.data._cases import Needs
-from sciuq.data._layout import Layout
+from sciuq.adapters._stepper import Stepper
 from sciuq.noise._intercept import perturb
 from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
@@ -35,18 +34,20 @@ class Start:
     """``(case, history, channel, *space)``, with masked points filled."""
     static: Tensor
     masked: np.ndarray
-    """``(case, output channel, *space)``: the points to mask again on output."""
+    """``(case, output channel, 1, *space)``: the points to mask again on output."""
     labels: list[str]
     clock: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class State:
-    """A block of members after a step. Rows run by case, then member."""
+    """A block of members after a model call. Rows run by case, then member."""
 
     fields: Tensor
     output: np.ndarray
-    """``(case, member, channel, *space)``, NaN where the start was masked."""
+    """``(case, member, channel, lead, *space)``, NaN where the start was masked."""
+    memories: dict[int, dict[str, Any]]
+    """What the adapter remembers, by the first row of each batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,101 +56,125 @@ class Engine:
 
     runner: Runner
     stepper: Stepper
-    layout: Layout
-    needs: Needs
     batch_size: int | None
     token: str
-    """Stands for all of the above but the noise's repr, in the names of tasks."""
+    """Stands for all of the above but the noise, in the names of tasks."""
     lock: SerializableLock = field(default_factory=SerializableLock)
+    finished: list[None] = field(default_factory=list)
+    """Empty until a first call has ended."""
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
-        size = self.needs.history * self.layout.row_bytes(self.needs.inputs)
+        needs = self.stepper.needs
+        size = needs.history * self.stepper.layout.row_bytes(needs.inputs)
         return max(1, min(most_rows, most_bytes // size))
 
     def start(self, fields: np.ndarray, static: np.ndarray, labels: list[str], clock: Any) -> Start:
-        outputs, inputs = self.layout.shared(self.needs.outputs, self.needs.inputs)
-        width = len(self.layout.channels(self.needs.outputs))
-        masked = np.zeros((len(fields), width, *fields.shape[3:]), bool)
-        masked[:, outputs] = np.isnan(fields[:, -1, inputs])
-        return Start(
-            self.filled(fields, self.needs.inputs, labels),
-            self.filled(static, self.needs.static, labels),
-            *(masked, labels, clock),
+        needs, (outputs, inputs) = self.stepper.needs, self.stepper.fed_back
+        masked = np.zeros((len(fields), len(self.stepper.channels), 1, *fields.shape[3:]), bool)
+        masked[:, outputs, 0] = np.isnan(fields[:, -1, inputs])
+        filled = (
+            self.filled(fields, needs.inputs, labels),
+            self.filled(static, needs.static, labels),
         )
+        return Start(*filled, masked, labels, clock)
 
     def step(
         self,
         start: Start,
         before: State | None,
         forcing: np.ndarray,
-        times: pd.Index,
+        times: pd.Index | None,
         *,
         members: Sequence[int],
         seed: int,
-        step: int,
+        call: int,
     ) -> State:
         case = np.repeat(np.arange(len(start.labels)), len(members))
         clock = None if start.clock is None else start.clock[case]
         labels = [start.labels[row] for row in case]
-        draws = Draws(seed, labels, [*members] * len(start.labels), step, clock)
-        fields = start.fields[case] if before is None else before.fields
-        forced = self.filled(forcing, self.needs.forcing, start.labels)
-        inputs = Inputs(fields, start.static[case], forced[case], times[case])
+        draws = Draws(seed, labels, [*members] * len(start.labels), call, clock)
+        before = before or State(start.fields[case], np.empty(0), {})
+        forced = self.filled(forcing, self.stepper.needs._read_forcing, start.labels)
+        given = start.static[case], forced[case], None if times is None else times[case]
         with self._share_of_cores():
-            state = self.runner.choosing(lambda runner: self._advance(runner, inputs, draws))
+            state = self.runner.choosing(lambda runner: self._advance(runner, before, given, draws))
         output = state.output.reshape(len(start.labels), len(members), *state.output.shape[1:])
         return replace(state, output=np.where(start.masked[:, None], np.nan, output))
 
-    def _share_of_cores(self) -> AbstractContextManager[Any]:
-        """Dask's threads times PyTorch's would oversubscribe the cores, so one of them gives way.
-
-        Small calls run side by side on one thread each. Large ones take turns, on all threads.
-        """
-        weights = sum(weight.numel() for weight in self.runner.model.parameters())
-        small = weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
-        return _one_thread() if small and self.runner.device.type == "cpu" else self.lock
-
-    def _advance(self, runner: Runner, inputs: Inputs, draws: Draws) -> State:
-        if draws.step == 0:
-            fields = perturb(
-                runner.noise, Site("input"), draws, inputs.fields, unit=self.stepper.unit
-            )
-            inputs = replace(inputs, fields=fields)
-        try:
-            output = self._predict(
-                runner, inputs, draws, self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
-            )
-        except NotCaseMajor:
-            output = self._predict(runner, inputs, draws, 1)
-        output = perturb(runner.noise, Site("output"), draws, output).clamp(*self.stepper.limits)
-        fed, into = self.layout.shared(self.needs.outputs, self.needs.inputs)
-        fields = torch.cat([inputs.fields[:, 1:], inputs.fields[:, -1:]], dim=1)
-        fields[:, -1, into] = output[:, fed]
-        return State(fields, output.numpy())
-
-    def _predict(self, runner: Runner, inputs: Inputs, draws: Draws, size: int) -> Tensor:
-        outputs, device = [], runner.device
-        for rows in (slice(first, first + size) for first in range(0, len(draws), size)):
-            tensors = (x[rows].to(device) for x in (inputs.fields, inputs.static, inputs.forcing))
-            batch = Inputs(*tensors, times=inputs.times[rows])  # type: ignore[misc]
-            forward = lambda model, batch=batch: self.stepper.predict(model, batch)  # noqa: E731
-            outputs.append(runner.call(forward, draws[rows]).cpu())
-        return torch.cat(outputs)
-
     def filled(self, array: np.ndarray, names: Sequence[str], labels: list[str]) -> Tensor:
         """Gives masked points their field's mean. A field with no values is missing, not masked."""
-        space = tuple(range(array.ndim - len(self.layout.grid.shape), array.ndim))
+        layout = self.stepper.layout
+        space = tuple(range(array.ndim - len(layout.grid.shape), array.ndim))
         missing = ~np.isfinite(array)
         if (empty := missing.all(axis=space)).any():
             case, *_, channel = np.argwhere(empty)[0]
             raise ValueError(
-                f"{self.layout.channels(names)[channel]} is all NaN at a time that the start "
-                f"{labels[case]} reads: the data is missing there. Choose other times, or add "
-                "the file that holds it."
+                f"{layout.channels(names)[channel]} is all NaN in a field that the case "
+                f"{labels[case]} reads: the data is missing there. Leave that case out, or add "
+                "the missing data."
             )
         if missing.any():
             array = np.where(missing, array.mean(space, keepdims=True, where=~missing), array)
         return torch.tensor(array)
+
+    @contextmanager
+    def _share_of_cores(self) -> Iterator[None]:
+        """Dask's threads times PyTorch's would oversubscribe the cores, so one of them gives way.
+
+        Small calls run side by side on one thread each. Large ones take turns, on all threads, and
+        so does the first call, in which a model may fill caches of its own.
+        """
+        with self.lock:
+            weights = sum(weight.numel() for weight in self.runner.model.parameters())
+            small = weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
+            if not (self.finished and small and self.runner.device.type == "cpu"):
+                yield
+                self.finished[:] = [None]
+                return
+        with _one_thread():
+            yield
+
+    def _advance(self, runner: Runner, state: State, given: tuple[Any, ...], draws: Draws) -> State:
+        stepper, fields = self.stepper, state.fields
+        if draws.step == 0 and any(source.accepts(Site("input")) for source in runner.noise):
+            scaled = fields / stepper.unit
+            fields = fields + stepper.unit * (
+                perturb(runner.noise, Site("input"), draws, scaled) - scaled
+            )
+        predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
+        try:
+            size = self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
+            output, memories = predict(size if stepper.needs.batched else 1)
+        except NotCaseMajor:
+            output, memories = predict(1)
+        output = perturb(runner.noise, Site("output"), draws, output)
+        output = output.clamp(stepper.least, stepper.greatest)
+        if not stepper.needs.direct:
+            fed, into = stepper.fed_back
+            ahead = fields[:, -1:].repeat_interleave(stepper.leads, dim=1)
+            ahead[:, :, into] = output[:, fed].transpose(1, 2)
+            fields = torch.cat([fields[:, stepper.leads :], ahead[:, -fields.shape[1] :]], dim=1)
+        return State(fields, output.numpy(), memories)
+
+    def _predict(
+        self,
+        runner: Runner,
+        given: tuple[Any, ...],
+        before: dict[int, dict[str, Any]],
+        draws: Draws,
+        size: int,
+    ) -> tuple[Tensor, dict[int, dict[str, Any]]]:
+        *tensors, times = given
+        outputs, memories, device = [], {}, runner.device
+        for first in range(0, len(draws), size):
+            rows, memories[first] = slice(first, first + size), dict(before.get(first, {}))
+            fields, static, forcing = (x[rows].to(device, copy=True) for x in tensors)
+            when = None if times is None else times[rows]
+            inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
+            outputs.append(
+                runner.call(partial(self.stepper.predict, inputs=inputs), draws[rows]).cpu()
+            )
+        return torch.cat(outputs), memories
 
 
 _thread_setting = threading.Lock()
@@ -172,9 +197,10 @@ def _one_thread() -> Iterator[None]:
 
 
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:
-    """Warns of outputs, in ``(case, member, channel, *space)``, that blew up or have no spread."""
+    """Warns of outputs, in ``(case, member, channel, ...)``, that blew up or have no spread."""
     shape = (*members.shape[:3], math.prod(members.shape[3:]))
-    values, hidden = members.reshape(shape), masked.reshape(shape[0], 1, *shape[2:])
+    values = members.reshape(shape)
+    hidden = np.broadcast_to(masked, members[:, 0].shape).reshape(shape[0], 1, *shape[2:])
     broken = ~(np.isfinite(values) | hidden).all(axis=(0, 1, 3))
     flat = ((values == values[:, :1]) | hidden).all(axis=(0, 1, 3)) & ~broken & (shape[1] > 1)
     for faulty, message in (

@@ -2,10 +2,19 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 from toys import Mixer, weather
 
 import sciuq
+
+# PyPI's torchvision is built for CUDA. Beside a CPU build of torch its operators do not load, and
+# importing it fails, and with it timm and Aurora. Nothing here calls them: declaring them is enough.
+if torch.__version__.endswith("+cpu"):
+    for name in ("nms", "qnms"):
+        torch.library.define(
+            f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor"
+        )
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -58,7 +58,7 @@ def test_functions_are_named_and_must_be_supplied_again(data, tmp_path):
 
     uq = sciuq.wrap(Mixer(2, 1), channels(), noise=Initial(1)).calibrate(data)
     uq.save(tmp_path)
-    with pytest.raises(ValueError, match=r"forcing\['sun'\], call.*adapter="):
+    with pytest.raises(ValueError, match=r"forcing\['sun'\], call, which.*adapter="):
         sciuq.load(tmp_path, Mixer(2, 1))
     with pytest.raises(ValueError, match="differs from the saved one in increments"):
         sciuq.load(tmp_path, Mixer(2, 1), adapter=channels(increments=True))

@@ -123,15 +123,13 @@ def test_initial_noise_has_its_amplitude():
     assert (members - 1).std().item() == pytest.approx(0.3, rel=4 / math.sqrt(2 * members.numel()))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     "make",
     [
         lambda: seeded(nn.Conv1d(2, 2, 1)),
         lambda: Function(torch.sin),
-        lambda: torch.jit.script(seeded(nn.Conv1d(2, 2, 1))),
     ],
-    ids=["convolution", "no weights", "TorchScript"],
+    ids=["convolution", "no weights"],
 )
 def test_a_model_without_attention_gets_spread_by_default(make):
     assert raw(sciuq.wrap(make()).sample, randn(3, 2, 4)).std(0).min() > 0

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 import xarray as xr
 from torch import nn
 
+import sciuq
+
 LATITUDE, LONGITUDE = [60.0, 40.0, 20.0], [-20.0, -10.0, 0.0, 10.0]
 
 
@@ -82,3 +84,57 @@ def raw(method, *args, **kwargs):
         warnings.filterwarnings("ignore", "These members are raw|.*zero spread")
         result = method(*args, **kwargs)
         return result.compute() if isinstance(result, xr.Dataset) else result
+
+
+def check_family(model, adapter, data, folder, steps=None, noise=None):
+    """What holds for every family: a calibrated store with spread, and an unchanged model.
+
+    Returns the forecast without noise, for the caller to compare with the bare model's.
+    """
+    module = model if isinstance(model, nn.Module) else model.model
+    before = {name: x.clone() for name, x in module.state_dict().items() if torch.is_tensor(x)}
+
+    def run(uq, **options):
+        if steps is None:
+            return uq.predict(data.isel(sample=[-1]), **options)
+        return uq.forecast(data, steps=steps, times=data.time[[-1 - steps]], **options)
+
+    default = raw(run, sciuq.wrap(model, adapter), members=2)
+    sciuq.wrap(model, adapter, noise=noise).calibrate(data, steps=steps, members=2).save(
+        folder / "saved"
+    )
+    uq = sciuq.load(folder / "saved", model, adapter=adapter)
+    sciuq.write(run(uq, members=3, coverage=0.8), folder / "store")
+    stored = sciuq.open_forecast(folder / "store").compute()
+    assert stored.attrs["calibrated"] == 1
+    for ens in (default, stored):
+        for name in (name for name in ens if name.endswith("_spread")):
+            assert (ens[name] > 0).mean() > 0.9, name
+    assert sciuq.verify(stored, data).notnull().all().to_dataarray().all()
+    assert all(torch.equal(module.state_dict()[name], x) for name, x in before.items())
+    return (
+        raw(run, sciuq.wrap(model, adapter, noise=[]), members=1)
+        .squeeze("number")
+        .squeeze(drop=True)
+    )
+
+
+def globe(times, names, levelled=(), latitudes=9, longitudes=16, step="6h"):
+    """Simulated noise on a global grid, stored south first and from 180° west."""
+    rng = np.random.default_rng(0)
+    coords = {
+        "time": pd.date_range("2020-06-01", periods=times, freq=step),
+        "level": [500, 850],
+        "latitude": np.linspace(-90, 90, latitudes),
+        "longitude": np.linspace(-180, 180, longitudes, endpoint=False),
+    }
+    data = xr.Dataset(coords=coords)
+    for name in (*names, *levelled):
+        dims = [dim for dim in coords if dim != "level" or name in levelled]
+        data[name] = dims, rng.normal(size=[data.sizes[dim] for dim in dims]).astype("f4")
+    return data
+
+
+def from_greenwich(data, north_first=False):
+    eastward = data.assign_coords(longitude=data.longitude % 360).sortby("longitude")
+    return eastward.sortby("latitude", ascending=not north_first)

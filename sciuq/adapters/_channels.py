@@ -1,24 +1,20 @@
 """The adapter for models that map stacked channels to stacked channels."""
 
 import math
-import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 import xarray as xr
 from torch import Tensor, nn
 
 from sciuq.adapters._protocol import Inputs
-from sciuq.data._cases import Needs
-from sciuq.data._conventions import standardize
-from sciuq.data._grid import Grid
-from sciuq.data._layout import Layout
-from sciuq.data._time import parse_step
+from sciuq.data._needs import Needs
 from sciuq.store._names import check_output_names
+
+_SETTINGS = ("inputs", "outputs", "history", "step", "static", "forcing", "mean", "std", "units", "limits")
 
 
 class Channels:
@@ -32,6 +28,7 @@ class Channels:
         outputs: The variables it predicts; left out, the inputs. Others are not fed back.
         history: How many times it reads, one ``step`` apart.
         step: How far one call advances: a duration such as ``"6h"``, or a number where time is one.
+            Left out, the problem is steady.
         mean: By name, what to subtract: a number, one a level, a field, or a labelled array.
         std: By name, what to divide by. A variable in neither map is not scaled.
         units: By name, the units that the model expects. Data in others is converted.
@@ -62,242 +59,106 @@ class Channels:
         grid: xr.Dataset | Mapping[str, Any] | None = None,
         call: Callable[[Any, Tensor], Tensor] | None = None,
     ) -> None:
-        self._inputs = _names(inputs)
-        self._outputs = self._inputs if outputs is None else _names(outputs)
-        self._static, self._forcing = _names(static), _names(forcing)
-        self._functions = dict(forcing) if isinstance(forcing, Mapping) else {}
-        self._history, self._increments, self._call = history, bool(increments), call
-        self._step = None if step is None else parse_step(step)
-        self._grid = None if grid is None else Grid.parse(grid)
-        self._units, self._limits = dict(units or {}), _limits(limits or {})
-        self._check()
-        self._mean, self._std = self._statistic("mean", mean), self._statistic("std", std)
+        self._needs = Needs(
+            inputs,
+            inputs if outputs is None else outputs,
+            history=history,
+            step=step,
+            static=static,
+            forcing=forcing,
+            mean={} if mean is None else mean,
+            std={} if std is None else std,
+            units=dict(units or {}),
+            limits=limits or {},
+            grid=grid,
+        )
+        self._increments, self._call = bool(increments), call
+        check_output_names(self._needs.outputs)
 
     def __repr__(self) -> str:
-        return (
-            f"Channels({list(self._inputs)}, {list(self._outputs)}, history={self._history}, "
-            f"step={self._step})"
-        )
+        needs = self._needs
+        timing = "" if needs.step is None else f", history={needs.history}, step={needs.step}"
+        return f"{type(self).__name__}({list(needs.inputs)}, {list(needs.outputs)}{timing})"
 
-    @property
-    def _every(self) -> tuple[str, ...]:
-        return (*self._inputs, *self._outputs, *self._static, *self._forcing)
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        """What the model reads and predicts."""
+        return self._needs
 
-    def _check(self) -> None:
-        if not self._inputs or not self._outputs:
-            raise ValueError("Channels needs at least one input and one output. Name them.")
-        for names in ((*self._inputs, *self._static, *self._forcing), self._outputs):
-            if twice := sorted({name for name in names if names.count(name) > 1}):
-                raise ValueError(f"{twice} would take two channels. Name each variable once.")
-        check_output_names(self._outputs)
-        if not isinstance(self._history, numbers.Integral) or self._history < 1:
-            raise ValueError(f"history counts input times: 1 or more, not {self._history!r}.")
-        if not all(map(callable, self._functions.values())):
-            raise TypeError("forcing is a list of names, or a map from names to functions of time.")
-        for label, keys, known in (
-            ("units", self._units, self._every),
-            ("limits", self._limits, self._outputs),
-        ):
-            if unknown := [name for name in keys if name not in known]:
-                raise ValueError(
-                    f"{label} names {unknown}, but can only name {sorted(set(known))}."
-                )
-
-    def _statistic(self, label: str, given: Mapping[Any, Any] | None) -> dict[str, Any]:
-        if given is None:
-            return {}
-        if not isinstance(given, Mapping):
-            raise TypeError(
-                f"{label} maps each name to a value, as in {{{self._inputs[0]!r}: 1.0}}."
-            )
-        unused = [name for name in given if name not in self._every]
-        if unused and (absent := [name for name in self._inputs if name not in given]):
-            raise ValueError(
-                f"{label} has nothing for {absent}, but has {unused}. Correct its names."
-            )
-        values = {name: _labelled(given[name]) for name in self._every if name in given}
-        for name, value in values.items():
-            if np.isnan(value).all() or (label == "std" and (value <= 0).any()):
-                raise ValueError(f"The {label} of {name!r} is NaN, or not positive. Correct it.")
-        return values
-
-    def needs(self) -> Needs:
-        """The variables and times that the model reads and predicts."""
-        if self._step is None:
-            raise ValueError(
-                "Channels has no step. Say how far one call advances, as in step='6h'."
-            )
-        read = () if self._functions else self._forcing
-        return Needs(self._inputs, self._outputs, self._static, read, self._history, self._step)
-
-    def layout(self, data: xr.Dataset) -> Layout:
-        """The grid, levels and units in which the model takes this data."""
-        needed = [name for name in self._every if name not in self._functions]
-        needed = [name for name in needed if name in self._inputs or name not in self._outputs]
-        optional = [name for name in self._outputs if name not in needed]
-        return Layout.of(data, needed, optional, self._grid, self._units)
-
-    def stepper(self, layout: Layout) -> "_Stepper":
-        """The calling convention, on that layout."""
-        return _Stepper(self, layout)
-
-    def to_json(self) -> dict[str, Any]:
-        """The settings, for a saved calibration. The grid is saved with the layout."""
-        callables = [f"forcing[{name!r}]" for name in self._functions]
-        return {
-            "inputs": list(self._inputs),
-            "outputs": list(self._outputs),
-            "history": int(self._history),
-            "step": self._step.isoformat() if isinstance(self._step, pd.Timedelta) else self._step,
-            "mean": {name: _to_json(value) for name, value in self._mean.items()},
-            "std": {name: _to_json(value) for name, value in self._std.items()},
-            "units": self._units,
-            "limits": {name: list(pair) for name, pair in self._limits.items()},
-            "static": list(self._static),
-            "forcing": list(self._forcing),
-            "increments": self._increments,
-            "callables": callables + (["call"] if self._call else []),
-        }
-
-    @classmethod
-    def _from_json(cls, saved: Mapping[str, Any]) -> Self:
-        settings = {key: value for key, value in saved.items() if key != "callables"}
-        for label in ("mean", "std"):
-            settings[label] = {name: _from_json(value) for name, value in saved[label].items()}
-        return cls(**settings)
-
-
-class _Stepper:
-    def __init__(self, adapter: Channels, layout: Layout) -> None:
-        self._adapter, self._layout = adapter, layout
-        inputs, outputs = adapter._inputs, adapter._outputs
-        fixed = (*adapter._static, *adapter._forcing)
-        self._in, self._fixed, self._out = (self._scaling(n) for n in (inputs, fixed, outputs))
-        self.unit = self._in[1]
-        least, greatest = ({n: pair[i] for n, pair in adapter._limits.items()} for i in (0, 1))
-        self.limits = (
-            self._stack(outputs, least, -math.inf),
-            self._stack(outputs, greatest, math.inf),
-        )
-        self._fed_back = layout.shared(outputs, inputs)
-
-    def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
-        x = self.encode(inputs)
-        dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), x.dtype)
+    def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
+        """Stacks and scales the inputs, calls the model, and undoes both for its outputs."""
+        x = self._encode(inputs).to(dtype_of(model))
         try:
-            y = (
-                self._adapter._call(model, x.to(dtype))
-                if self._adapter._call
-                else model(x.to(dtype))
-            )
+            y = self._forward(model, x, inputs)
         except (RuntimeError, AssertionError, IndexError) as error:
             if isinstance(error, torch.OutOfMemoryError):
                 raise
-            raise ValueError(f"The model failed: {error}\n{self._describe(x)}") from error
-        offset = self._offset(inputs)
-        return offset + self._checked(y, offset.shape).float() * self._out[1].to(x.device)
+            raise ValueError(f"The model failed: {error}\n{self._describe(x, inputs)}") from error
+        outputs = {}
+        for name, part in self._split(y, x, inputs).items():
+            offset, scale = self._decoding(name, inputs)
+            outputs[name] = offset + part.float() * scale
+        return outputs
 
-    def encode(self, inputs: Inputs) -> Tensor:
-        """The model's input."""
-        forcing = self._computed(inputs.times) if self._adapter._functions else inputs.forcing
-        fixed = torch.cat([inputs.static, forcing.to(inputs.static)], dim=1)
-        scaled = [_scaled(inputs.fields, *self._in).flatten(1, 2), _scaled(fixed, *self._fixed)]
-        return torch.cat(scaled, dim=1)
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that would make this adapter again, but for the grid."""
+        settings = {name: getattr(self._needs, name) for name in _SETTINGS}
+        return settings | {"increments": self._increments, "call": self._call}
 
-    def target(self, inputs: Inputs, truth: Tensor) -> Tensor:
-        """What a perfect model would return."""
-        return _scaled(truth, self._offset(inputs), self._out[1])
+    def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
+        return self._call(model, x) if self._call else model(x)
 
-    def _offset(self, inputs: Inputs) -> Tensor:
-        """The physical outputs that a model output of zero stands for."""
-        last = inputs.fields[:, -1]
-        offset = self._out[0].to(last).expand(len(last), -1, *last.shape[2:]).clone()
-        if self._adapter._increments:
-            offset[:, self._fed_back[0]] = last[:, self._fed_back[1]]
-        return offset
-
-    def _computed(self, times: pd.Index) -> Tensor:
-        shape, rows = self._layout.grid.shape, {}
-        for time in times.unique():
-            values = {name: _labelled(f(time)) for name, f in self._adapter._functions.items()}
-            rows[time] = self._stack(values, values, 0).expand(-1, *shape)
-        return torch.stack([rows[time] for time in times])
-
-    def _scaling(self, names: Sequence[str]) -> tuple[Tensor, Tensor]:
-        return self._stack(names, self._adapter._mean, 0), self._stack(names, self._adapter._std, 1)
-
-    def _stack(self, names: Iterable[str], values: Mapping[str, Any], default: float) -> Tensor:
-        """Values by name, as ``(channel, *space)`` with no more space than any of them needs."""
-        parts = {
-            n: self._layout.per_channel(n, default if values.get(n) is None else values[n])
-            for n in names
-        }
-        space = np.broadcast_shapes(
-            *(p.shape[1:] for p in parts.values()), (1,) * len(self._layout.grid.shape)
-        )
-        whole = [
-            np.broadcast_to(part, (self._layout.width(name), *space))
-            for name, part in parts.items()
+    def _encode(self, inputs: Inputs) -> Tensor:
+        times = range(self._needs.history)
+        history = [
+            (name, field[:, time]) for time in times for name, field in inputs.fields.items()
         ]
-        stacked = np.concatenate([np.empty((0, *space)), *whole])
-        # A mean taken over masked data is NaN where the mask is.
-        for channel in stacked:
-            channel[np.isnan(channel)] = np.nanmean(channel)
-        return torch.from_numpy(stacked).float()
+        channels = []
+        for name, field in (*history, *inputs.static.items(), *inputs.forcing.items()):
+            scaled = (field - inputs.mean[name]) / inputs.std[name]
+            channels.append(scaled.reshape(len(field), -1, *inputs.space))
+        return torch.cat(channels, dim=1)
 
-    def _checked(self, y: object, shape: torch.Size) -> Tensor:
+    def _decoding(self, name: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """What a model output of 0 stands for, and what 1 adds to that."""
+        relative = self._increments and name in inputs.fields
+        return inputs.fields[name][:, -1] if relative else inputs.mean[name], inputs.std[name]
+
+    def _split(self, y: object, x: Tensor, inputs: Inputs) -> dict[str, Tensor]:
         if not isinstance(y, Tensor):
             raise TypeError(
                 f"The model returned a {type(y).__name__}, not a tensor. Pick the prediction out "
                 "of it, as in Channels(..., call=lambda model, x: model(x)[0])."
             )
-        if y.shape != shape:
+        names = self._needs.outputs
+        widths = [_width(name, inputs) for name in names]
+        if y.shape != (expected := (len(x), sum(widths), *x.shape[2:])):
             raise ValueError(
-                f"The model returned shape {tuple(y.shape)}, but Channels expects {tuple(shape)}: "
-                f"{shape[1]} channels, for {self._layout.channels(self._adapter._outputs)}. "
-                "Make outputs list what the model predicts, or reshape its result in call."
+                f"The model returned shape {tuple(y.shape)}, but {type(self).__name__} expects "
+                f"{expected}: {sum(widths)} channels, for {_listed(names, inputs)}. Make outputs "
+                "list what the model predicts, or reshape its result in call."
             )
-        return y
+        parts = zip(names, y.split(widths, dim=1), strict=True)
+        return {name: part.reshape(len(y), *inputs.shapes[name]) for name, part in parts}
 
-    def _describe(self, x: Tensor) -> str:
-        adapter, channels = self._adapter, self._layout.channels
+    def _describe(self, x: Tensor, inputs: Inputs) -> str:
+        needs = self._needs
         return (
             f"Its input had shape {tuple(x.shape)}, with {x.shape[1]} channels: history="
-            f"{adapter._history} times {channels(adapter._inputs)}, then static "
-            f"{channels(adapter._static)} and forcing {channels(adapter._forcing)}, on the grid "
-            f"{self._layout.grid}. If it was trained on other channels or another grid, correct "
-            "inputs, history, static, forcing or grid in Channels."
+            f"{needs.history} times {_listed(needs.inputs, inputs)}, then static "
+            f"{_listed(needs.static, inputs)} and forcing {list(needs.forcing)}. If it was trained "
+            "on other channels or another grid, correct inputs, history, static, forcing or grid "
+            f"in {type(self).__name__}."
         )
 
 
-def _scaled(x: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    return (x - mean.to(x.device)) / std.to(x.device)
+def dtype_of(model: nn.Module) -> torch.dtype:
+    return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
 
 
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _width(name: str, inputs: Inputs) -> int:
+    return math.prod(inputs.shapes[name]) // math.prod(inputs.space)
 
 
-def _limits(limits: Mapping[str, Any]) -> dict[str, tuple[float | None, float | None]]:
-    pairs = {}
-    for name, pair in limits.items():
-        if np.shape(pair) != (2,) or (None not in pair and not pair[0] < pair[1]):
-            raise ValueError(f"The limits of {name!r} must be (least, greatest), not {pair!r}.")
-        least, greatest = (None if x is None or math.isinf(x) else float(x) for x in pair)
-        pairs[name] = least, greatest
-    return pairs
-
-
-def _labelled(value: Any) -> xr.DataArray | np.ndarray:
-    """A value in memory; if it has labels, they get the standard names."""
-    if isinstance(value, xr.DataArray) and value.ndim:
-        return standardize(value.compute().to_dataset(name="value")).value.reset_coords(drop=True)
-    return np.asarray(value.cpu() if isinstance(value, Tensor) else value).astype(float)
-
-
-def _to_json(value: xr.DataArray | np.ndarray) -> Any:
-    return value.drop_attrs().to_dict() if isinstance(value, xr.DataArray) else value.tolist()
-
-
-def _from_json(value: Any) -> Any:
-    return xr.DataArray.from_dict(value) if isinstance(value, dict) else value
+def _listed(names: Sequence[str], inputs: Inputs) -> list[str]:
+    widths = {name: _width(name, inputs) for name in names}
+    return [name if width == 1 else f"{name} at {width} levels" for name, width in widths.items()]

@@ -1,57 +1,64 @@
-"""What the rest of sciuq asks of an adapter."""
+"""What sciuq asks of an adapter, and what it hands to one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
 import xarray as xr
-from torch import Tensor, nn
+from torch import Tensor
 
-from sciuq.data._cases import Needs
-from sciuq.data._layout import Layout
+from sciuq.data._needs import Needs
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """One model call's worth of cases, in physical units, as float32, with no NaN."""
+    """One model call's cases, by name: float32, in physical units, on the model's device, no NaN.
 
-    fields: Tensor
-    """``(case, history, channel, *space)``, oldest time first."""
-    static: Tensor
-    """``(case, channel, *space)``."""
-    forcing: Tensor
-    """``(case, channel, *space)``, at the time being predicted."""
-    times: pd.Index
-    """The time being predicted, for each case."""
+    A variable has a level axis if it has one in the data. The tensors must not be changed.
+    """
 
-
-class Stepper(Protocol):
-    """An adapter on one grid. Its tensors are ``(channel, *space)``, or broadcast to that."""
-
-    @property
-    def unit(self) -> Tensor:
-        """The physical size of one unit of the model's input."""
-
-    @property
-    def limits(self) -> tuple[Tensor, Tensor]:
-        """The least and the greatest value of each output."""
-
-    def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
-        """The outputs one step on, ``(case, channel, *space)``, in physical units."""
+    fields: Mapping[str, Tensor]
+    """``(case, history, [level], *space)``, oldest time first."""
+    static: Mapping[str, Tensor]
+    """``(case, [level], *space)``."""
+    forcing: Mapping[str, Tensor]
+    """``(case, [level], *space)``, at the time being predicted."""
+    mean: Mapping[str, Tensor]
+    """For every variable, broadcasting to ``([level], *space)``; 0 where `Needs` gave none."""
+    std: Mapping[str, Tensor]
+    """Likewise; 1 where `Needs` gave none."""
+    shapes: Mapping[str, tuple[int, ...]]
+    """Every variable's ``([level], *space)``."""
+    space: tuple[int, ...]
+    grid: xr.Dataset
+    """The coordinates of the levels and of space."""
+    times: pd.Index | None
+    """For each case, the first time being predicted; ``None`` in a steady problem."""
+    call: int
+    """How many calls of this rollout came before."""
+    memory: dict[str, Any]
+    """Whatever the adapter put here in the call before, for the same cases."""
 
 
 @runtime_checkable
 class Adapter(Protocol):
-    """Connects a model's calling convention to named variables."""
+    """Connects a model's calling convention to named variables. See docs/extending.md."""
 
-    def needs(self) -> Needs:
-        """The variables and times that the model reads and predicts."""
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        """What the model reads and predicts. It must not load ``data``'s values."""
 
-    def layout(self, data: xr.Dataset) -> Layout:
-        """The grid, levels and units in which the model takes this data."""
+    def predict(self, model: Any, inputs: Inputs) -> Mapping[str, Tensor]:
+        """Each output in physical units: ``(case, [level], *space)``.
 
-    def stepper(self, layout: Layout) -> Stepper:
-        """The adapter's calling convention, on that layout."""
+        If `Needs.leads` is more than 1, a lead axis follows the cases.
+        """
 
-    def to_json(self) -> dict[str, Any]:
-        """Its settings, with the names of any callables under ``"callables"``."""
+
+def package_of(model: object) -> set[str]:
+    """The packages that define the model's class and its bases. It imports none of them."""
+    return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+
+
+def is_a(model: object, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(model).__mro__)

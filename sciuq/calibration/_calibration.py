@@ -24,9 +24,9 @@ _PARTS = 12  # in which the members are run, for the progress bar
 class Calibration:
     noise: tuple[Noise, ...]
     local: Sequence[Correction]
-    """By lead, for the calibration's own grid."""
+    """By model call, for the calibration's own grid."""
     pooled: Sequence[Correction]
-    """By lead, for any other."""
+    """By model call, for any other."""
     cycles: tuple[int, ...]
     cases: int
     input_size: int
@@ -34,13 +34,18 @@ class Calibration:
     fingerprint: str
     layout: Layout | None
     """``None`` if it was fitted on plain tensors."""
+    steps: int
 
     @property
-    def steps(self) -> int:
-        return len(self.local)
+    def leads(self) -> int:
+        """How many leads one model call gave."""
+        return 1 if self.layout is None else self.output_shape[1]
 
-    def corrections(self, steps: int, new_grid: str | None) -> list[Correction]:
-        """The correction for each lead, with a warning wherever it is a stand-in."""
+    def correction(self, call: int, pooled: bool) -> Correction:
+        fitted = self.pooled if pooled else self.local
+        return fitted[min(call, len(fitted) - 1)]
+
+    def warn_of_stand_ins(self, steps: int, new_grid: str | None) -> None:
         if new_grid:
             warnings.warn(
                 f"{new_grid}, so statistics pooled over all places stand in for each place's own, "
@@ -49,13 +54,11 @@ class Calibration:
             )
         if steps > self.steps:
             warnings.warn(
-                f"Leads {self.steps + 1} to {steps} are beyond the calibration. They reuse the last "
-                f"calibrated lead's correction, and their bounds will be too narrow. "
-                f"Calibrate with steps={steps}.",
+                f"Leads {self.steps + 1} to {steps} are beyond the calibration. They reuse the "
+                "correction of earlier leads, and their bounds will be too narrow. Calibrate with "
+                f"steps={steps}.",
                 stacklevel=4,
             )
-        by_lead = self.pooled if new_grid else self.local
-        return [by_lead[min(lead, self.steps - 1)] for lead in range(steps)]
 
 
 def calibrate(
@@ -65,6 +68,7 @@ def calibrate(
     weights: Sequence[str],
     fingerprint: str,
     layout: Layout | None,
+    steps: int,
 ) -> Calibration:
     """Tunes the noise on some of the cases, runs it on all, and fits each lead."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -93,21 +97,21 @@ def calibrate(
         rows = np.arange(len(trials))
         ensemble = np.empty((len(trials), members, *trials.truth.shape[1:]), np.float32)
         for part in np.array_split(rows, min(_PARTS, len(rows) // 5)):
-            ensemble[part] = trials.run(noise, part, members, trials.steps)
+            ensemble[part] = trials.run(noise, part, members, trials.calls)
             progress.advance(bar, len(part))
         _check_finite(trials, ensemble, f"With {describe(noise)}, the")
         warn_of_faults(ensemble[:, :, 0], np.isnan(trials.control[:, 0]), trials.channels)
 
-        stage("Fitting the correction and the bounds", trials.steps)
+        stage("Fitting the correction and the bounds", trials.calls)
         setting, fits = trials.setting(rows), []
-        for lead in range(trials.steps):
+        for lead in range(trials.calls):
             evidence = Evidence(trials.recent, trials.control[:, lead], setting.seasons)
             fits.append(fit_lead(evidence, trials.truth[:, lead], ensemble[:, :, lead], setting))
             progress.advance(bar)
     local, pooled = zip(*fits, strict=True)
     return Calibration(
         *(noise, local, pooled, trials.cycles, len(trials)),
-        *(trials.recent.shape[2], trials.output_shape, fingerprint, layout),
+        *(trials.recent.shape[2], trials.output_shape, fingerprint, layout, steps),
     )
 
 

@@ -74,15 +74,20 @@ def with_constant(seasons: np.ndarray) -> np.ndarray:
 
 
 def _is_fed_back(evidence: Evidence) -> bool:
-    return bool(evidence.recent.shape[2] == evidence.control[0].size)
+    """Whether the inputs have the shape of one lead of the outputs."""
+    _, channels, places = evidence.control.shape
+    size = evidence.recent.shape[2]
+    return bool(size and size % channels == 0 and channels * places % size == 0)
 
 
 def _values(evidence: Evidence) -> np.ndarray:
-    control = evidence.control.reshape(len(evidence.control), -1).astype(float)
-    last = evidence.recent[:, -1]
-    change = [control - last] if _is_fed_back(evidence) else []
-    tendency = np.diff(evidence.recent, axis=1).reshape(len(last), -1)
-    return np.concatenate([control, *change, last, tendency], axis=1)
+    count, channels, _ = evidence.control.shape
+    control, last = evidence.control.astype(float), evidence.recent[:, -1]
+    parts = [control, last, np.diff(evidence.recent, axis=1)]
+    if _is_fed_back(evidence):
+        start = last.reshape(count, channels, 1, -1)
+        parts.insert(1, control.reshape(count, channels, -1, start.shape[-1]) - start)
+    return np.concatenate([part.reshape(count, part[0].size) for part in parts], axis=1)
 
 
 def _basis(anomalies: np.ndarray, count: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from sciuq import noise
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Bounds, Correction, Members, Shift
 from sciuq.calibration._predictors import Predictors
 from sciuq.data._layout import Layout
+from sciuq.noise import Attention, Initial, Noise, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ _RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (
         *(Calibration, Correction, Predictors, Members, Bounds, Shift, Bank),
-        *(getattr(noise, name) for name in noise.__all__),
+        *(Attention, Initial, Quadrature, Residual, Weights),
     )
 }
 
@@ -63,8 +63,10 @@ def save(
             old.unlink()
 
 
-def load(path: str | os.PathLike[str]) -> tuple[Calibration, dict[str, Any] | None]:
-    """The calibration, and its adapter's settings."""
+def load(
+    path: str | os.PathLike[str], noise: Sequence[Noise]
+) -> tuple[Calibration, dict[str, Any] | None]:
+    """The calibration, and its adapter's settings. ``noise`` supplies the sources that users wrote."""
     folder = Path(path).expanduser()
     if not (folder / _INDEX).is_file():
         raise FileNotFoundError(f"{folder} holds no {_INDEX}. Give the folder that save wrote.")
@@ -82,7 +84,9 @@ def load(path: str | os.PathLike[str]) -> tuple[Calibration, dict[str, Any] | No
     file = folder / Path(index["arrays"]).name
     if not file.is_file() or _arrays_name(data := file.read_bytes()) != file.name:
         raise ValueError(damaged % f"{file.name} is missing or has changed")
-    return _decode(index["calibration"], safetensors.numpy.load(data)), index["adapter"]
+    return _decode(index["calibration"], safetensors.numpy.load(data), list(noise)), index[
+        "adapter"
+    ]
 
 
 def _arrays_name(data: bytes) -> str:
@@ -99,19 +103,31 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
         names = value._fields if isinstance(value, tuple) else [f.name for f in fields(value)]  # type: ignore[attr-defined]
         content = {name: _encode(getattr(value, name), f"{key}.{name}", arrays) for name in names}
         return {"record": type(value).__name__, "fields": content}
+    if isinstance(value, Noise):
+        return {"foreign": type(value).__name__, "strength": float(value.strength)}
     if isinstance(value, list | tuple):
         return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(value: Any, arrays: Mapping[str, np.ndarray], supplied: list[Noise]) -> Any:
     match value:
+        case {"foreign": name, "strength": strength}:
+            for index, source in enumerate(supplied):
+                if type(source).__name__ == name:
+                    return supplied.pop(index).with_amplitude(strength)
+            raise ValueError(
+                f"The calibration used the noise source {name}, whose code cannot be saved. Supply "
+                f"it again, in load(..., noise={name}())."
+            )
         case {"array": key}:
             return arrays[key]
         case {"layout": saved}:
             return Layout.from_json(saved)
         case {"record": name, "fields": content}:
-            return _RECORDS[name](**{key: _decode(item, arrays) for key, item in content.items()})
+            return _RECORDS[name](
+                **{key: _decode(item, arrays, supplied) for key, item in content.items()}
+            )
         case list():
-            return tuple(_decode(item, arrays) for item in value)
+            return tuple(_decode(item, arrays, supplied) for item in value)
     return value

@@ -54,7 +54,7 @@ class Setting:
 
 def smooth(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Blurs the last axis as the grid that it was flattened from."""
-    if not shape:
+    if not (shape := tuple(size for size in shape if size > 1)):
         return values
     grid = values.reshape(*values.shape[:-1], *shape)
     blurred: np.ndarray = gaussian_filter(

@@ -22,12 +22,12 @@ FEWEST_CASES = 10
 _SEED = 2**63  # Not one that a user will pick, so no forecast repeats the draws that were fitted.
 
 Run = Callable[[Sequence[Noise], np.ndarray, int, int], np.ndarray]
-"""From noise, rows, members and steps to ``(case, member, lead, channel, place)``."""
+"""From noise, rows, members and calls to ``(case, member, call, channel, place)``."""
 
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Cases with their truth and their noise-free run, each ``(case, lead, channel, place)``."""
+    """Cases with their truth and their noise-free run, each ``(case, call, channel, place)``."""
 
     run: Run
     truth: np.ndarray
@@ -47,7 +47,7 @@ class Trials:
     def __post_init__(self) -> None:
         for channel, name in enumerate(self.channels):
             empty = np.isnan(self.truth[:, :, channel]).all(-1)
-            if empty.all(0).any() or (empty.any() and self.shape):
+            if empty.all(0).any() or (empty.any() and self.truth.shape[-1] > 1):
                 raise ValueError(
                     f"The truth for {name} is all NaN in {empty.any(1).sum()} of {len(empty)} cases: "
                     "the data is missing there. Leave those cases out, or add the file that holds it."
@@ -57,7 +57,7 @@ class Trials:
         return len(self.truth)
 
     @property
-    def steps(self) -> int:
+    def calls(self) -> int:
         return int(self.truth.shape[1])
 
     @property
@@ -89,33 +89,44 @@ def recent_of(fields: np.ndarray) -> np.ndarray:
     return last.reshape(*last.shape[:2], math.prod(last.shape[2:]))
 
 
+def by_call(values: np.ndarray, leads: int) -> np.ndarray:
+    """From ``(..., lead, channel, point)`` to ``(..., call, channel, place)``, padded with NaN.
+
+    The leads of one call count as places, so that they are fitted together like neighbours.
+    """
+    *front, steps, channels, points = values.shape
+    padding = [(0, 0)] * len(front) + [(0, -steps % leads), (0, 0), (0, 0)]
+    values = np.pad(values, padding, constant_values=np.nan) if steps % leads else values
+    by_lead = values.reshape(*front, -1, leads, channels, points)
+    return by_lead.swapaxes(-3, -2).reshape(*front, -1, channels, leads * points)
+
+
 def field_trials(engine: Engine, cases: Cases, steps: int) -> Trials:
     check_enough(len(cases))
-    grid, needs = cases.layout.grid, cases.needs
+    stepper = engine.stepper
 
-    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, steps: int) -> np.ndarray:
+    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> np.ndarray:
         noisy = replace(engine, runner=engine.runner.using(noise))
-        raw = Rollout(noisy, cases.take(rows), steps, members, _SEED).raw().compute()
-        return np.asarray(raw.reshape(*raw.shape[:4], -1))
+        raw = Rollout(noisy, cases.take(rows), calls, members, _SEED).raw().compute()
+        return by_call(raw.reshape(*raw.shape[:4], -1), stepper.leads)
 
-    rows = np.arange(len(cases))
     block = engine.rows(2**25, 1024)
     initial, truth = dask.compute(cases.initial(block), cases.truth(steps, block))
-    fields = engine.filled(initial, needs.inputs, cases.timeline.labels(cases.starts)).numpy()
-    times = cases.timeline.window(cases.starts, [needs.past[0], *needs.leads(steps)[-1:]])
+    fields = engine.filled(initial, cases.needs.inputs, cases.labels).numpy()
+    now, end = cases.positions([0, steps]).T
     return Trials(
         run=run,
-        truth=truth.reshape(*truth.shape[:3], -1),
-        control=run((), rows, 1, steps)[:, 0],
+        truth=by_call(truth.reshape(*truth.shape[:3], -1), stepper.leads),
+        control=run((), np.arange(len(cases)), 1, stepper.calls(steps))[:, 0],
         recent=recent_of(fields),
-        states=lambda rows: fields[rows] / engine.stepper.unit.numpy(),
-        output_shape=truth.shape[2:],
-        channels=cases.layout.channels(needs.outputs),
-        shape=grid.shape,
-        area=grid.area().values.ravel(),
-        positions=cases.timeline.locate(cases.starts),
-        gap=int(np.median(times[:, 1] - times[:, 0])),
-        clock=cases.timeline.clock(cases.starts),
+        states=lambda rows: fields[rows] / stepper.unit.numpy(),
+        output_shape=(len(stepper.channels), *stepper.shape),
+        channels=stepper.channels,
+        shape=stepper.shape,
+        area=stepper.area,
+        positions=now,
+        gap=int(np.median(end - now) * (1 + min(1, cases.needs.history - 1) / steps)),
+        clock=cases.clock,
     )
 
 
@@ -123,7 +134,7 @@ def tensor_trials(runner: Runner, loader: Iterable[Any]) -> Trials:
     call, targets, batch_size = _gathered(loader)
     check_enough(len(targets))
 
-    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, steps: int) -> np.ndarray:
+    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> np.ndarray:
         results = []
         for part in np.array_split(rows, math.ceil(len(rows) / batch_size)):
             batch = call.take(part).map(lambda x: x.to(runner.device))

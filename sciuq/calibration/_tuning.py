@@ -9,13 +9,14 @@ import numpy as np
 from sciuq.calibration._fit import channel_fits
 from sciuq.calibration._predictors import Evidence, Predictors
 from sciuq.calibration._trials import Trials, spaced
-from sciuq.noise import Attention, Initial, Residual, Weights
+from sciuq.noise import Attention, Initial, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
-from sciuq.noise._runner import Unreached
+from sciuq.noise._reach import Unreached
 from sciuq.noise._source import Draws, Noise
 
 _SPREAD = 0.9  # of the first mix, over the control's error
 _CASE_STEPS, _MOST_STEPS, _MEMBERS = 384, 8, 4  # the size of one evaluation
+_MARGIN = 2  # standard errors by which a change must win
 _PROBE_CASES = 24
 _MOST_CHANNELS, _MOST_PLACES = 8, 512  # that an evaluation scores
 _BANK_FIELDS, _BANK_BYTES = 512, 2**26
@@ -41,7 +42,7 @@ class Tuner:
     """Starts from an even mix of sources, and tries a few changes to it.
 
     Mixes are scored by the fair CRPS of their corrected members on held-out cases, with the same
-    random numbers. A change stays only if it wins by more than its standard error.
+    random numbers. A change stays only if it wins by more than chance would.
     """
 
     def __init__(
@@ -53,10 +54,11 @@ class Tuner:
             weights,
             report,
         )
-        self._steps = min(trials.steps, _MOST_STEPS)
+        self._steps = min(trials.calls, _MOST_STEPS)
         self._rows = spaced(len(trials), _CASE_STEPS // self._steps)
         self._scorer: _Scorer | None = None
         self._dials: list[_Dial] = []
+        self._unreached: list[Unreached] = []
         self._spread, self._scores = _SPREAD, np.full(len(self._rows), np.inf)
 
     def tune(self, given: Sequence[Noise] | None) -> tuple[Noise, ...]:
@@ -71,23 +73,22 @@ class Tuner:
         self._vary(given or [Initial(), Weights()])
         if not self._try(self._dials, 1.4 * self._spread):
             self._try(self._dials, self._spread / 1.4)
-        return self._mix(self._dials, self._spread)
+        noise = self._mix(self._dials, self._spread)
+        for error in self._unreached:
+            error.explain(describe(noise))
+        return noise
 
     def _choose(self) -> None:
-        first: list[Noise] = [
-            Attention(),
-            *([Initial()] if self._trials.states else []),
-            Residual(),
-        ]
+        first: list[Noise] = [Attention(), Quadrature(), Initial(), Residual()]
         dials = [dial for source in first if (dial := self._useful(source))]
         self._try(dials or [self._dial(Residual(1.0))])
         for dial in dials:
             if len(self._dials) > 1:
                 self._try([other for other in self._dials if other is not dial])
-        # Weight noise forbids batching, so it only stands in for attention, and has to win clearly.
+        # Weight noise forbids batching, so it only stands in for attention.
         attends = any(isinstance(dial.source, Attention) for dial in self._dials)
         if not attends and (weights := self._useful(Weights())):
-            self._try([*self._dials, weights], margin=2)
+            self._try([*self._dials, weights])
 
     def _vary(self, open_to_change: Sequence[Noise]) -> None:
         """Tries white initial noise for fields, and each third of the layers for all of them."""
@@ -104,14 +105,14 @@ class Tuner:
                     [new if type(old.source) is type(variant) else old for old in self._dials]
                 )
 
-    def _try(self, dials: list[_Dial], spread: float | None = None, margin: float = 1) -> bool:
+    def _try(self, dials: list[_Dial], spread: float | None = None) -> bool:
         assert self._scorer is not None
         spread = spread or self._spread
         noise = self._mix(dials, spread)
         scores = self._scorer(self._trials.run(noise, self._rows, self._members, self._steps))
         if np.isfinite(self._scores).all():
             gains = self._scores - scores
-            better = bool(gains.mean() > margin * gains.std() / math.sqrt(len(gains)))
+            better = bool(gains.mean() > _MARGIN * gains.std() / math.sqrt(len(gains)))
         else:
             better = True
         self._report(f"{'kept ' if better else 'tried'} {scores.mean():.3f}  {describe(noise)}")
@@ -126,7 +127,8 @@ class Tuner:
     def _useful(self, source: Noise) -> _Dial | None:
         try:
             dial = self._dial(source)
-        except Unreached:
+        except Unreached as error:
+            self._unreached.append(error)
             return None
         return None if math.isnan(dial.spread) else dial
 
@@ -171,7 +173,11 @@ class Tuner:
             errors = np.ma.masked_invalid(trials.truth[rows, 0] - trials.control[rows, 0])
             fields = (errors - errors.mean(0)).filled(0).reshape(-1, *trials.output_shape)
             return replace(source, _bank=self._bank(fields, rows))
-        if isinstance(source, Initial) and source.kind == "field" and trials.states:
+        if isinstance(source, Initial) and source.kind == "field":
+            if trials.states is None:
+                raise Unreached(
+                    f"{source} reaches no site: no input is floating-point. Use another source."
+                )
             rows = self._bank_rows(trials.states(np.arange(1)).nbytes)
             bank = self._bank(trials.states(rows), rows)
             draws = Draws(0, [*map(str, rows)], [0] * len(rows), clock=bank.clock)

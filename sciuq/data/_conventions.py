@@ -1,6 +1,7 @@
 """One spelling for coordinates, and the other names and units that variables go by."""
 
 import difflib
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -12,6 +13,8 @@ _COORDINATES = {
     "latitude": ("lat",),
     "longitude": ("lon",),
 }
+
+SURFACE_GEOPOTENTIAL = "geopotential_at_surface"
 
 # ECMWF's short name, its long name, then CF's and CMIP's.
 _ALIASES = (
@@ -26,8 +29,13 @@ _ALIASES = (
     ("msl", "mean_sea_level_pressure", "air_pressure_at_mean_sea_level", "psl"),
     ("sp", "surface_pressure", "surface_air_pressure", "ps"),
     ("t2m", "2t", "2m_temperature", "tas"),
-    ("u10", "10u", "10m_u_component_of_wind", "uas"),
-    ("v10", "10v", "10m_v_component_of_wind", "vas"),
+    ("u10", "10u", "u10m", "10m_u_component_of_wind", "uas"),
+    ("v10", "10v", "v10m", "10m_v_component_of_wind", "vas"),
+    ("u100", "100u", "u100m", "100m_u_component_of_wind"),
+    ("v100", "100v", "v100m", "100m_v_component_of_wind"),
+    ("d2m", "2d", "2m_dewpoint_temperature"),
+    ("tcwv", "total_column_water_vapour", "prw"),
+    (SURFACE_GEOPOTENTIAL, "surface_geopotential", "z_surface", "z_sfc", "z_static", "zs"),
     ("sst", "sea_surface_temperature", "tos"),
     ("tp", "total_precipitation"),
     ("tisr", "toa_incident_solar_radiation"),
@@ -74,7 +82,7 @@ def _merge_versions(data: xr.Dataset) -> xr.Dataset:
     return first
 
 
-def find_variable(data: xr.Dataset, name: str) -> str | None:
+def _find(data: xr.Dataset, name: str) -> str | None:
     """The data's name for a variable: the same, or but for case, or an alias."""
     if name in data.variables:
         return name
@@ -94,8 +102,21 @@ def find_variable(data: xr.Dataset, name: str) -> str | None:
     return None
 
 
+def lookup(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """A variable, or one level of it if the name ends in that, as ``z500`` or ``geopotential_500``."""
+    if found := _find(data, "latitude" if name == "lattitude" and name not in data else name):
+        return data[found]  # The misspelling is ClimaX's and Stormer's name for a static field.
+    parts = re.fullmatch(r"(\D+?)_?(\d+)", name)
+    if not parts or _is_known(name) or not (found := _find(data, parts[1])):
+        return None
+    array = data[found]
+    if "level" not in array.coords or int(parts[2]) not in array.level.values:
+        return None
+    return array.sel(level=int(parts[2]), drop=True) if "level" in array.dims else array
+
+
 def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
-    found = find_variable(data, name)
+    found = lookup(data, name)
     if found is None:
         held = [str(other) for other in data.data_vars]
         guess = next(iter(difflib.get_close_matches(name, held, 1)), "its_name")
@@ -103,7 +124,7 @@ def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
             f"The variable {name!r} is missing: the data has {held}. Add the file that holds it or, "
             f"if it goes by another name, open the data with rename={{{guess!r}: {name!r}}}."
         )
-    return data[found]
+    return found
 
 
 def _is_known(name: str) -> bool:

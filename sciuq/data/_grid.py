@@ -9,7 +9,7 @@ import xarray as xr
 
 from sciuq.data._conventions import standard_name, standardize
 
-_NOT_SPACE = ("time", "level", "number", "prediction_timedelta")
+_NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,17 @@ class Grid:
         elif latitude is not None and latitude.dims == ("latitude",) and latitude.size > 1:
             weights = weights * xr.Variable("latitude", _band_areas(latitude.values))
         return weights / weights.sum()
+
+
+def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
+    """The data's own points, in the order that global models expect: longitude rises from 0."""
+    if not {"latitude", "longitude"} <= data.indexes.keys():
+        raise ValueError(
+            f"This model needs latitude and longitude axes, but the data has {list(data.dims)}. "
+            "Interpolate it onto a regular grid."
+        )
+    latitude = np.sort(data.latitude.values)[:: -1 if north_first else 1]
+    return {"latitude": latitude, "longitude": np.sort(data.longitude.values % 360)}
 
 
 def space_of(array: xr.DataArray) -> list[str]:

@@ -10,8 +10,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from sciuq.data._conventions import find_variable, in_units, require_variable
-from sciuq.data._grid import Grid, space_of
+from sciuq.data._conventions import in_units, lookup, require_variable
+from sciuq.data._grid import Grid
+from sciuq.data._needs import Needs
 
 # These describe a file's packing or its values' range, which a forecast does not share.
 _STALE_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "coordinates")
@@ -27,17 +28,11 @@ class Layout:
     attrs: Mapping[str, Mapping[str, Any]]
 
     @classmethod
-    def of(
-        cls,
-        data: xr.Dataset,
-        needed: Sequence[str],
-        optional: Sequence[str],
-        grid: Grid | None,
-        units: Mapping[str, str],
-    ) -> Self:
-        """The layout that the named variables have in ``data``, once it is put onto ``grid``."""
-        names = [*needed, *(name for name in optional if find_variable(data, name))]
-        chosen = _chosen(data, names)
+    def of(cls, data: xr.Dataset, needs: Needs) -> Self:
+        """The layout that a model's variables have in ``data``, once it is put onto its grid."""
+        read = [*needs.inputs, *needs.static, *needs._read_forcing]
+        chosen = _chosen(data, read + [n for n in needs.outputs if lookup(data, n) is not None])
+        grid = needs.grid
         if grid is not None and not grid.holds(Grid.of(chosen := grid.place(chosen))):
             warnings.warn(
                 f"The data's grid {Grid.of(chosen)} is not the adapter's, {grid}, so it goes to the "
@@ -45,19 +40,20 @@ class Layout:
                 stacklevel=4,
             )
         attrs = {
-            name: _lasting(chosen[name].attrs) if name in chosen else {}
-            for name in (*needed, *optional)
+            name: _lasting(chosen[name].attrs) if name in chosen else {} for name in needs._names
         }
-        for name, unit in units.items():
-            attrs.setdefault(name, {})["units"] = unit
-        levelled = frozenset(name for name in names if "level" in chosen[name].dims)
+        for name, unit in needs.units.items():
+            attrs[name]["units"] = unit
+        levelled = frozenset(str(name) for name in chosen if "level" in chosen[name].dims)
         return cls(Grid.of(chosen), levelled, attrs)
 
-    def on(self, data: xr.Dataset, names: Sequence[str]) -> Self:
+    def on(self, data: xr.Dataset, needs: Needs) -> Self:
         """This layout, or the same variables on the data's grid if that is another."""
-        grid = Grid.of(self.grid.place(_chosen(data, names)))
+        chosen = _chosen(data, needs.inputs)
+        grid = Grid.of(self.grid.place(chosen))
         if self.grid.holds(grid):
             return self
+        grid = grid if needs.grid is None else Grid.of(needs.grid.place(chosen))
         levels = self.grid.coords.coords.get("level")
         coords = grid.coords if levels is None else grid.coords.assign_coords(level=levels)
         return replace(self, grid=Grid(grid.sizes, coords))
@@ -95,26 +91,29 @@ class Layout:
     def dims(self, name: str) -> tuple[str, ...]:
         return (*(["level"] if name in self.levelled else []), *self.grid.sizes)
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        return (*([self.width(name)] if name in self.levelled else []), *self.grid.shape)
+
     def row_bytes(self, names: Iterable[str]) -> int:
         return 4 * math.prod(self.grid.shape) * sum(map(self.width, names))
 
-    def pack(self, data: xr.Dataset, names: Sequence[str]) -> da.Array:
-        """Lazy float32 ``(time, channel, *space)``, in the layout's units and on its grid."""
+    def pack(self, data: xr.Dataset, names: Sequence[str], along: str) -> da.Array:
+        """Lazy float32 ``(along, channel, *space)``, in the layout's units and on its grid."""
         arrays = []
         for name in names:
             array = in_units(require_variable(data, name), self.attrs[name].get("units"))
-            variable = self.conform(name, array.chunk()).astype(np.float32)
-            sizes = {"time": data.sizes["time"], "level": self.width(name), **self.grid.sizes}
+            variable = (
+                self.conform(name, array, along).to_base_variable().chunk().astype(np.float32)
+            )
+            sizes = {along: data.sizes[along], "level": self.width(name), **self.grid.sizes}
             arrays.append(variable.set_dims(sizes).transpose(*sizes).data)
         return da.concatenate(arrays, axis=1)
 
-    def conform(self, name: str, array: xr.DataArray) -> xr.Variable:
+    def conform(self, name: str, array: xr.DataArray, along: str = "") -> xr.Variable:
         """One variable's values on the grid. It may lack dimensions, to be broadcast later."""
         if name in self.levelled and "level" in array.coords and "level" not in array.dims:
             array = array.expand_dims("level")
-        if extra := [dim for dim in space_of(array) if dim not in self.grid.sizes] or (
-            [dim for dim in ("number", "prediction_timedelta") if dim in array.dims]
-        ):
+        if extra := [dim for dim in array.dims if dim not in (along, "level", *self.grid.sizes)]:
             raise ValueError(
                 f"{name!r} has the dimensions {extra}, which the model's grid {self.grid} lacks. "
                 f"Select one of each, as in data.isel({extra[0]}=0)."

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.data._catalog import read_catalog
-from sciuq.data._conventions import in_units, standardize
+from sciuq.data._conventions import SURFACE_GEOPOTENTIAL, in_units, standardize
 from sciuq.data._grid import Grid
 
 Source = str | os.PathLike[str]
@@ -127,6 +127,11 @@ def _combine(parts: dict[str, xr.Dataset]) -> xr.Dataset:
             )
         for name, array in part.data_vars.items():
             pieces[name][path] = array
+    flat = {path: z for path, z in pieces.get("z", {}).items() if "level" not in z.coords}
+    if 0 < len(flat) < len(pieces.get("z", {})):  # ERA5 calls the ground's geopotential z as well.
+        pieces[SURFACE_GEOPOTENTIAL] = {
+            p: pieces["z"].pop(p).rename(SURFACE_GEOPOTENTIAL) for p in flat
+        }
     arrays = [_join(name, of_name) for name, of_name in pieces.items()]
     if any(array.sizes.get("time", 0) > 1 for array in arrays):
         # A field downloaded for one time only, such as the land-sea mask, is static.

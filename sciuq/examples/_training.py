@@ -12,10 +12,10 @@ from rich.progress import track
 from torch import Tensor, nn
 
 from sciuq.adapters._channels import Channels
-from sciuq.adapters._protocol import Inputs
-from sciuq.data._cases import Cases, verified_starts
+from sciuq.adapters._stepper import Stepper
+from sciuq.data._cases import starts_in
 from sciuq.data._conventions import in_units, require_variable
-from sciuq.data._time import Timeline
+from sciuq.data._layout import Layout
 
 _HELD_OUT = 0.1  # of the cases, the last, which choose the weights to keep
 _CHECKS = 15
@@ -37,11 +37,15 @@ def train(
     model: nn.Module, adapter: Channels, data: xr.Dataset, updates: int, batch_size: int
 ) -> None:
     """AdamW on the squared error. It holds the data in memory, and draws on PyTorch's global seed."""
-    x, y = _pairs(adapter, data)
+    x, y = _pairs(model, adapter, data)
+    sizes = y.nan_to_num().transpose(0, 1).flatten(1).std(1).clamp_min(1e-6)
+    weights = (sizes.mean() / sizes).view(
+        -1, *(1 for _ in y.shape[2:])
+    )  # Each channel counts alike.
     fitted = len(x) - math.ceil(_HELD_OUT * len(x))
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.3)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 2e-3, total_steps=updates + 2, pct_start=0.1
+        optimizer, 3e-3, total_steps=updates + 2, pct_start=0.1
     )
     least, best = math.inf, copy.deepcopy(model.state_dict())
     console = Console(stderr=True)
@@ -54,7 +58,7 @@ def train(
     ):
         rows = torch.randint(fitted, (batch_size,))
         optimizer.zero_grad()
-        _loss(model.train(), x[rows], y[rows]).backward()
+        _loss(model.train(), x[rows], y[rows], weights).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -63,28 +67,31 @@ def train(
                 batches = zip(
                     x[fitted:].split(batch_size), y[fitted:].split(batch_size), strict=True
                 )
-                loss = sum(len(a) * _loss(model.eval(), a, b).item() for a, b in batches)
+                loss = sum(len(a) * _loss(model.eval(), a, b, weights).item() for a, b in batches)
             if loss < least:
                 least, best = loss, copy.deepcopy(model.state_dict())
     model.eval().load_state_dict(best)
 
 
-def _loss(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+def _loss(model: nn.Module, x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
     known = y.isfinite()
-    return (model(x)[known] - y[known]).square().mean()
+    return ((model(x) - y.nan_to_num()) * weights)[known].square().mean()
 
 
-def _pairs(adapter: Channels, data: xr.Dataset) -> tuple[Tensor, Tensor]:
+def _pairs(model: nn.Module, adapter: Channels, data: xr.Dataset) -> tuple[Tensor, Tensor]:
     """The model's input and the output wanted of it, at every start."""
-    needs, layout, timeline = adapter.needs(), adapter.layout(data), Timeline.of(data)
-    cases = Cases(data, layout, needs, verified_starts(timeline, needs, 1, None))
-    block, stepper = len(cases), adapter.stepper(layout)
+    needs = adapter.needs(model, data)
+    cases = starts_in(data, Layout.of(data, needs), needs, 1)
+    block, stepper = len(cases), Stepper(adapter, needs, cases.layout, 1)
     arrays = (
         cases.initial(block),
         cases.static(block),
-        cases.forcing(needs.step, block),
+        cases.forcing(1, block),
         cases.truth(1, block),
     )
     fields, static, forcing, truth = (torch.from_numpy(np.array(a)) for a in dask.compute(*arrays))
-    inputs = Inputs(fields, static, forcing, timeline.shift(cases.starts, needs.step))
-    return stepper.encode(inputs).nan_to_num(), stepper.target(inputs, truth[:, 0])
+    inputs, targets = stepper.inputs(fields, static, forcing, cases.times(1), 0, {}), []
+    for name, values in stepper.named(needs.outputs, truth[:, 0], 1).items():
+        offset, scale = adapter._decoding(name, inputs)
+        targets.append(((values - offset) / scale).reshape(block, -1, *inputs.space))
+    return adapter._encode(inputs).nan_to_num(), torch.cat(targets, dim=1)

@@ -1,7 +1,8 @@
 """Sampled attention with the signature of PyTorch's fused attention."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -103,6 +104,33 @@ def attend(
     fused = query.ndim == 4 and query.shape == drawn.shape and key.shape == value.shape
     fused = fused and key.shape[:2] == batch and query.stride(-1) == 1 and not dropout_p
     return torch.empty_like(query, dtype=dtype).copy_(drawn) if fused else drawn
+
+
+def attend_through(
+    redraw: Callable[[Tensor], Tensor],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Fused attention written out, so that ``redraw`` can replace its matrix of weights."""
+    options: dict[str, Any] = {
+        "attn_mask": attn_mask,
+        "is_causal": is_causal,
+        "scale": scale,
+        "enable_gqa": enable_gqa,
+    }
+    identity = torch.eye(key.shape[-2]).to(value).expand(*value.shape[:-1], -1)
+    weights = F.scaled_dot_product_attention(query, key, identity, **options)
+    values = (
+        value.repeat_interleave(query.shape[-3] // value.shape[-3], -3) if enable_gqa else value
+    )
+    layout = F.scaled_dot_product_attention(query, key, value, **options)
+    return layout.copy_(redraw(weights) @ values)
 
 
 def _bias(mask: Tensor | None, is_causal: bool, q: Tensor, k: Tensor) -> Tensor | None:

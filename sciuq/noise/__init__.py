@@ -2,6 +2,8 @@
 
 from sciuq.noise._attention import Attention
 from sciuq.noise._fields import Initial, Residual
+from sciuq.noise._quadrature import Quadrature
+from sciuq.noise._source import Draws, Noise, Site
 from sciuq.noise._weights import Weights
 
-__all__ = ["Attention", "Initial", "Residual", "Weights"]
+__all__ = ["Attention", "Draws", "Initial", "Noise", "Quadrature", "Residual", "Site", "Weights"]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sciuq.nn._attention import attend
 from sciuq.nn._draws import check_nu, sample_weights
-from sciuq.noise._source import Draws, NotCaseMajor, Site
+from sciuq.noise._source import Draws, Site
 
 _DEFAULT_NU = 4.0
 
@@ -41,13 +41,12 @@ class Attention:
         return replace(self, nu=float(f"{min(max(amplitude, 0.01), 4.0) ** -2:.2g}"))
 
     def accepts(self, site: Site) -> bool:
-        return site.kind in ("attention", "softmax")
+        return site.kind == "attention"
 
-    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        return sample_weights(value, self.nu or _DEFAULT_NU, self.coherent, draws.uniform)
+
+    def _fused(self, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+        """Stands in for a whole fused call, with the same draws but no matrix of weights."""
         nu = self.nu or _DEFAULT_NU
-        if site.kind == "attention":
-            return attend(*args, **kwargs, nu=nu, coherent=self.coherent, uniform=draws.uniform)
-        (weights,) = args
-        if weights.ndim < 3 and len(draws) > 1:
-            raise NotCaseMajor
-        return sample_weights(weights, nu, self.coherent, draws.uniform)
+        return attend(*args, **kwargs, nu=nu, coherent=self.coherent, uniform=draws.uniform)

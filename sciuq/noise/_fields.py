@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeGuard
+from typing import Literal, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -53,8 +53,7 @@ def _resized(fields: Tensor, shape: tuple[int, ...]) -> Tensor:
     return fields
 
 
-def _added(args: tuple[Any, ...], noise: Tensor, amplitude: float) -> Tensor:
-    value: Tensor = args[0]
+def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
     return (value + amplitude * noise.to(value.device)).to(value.dtype)
 
 
@@ -93,13 +92,10 @@ class Initial:
     def accepts(self, site: Site) -> bool:
         return site.kind == "input"
 
-    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
-        """``unit``, if given, is the size of one model input unit in the tensor's own units."""
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         if self.kind != "field":
-            noise = draws.normal(args[0].shape)
-        else:
-            noise = bank_of(self).draw(draws, args[0].shape, paired=True)
-        return _added(args, noise * kwargs.get("unit", 1.0), self.strength)
+            return _added(value, draws.normal(value.shape), self.strength)
+        return _added(value, bank_of(self).draw(draws, value.shape, paired=True), self.strength)
 
 
 @dataclass(frozen=True)
@@ -132,8 +128,8 @@ class Residual:
     def accepts(self, site: Site) -> bool:
         return site.kind == "output"
 
-    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
-        return _added(args, bank_of(self).draw(draws, args[0].shape, paired=False), self.strength)
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        return _added(value, bank_of(self).draw(draws, value.shape, paired=False), self.strength)
 
 
 def needs_bank(source: object) -> TypeGuard[Initial | Residual]:

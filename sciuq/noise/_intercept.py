@@ -5,21 +5,24 @@ Hooks and ``functional_call`` both edit the shared module. A function mode does 
 
 import inspect
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
+from sciuq.nn._attention import attend_through
+from sciuq.noise._attention import Attention
+from sciuq.noise._integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
 from sciuq.noise._softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker, overloads
-from sciuq.noise._source import Draws, Noise, Site
+from sciuq.noise._source import Draws, Kind, Noise, NotCaseMajor, Site
 
 _FUSED = overloads("scaled_dot_product_attention")
 
 
 class Interceptor(TorchFunctionMode):
-    """While entered, offers each attention call and each weight to the noise sources.
+    """While entered, offers each attention call, kernel integral and weight to the noise sources.
 
     Args:
         modules: The model's module paths, by ``id``.
@@ -38,8 +41,8 @@ class Interceptor(TorchFunctionMode):
         self._noise, self._draws = noise, draws
         self._modules, self._weights = modules, weights
         self._stand_ins: dict[int, Tensor] = {}
-        self._calls: Counter[str] = Counter()
-        self._softmaxes = SoftmaxTracker()
+        self._calls: Counter[tuple[Kind, str]] = Counter()
+        self._softmaxes, self._neighbours = SoftmaxTracker(), NeighbourTracker()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -52,37 +55,45 @@ class Interceptor(TorchFunctionMode):
             with self:  # Its attention is an inner call, seen only by entering the mode again.
                 return redispatch_function(func, types, args, kwargs)
         if func in _FUSED:
-            site = self._attention_site("attention")
-            if source := self._source(site):
-                return source.apply(site, self._draws.at(site, source), *args, **kwargs)
-        elif func in PRODUCTS and args:
+            return self._fused(func, args, kwargs)
+        if func in PRODUCTS and args:
             args = self._softmaxes.product(func, args, self._redraw)
+        elif func in TRANSFORMS:
+            args = spectral(func, args, kwargs, next(_callers(), None), self._reweight)
+        elif func in MULTIPLICATIONS and args:
+            args = self._neighbours.product(args, self._reweight)
         result = func(*args, **kwargs)
         if func in SOFTMAX:
             self._softmaxes.softmax(result, args, kwargs)
         elif func in COPIES and args:
             self._softmaxes.copied(result, args[0])
+        elif func is Tensor.__getitem__:
+            self._neighbours.indexed(result, args[0], args[1], lambda: next(_callers(), None))
         return result
 
-    def _redraw(self, weights: Tensor) -> Tensor:
-        site = self._attention_site("softmax")
-        source = self._source(site)
-        return source.apply(site, self._draws.at(site, source), weights) if source else weights
+    def _fused(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        site = self._site("attention")
+        match [source for source in self._noise if source.accepts(site)]:
+            case []:
+                return func(*args, **kwargs)
+            case [source] if type(source) is Attention:
+                return source._fused(self._draws._at(site, source), *args, **kwargs)
+        return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
 
-    def _source(self, site: Site) -> Noise | None:
-        return next((source for source in self._noise if source.accepts(site)), None)
+    def _redraw(self, weights: Tensor, site: Site | None = None) -> Tensor:
+        if weights.ndim < 3 and len(self._draws) > 1:
+            raise NotCaseMajor
+        return perturb(self._noise, site or self._site("attention"), self._draws, weights)
 
-    def _attention_site(self, kind: Any) -> Site:
-        """Names the site after the innermost of the model's modules on the call stack."""
-        frame, path = inspect.currentframe(), None
-        while frame is not None and path is None:
-            if frame.f_code.co_varnames[:1] == ("self",):
-                path = self._modules.get(id(frame.f_locals.get("self")))
-            frame = frame.f_back
-        site = Site(kind, path or "", self._calls[path or ""])
-        self._calls[site.path] += 1
-        self.sites.append(site)
-        return site
+    def _reweight(self, area: Tensor) -> Tensor:
+        return perturb(self._noise, self._site("integral"), self._draws, area)
+
+    def _site(self, kind: Kind) -> Site:
+        """Names a site after the innermost of the model's modules that is running."""
+        path = next((self._modules[id(m)] for m in _callers() if id(m) in self._modules), "")
+        self.sites.append(Site(kind, path, self._calls[kind, path]))
+        self._calls[kind, path] += 1
+        return self.sites[-1]
 
     def _substitute(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -96,11 +107,20 @@ class Interceptor(TorchFunctionMode):
         return self._stand_ins[id(value)]
 
 
-def perturb(
-    noise: Sequence[Noise], site: Site, draws: Draws, value: Tensor, **context: Any
-) -> Tensor:
+def _callers() -> Iterator[nn.Module]:
+    """The modules on this thread's call stack, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(
+            owner := frame.f_locals.get("self"), nn.Module
+        ):
+            yield owner
+        frame = frame.f_back
+
+
+def perturb(noise: Sequence[Noise], site: Site, draws: Draws, value: Tensor) -> Tensor:
     """Passes a tensor through every source that accepts its site."""
     for source in noise:
         if source.accepts(site):
-            value = source.apply(site, draws.at(site, source), value, **context)
+            value = source.apply(site, value, draws._at(site, source))
     return value

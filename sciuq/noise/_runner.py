@@ -1,5 +1,6 @@
 """Calls a frozen model, with noise or without."""
 
+import contextlib
 import copy
 import itertools
 import warnings
@@ -12,32 +13,38 @@ from torch import nn
 from sciuq.noise._attention import Attention
 from sciuq.noise._fields import Initial
 from sciuq.noise._intercept import Interceptor
+from sciuq.noise._quadrature import Quadrature
+from sciuq.noise._reach import Unreached, hidden_attention, unreached
 from sciuq.noise._source import Draws, Noise, NotCaseMajor, Site
-from sciuq.noise._weights import Weights
+from sciuq.noise._weights import Weights, weight_matrices
 
 T = TypeVar("T")
 
-_FALLBACKS = (Attention(), Weights(), Initial())
-
-
-class Unreached(ValueError):
-    """A noise source found nowhere to act."""
+FALLBACKS: tuple[Noise, ...] = (Attention(), Quadrature(), Weights(), Initial())
+_MOVED_BY_MODE = (
+    nn.modules.dropout._DropoutNd,
+    nn.modules.batchnorm._NormBase,
+    nn.MultiheadAttention,
+)
 
 
 class Runner:
     """One model and its noise, for the length of one job.
 
     Args:
-        noise: The sources; ``None`` takes the first of attention, weight and initial noise that
-            can act on the model.
+        noise: The sources; ``None`` takes the first of `FALLBACKS` that reaches the model.
         sites: Receives the sites met, as its keys.
     """
 
     def __init__(
-        self, model: nn.Module, noise: Sequence[Noise] | None, sites: dict[Site, None]
+        self,
+        model: nn.Module,
+        noise: Sequence[Noise] | None,
+        sites: dict[Site, None],
+        autocast: torch.dtype | None = None,
     ) -> None:
-        self.model, self.sites = model, sites
-        self._choices = [(source,) for source in _FALLBACKS] if noise is None else [tuple(noise)]
+        self.model, self.sites, self.autocast = model, sites, autocast
+        self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
 
     @property
     def noise(self) -> tuple[Noise, ...]:
@@ -45,21 +52,26 @@ class Runner:
 
     @property
     def device(self) -> torch.device:
-        tensors = itertools.chain(self.model.parameters(), self.model.buffers())
-        return next((tensor.device for tensor in tensors), torch.device("cpu"))
+        return device_of(self.model)
 
     def using(self, noise: Sequence[Noise]) -> "Runner":
-        return Runner(self.model, noise, self.sites)
+        return Runner(self.model, noise, self.sites, self.autocast)
 
     def choosing(self, job: Callable[["Runner"], T]) -> T:
         """Runs ``job`` with the first choice of noise that reaches the model, and keeps to it."""
-        *earlier, last = choices = self._choices
-        for index, noise in enumerate(earlier):
+        failures: list[Unreached] = []
+        for index, noise in enumerate(choices := self._choices):
             try:
-                return job(self.using(noise))
-            except Unreached:
-                self._choices = choices[index + 1 :]
-        return job(self.using(last))
+                result = job(self.using(noise))
+                break
+            except Unreached as error:
+                if index == len(choices) - 1:
+                    raise
+                failures.append(error)
+        self._choices = choices[index:]
+        for failure in failures:
+            failure.explain(repr(noise[0]))
+        return result
 
     def call(self, forward: Callable[[nn.Module], T], draws: Draws) -> T:
         """``forward(model)``, with the noise that acts inside the model.
@@ -68,66 +80,80 @@ class Runner:
             NotCaseMajor: The rows must be run one at a time.
             Unreached: A source had no site.
         """
-        inner = [s for s in self.noise if not any(map(s.accepts, (Site("input"), Site("output"))))]
-        if not inner:
-            with torch.no_grad():
+        if not (inner := self._inner()):
+            with torch.no_grad(), self._precision():
                 return forward(self.model)
-        if len(draws) > 1 and any(isinstance(source, Weights) for source in inner):
+        weights = self.weights()
+        if len(draws) > 1 and weights:
             raise NotCaseMajor  # Cases that shared one draw of the weights would err together.
         modules = {id(module): path for path, module in self.model.named_modules()}
-        mode = Interceptor(inner, draws, modules, self._weights(inner))
-        with torch.no_grad(), mode:
+        mode = Interceptor(inner, draws, modules, weights)
+        with torch.no_grad(), self._precision(), mode:
             result = forward(self.model)
-        self.sites.update(dict.fromkeys(mode.sites))
-        for source in inner:
-            if not any(map(source.accepts, mode.sites)):
-                raise Unreached(self._why_unreached(source))
+        self._check_reach(inner, mode.sites)
         return result
 
-    def _weights(self, noise: Sequence[Noise]) -> dict[int, str]:
-        if not any(isinstance(source, Weights) for source in noise):
+    def weights(self) -> dict[int, str]:
+        """The paths of the weights that the noise acts on, by ``id``."""
+        if all(isinstance(source, Attention | Quadrature) for source in self._inner()):
             return {}
         return {
             id(weight): path
             for path, weight in weight_matrices(self.model).items()
-            if any(source.accepts(Site("weight", path)) for source in noise)
+            if any(source.accepts(Site("weight", path)) for source in self.noise)
         }
 
-    def _why_unreached(self, source: Noise) -> str:
-        if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
-            cause = "TorchScript hides its operations. Wrap the model from before it was scripted"
-        elif isinstance(source, Weights):
-            paths = ", ".join(list(weight_matrices(self.model))[:8]) or "none"
-            cause = f"it used no weight that matches. Name layers among its weights ({paths})"
-        else:
-            cause = (
-                "it called no scaled_dot_product_attention, no nn.MultiheadAttention and no "
-                "softmax that multiplies values. Use noise.Weights"
+    def _inner(self) -> list[Noise]:
+        inside = [Site("attention"), Site("integral"), Site("weight")]
+        return [s for s in self.noise if any(map(s.accepts, inside)) or not _acts_outside(s)]
+
+    def _precision(self) -> contextlib.AbstractContextManager[object]:
+        if self.autocast is None:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.autocast)
+
+    def _check_reach(self, inner: Sequence[Noise], sites: list[Site]) -> None:
+        new = any(site not in self.sites for site in sites)
+        self.sites.update(dict.fromkeys(sites))
+        for source in inner:
+            if not any(map(source.accepts, sites)) and not _acts_outside(source):
+                raise unreached(source, self.model)
+        attends = any(source.accepts(Site("attention")) for source in inner)
+        if new and attends and (hidden := hidden_attention(self.model, sites)):
+            warnings.warn(
+                f"Only part of the model's attention is sampled: {hidden}. To reach the rest, have "
+                "it call scaled_dot_product_attention.",
+                stacklevel=2,
             )
-        return (
-            f"{source} reaches no site in the model: {cause}, or leave noise out to have it chosen."
-        )
 
 
-def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The parameters that weight noise acts on: not biases and gains, unless there is no other."""
-    weights = {
-        path: weight
-        for path, weight in model.named_parameters()
-        if weight.is_floating_point() or weight.is_complex()
-    }
-    return {path: weight for path, weight in weights.items() if weight.ndim > 1} or weights
+def _acts_outside(source: Noise) -> bool:
+    return source.accepts(Site("input")) or source.accepts(Site("output"))
 
 
-def frozen(model: nn.Module) -> nn.Module:
-    """The model or, if it is in training mode, a twin in evaluation mode that shares its tensors."""
-    if not any(module.training for module in model.modules()):
+def device_of(model: nn.Module) -> torch.device:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
+    """The model or, if it is training or on another device, a twin that is not."""
+    if device is not None and torch.empty(0, device=device).device != device_of(model):
+        model = copy.deepcopy(model).to(device)
+    if not model.training and not any(
+        m.training for m in model.modules() if isinstance(m, _MOVED_BY_MODE)
+    ):
         return model
     warnings.warn(
         "The model is in training mode, where dropout is random and batch normalisation changes "
         "it, so sciuq runs a copy in evaluation mode. Call model.eval() first.",
         stacklevel=4,
     )
+    return in_evaluation(model)
+
+
+def in_evaluation(model: nn.Module) -> nn.Module:
+    """A twin in evaluation mode, which shares the model's tensors."""
     shared = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
     twin = copy.deepcopy(model, shared)
     for module in twin.modules():  # Not eval(), which a model may override to edit its weights.

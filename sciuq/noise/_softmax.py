@@ -120,5 +120,5 @@ class SoftmaxTracker:
         return None
 
 
-def _memory(tensor: Tensor) -> Tensor:
-    return tensor if tensor._base is None else tensor._base
+def _memory(tensor: Tensor) -> object:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor

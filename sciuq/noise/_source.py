@@ -4,20 +4,28 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "output"]
+
 
 class Site(NamedTuple):
-    """A place where noise can enter a model call.
+    """A place where noise can enter a model call. Its tensor is:
 
-    ``attention`` is a fused call, and ``softmax`` a hand-written one that multiplies values.
+    - ``input``: the initial state, in the model's units, at the first step only.
+    - ``weight``: the parameter at ``path``.
+    - ``attention``: the softmax's weights, ``(..., queries, keys)``.
+    - ``integral``: each point's share of a kernel integral's domain, ``(batch, *points)``.
+    - ``output``: the prediction, in physical units.
+
+    ``path`` is that of the module, and ``call`` counts the module's sites within one model call.
     """
 
-    kind: Literal["input", "weight", "attention", "softmax", "output"]
+    kind: Kind
     path: str = ""
     call: int = 0
 
@@ -48,7 +56,7 @@ class Draws:
         clock = None if self.clock is None else self.clock[rows]
         return replace(self, labels=self.labels[rows], members=self.members[rows], clock=clock)
 
-    def at(self, site: Site, source: "Noise") -> Self:
+    def _at(self, site: Site, source: "Noise") -> Self:
         return replace(self, stream=f"{type(source).__name__}|{site.path}|{site.call}")
 
     def generators(self) -> list[np.random.Generator]:
@@ -61,14 +69,19 @@ class Draws:
         return [np.random.Generator(np.random.SFC64(int.from_bytes(d))) for d in digests]
 
     def uniform(self, shape: tuple[int, ...]) -> Tensor:
+        """Float32 variates in [0, 1), on the CPU. The first axis is shared out among the rows."""
         return self._fill(shape, "random")
 
     def normal(self, shape: tuple[int, ...]) -> Tensor:
+        """Standard normal variates, laid out as those of `uniform`."""
         return self._fill(shape, "standard_normal")
 
-    def _fill(self, shape: tuple[int, ...], method: str) -> Tensor:
+    def _check_rows(self, shape: tuple[int, ...]) -> None:
         if len(self) > 1 and (not shape or shape[0] % len(self)):
             raise NotCaseMajor
+
+    def _fill(self, shape: tuple[int, ...], method: str) -> Tensor:
+        self._check_rows(shape)
         values = np.empty((len(self), math.prod(shape) // len(self)), np.float32)
         for row, generator in zip(values, self.generators(), strict=True):
             getattr(generator, method)(out=row, dtype=np.float32)
@@ -77,7 +90,7 @@ class Draws:
 
 @runtime_checkable
 class Noise(Protocol):
-    """A source of noise. Implementations are frozen dataclasses."""
+    """A source of noise. It must not change when used, and takes all its randomness from `Draws`."""
 
     @property
     def strength(self) -> float:
@@ -93,8 +106,8 @@ class Noise(Protocol):
     def accepts(self, site: Site) -> bool:
         """Whether the source acts at this site."""
 
-    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
-        """The noisy stand-in for the site's tensor or, at a fused site, for its call's result."""
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        """A noisy stand-in for the site's tensor, which must itself be left as it is."""
 
 
 def check_amplitude(name: str, value: float | None) -> None:

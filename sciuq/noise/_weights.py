@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from sciuq.noise._source import Draws, Site, check_amplitude
 
@@ -47,7 +47,16 @@ class Weights:
             return site.kind == "weight"
         return any(fnmatchcase(f"{site.path}.", f"{layer}.*") for layer in self.layers)
 
-    def apply(self, site: Site, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
-        weight: Tensor = args[0]
-        factor = draws.normal(weight.shape).mul_(self.strength).add_(1)
-        return (weight * factor.to(weight.device)).to(weight.dtype)
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        factor = draws.normal(value.shape).mul_(self.strength).add_(1)
+        return (value * factor.to(value.device)).to(value.dtype)
+
+
+def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:
+    """The parameters that weight noise acts on: not biases and gains, unless there is no other."""
+    weights = {
+        path: weight
+        for path, weight in model.named_parameters()
+        if weight.is_floating_point() or weight.is_complex()
+    }
+    return {path: weight for path, weight in weights.items() if weight.ndim > 1} or weights

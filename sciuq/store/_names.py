@@ -15,7 +15,7 @@ SUMMARIES = {
     "lower": "lower conformal bound",
     "upper": "upper conformal bound",
 }
-_RESERVED = ("time", MEMBER, LEAD, "level", "novelty", "out_of_distribution")
+_RESERVED = ("time", "sample", MEMBER, LEAD, "level", "novelty", "out_of_distribution")
 
 
 def check_output_names(names: Sequence[str]) -> None:

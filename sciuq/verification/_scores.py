@@ -16,7 +16,7 @@ from sciuq.data._grid import Grid, space_of
 from sciuq.store._names import LEAD, MEMBER, forecast_variables
 from sciuq.store._pacing import compute_by_lead
 from sciuq.store._zarr import open_forecast
-from sciuq.verification._align import truth_for, with_all_axes
+from sciuq.verification._align import case_dim, truth_for, with_all_axes
 
 _BLOCK_BYTES = 2**22
 _SUMS = (
@@ -50,7 +50,7 @@ def verify(
 
     Args:
         ens: A lazy forecast, an opened store, or a store's path.
-        by: Groups the starts, as in ``"time.season"`` or ``"time.hour"``.
+        by: Groups the cases, as in ``"time.season"``, or by a coordinate of the samples.
     """
     ens = with_all_axes(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
     names = forecast_variables(ens)
@@ -60,11 +60,11 @@ def verify(
     lazy = [_case_sums(ens, name, truth) for name in names]
     values = compute_by_lead([array.variable for array in lazy])
     sums = [array.copy(data=value) for array, value in zip(lazy, values, strict=True)]
-    result = xr.Dataset(attrs={"members": ens.sizes[MEMBER], "starts": ens.sizes["time"]})
+    result = xr.Dataset(attrs={"members": ens.sizes[MEMBER], "cases": ens.sizes[case_dim(ens)]})
     for name, cases in zip(names, sums, strict=True):
         _warn_of_holes(name, cases)
         totals = (
-            cases.sum("time", skipna=False)
+            cases.sum(case_dim(ens), skipna=False)
             if groups is None
             else cases.groupby(groups).sum(skipna=False)
         )
@@ -77,7 +77,7 @@ def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:
         groups = ens[by]
     except (KeyError, AttributeError, TypeError):
         groups = None
-    if groups is None or groups.dims != ("time",):
+    if groups is None or groups.dims != (case_dim(ens),):
         raise ValueError(f"Cannot group the starts by {by!r}. Use a name such as 'time.season'.")
     return groups.reset_coords(drop=True)
 
@@ -99,7 +99,8 @@ def _case_sums(ens: xr.Dataset, name: str, truth: xr.Dataset) -> xr.DataArray:
     arrays = [members, truth_for(members, truth)]
     arrays += [] if coverage is None else [ens[f"{name}_lower"], ens[f"{name}_upper"]]
     field_bytes = 4 * count * math.prod(members.sizes[dim] for dim in space)
-    chunks = {"time": max(1, _BLOCK_BYTES // field_bytes), LEAD: 1, "level": 1}
+    leads = max(members.chunksizes.get(LEAD, (1,)))
+    chunks = {case_dim(ens): max(1, _BLOCK_BYTES // (leads * field_bytes)), LEAD: leads, "level": 1}
     sums: xr.DataArray = xr.apply_ufunc(
         _block_sums,
         *(array.chunk({dim: chunks.get(str(dim), -1) for dim in array.dims}) for array in arrays),

@@ -1,0 +1,121 @@
+"""What a `Forecaster` holds, and how that becomes the machinery of one job."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import xarray as xr
+from dask.tokenize import tokenize
+from torch import Tensor, nn
+
+from sciuq import _sampling
+from sciuq._ensemble import Finisher
+from sciuq._fingerprint import fingerprint, structure
+from sciuq.adapters import _registry
+from sciuq.adapters._protocol import Adapter
+from sciuq.adapters._stepper import Stepper
+from sciuq.calibration import _trials
+from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._predictors import Evidence
+from sciuq.data._layout import Layout
+from sciuq.data._needs import Needs
+from sciuq.noise._fields import bank_of, needs_bank
+from sciuq.noise._runner import Runner, frozen
+from sciuq.noise._source import Noise, Site
+from sciuq.rollout import Engine
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapped:
+    model: nn.Module
+    adapter: Adapter | None
+    noise: tuple[Noise, ...] | None
+    device: torch.device | None
+    autocast: torch.dtype | None
+    batch_size: int | None
+    calibration: Calibration | None = None
+    sites: dict[Site, None] = field(default_factory=dict)
+
+    def needs(self, data: xr.Dataset) -> Needs:
+        if self.adapter is None:
+            raise ValueError(
+                "To read a Dataset, sciuq needs an adapter that says what the model's inputs are. "
+                f"Use wrap(model, {_registry.suggestion(self.model)}(...))."
+            )
+        return self.adapter.needs(self.model, data)
+
+    def fitted(self, on_tensors: bool) -> Calibration | None:
+        """The calibration, if there is one for this kind of call."""
+        fitted = self.calibration
+        if fitted is None or (fitted.layout is None) != on_tensors:
+            data = "batches of (x, y)" if on_tensors else "a Dataset"
+            warnings.warn(
+                f"These members are raw: the model is not calibrated on {data}, so their spread is "
+                "no measure of its error. Call calibrate, and use the object that it returns.",
+                stacklevel=3,
+            )
+            return None
+        if fitted.fingerprint != fingerprint(self.model):
+            warnings.warn(
+                "The model's weights have changed since calibration. Calibrate again.", stacklevel=3
+            )
+        return fitted
+
+    def quiet_runner(self) -> Runner:
+        return Runner(frozen(self.model, self.device), (), self.sites, self.autocast)
+
+    def runner(self, fitted: Calibration | None) -> Runner:
+        noise = fitted.noise if fitted else self.noise
+        if self.calibration and not fitted:  # Its banks hold fields of the other kind of call.
+            noise = (
+                tuple(source for source in self.calibration.noise if not needs_bank(source)) or None
+            )
+        for source in noise or ():
+            if needs_bank(source):
+                bank_of(source)  # Raises now, rather than when a lazy forecast is computed.
+        return Runner(frozen(self.model, self.device), noise, self.sites, self.autocast)
+
+    def engine(self, runner: Runner, needs: Needs, layout: Layout, leads: int) -> Engine:
+        assert self.adapter is not None
+        model = (
+            fingerprint(self.model),
+            structure(self.model),
+            str(runner.device),
+            str(self.autocast),
+        )
+        settings = self.adapter, layout.to_json(), leads, self.noise is None, self.batch_size
+        stepper = Stepper(self.adapter, needs, layout, leads)
+        return Engine(runner, stepper, self.batch_size, tokenize(model, settings, self.calibration))
+
+    def prepare(self, data: xr.Dataset, needs: Needs, steps: int) -> tuple[Engine, Finisher]:
+        """For a forecast on ``data``, with a warning wherever the calibration does not apply."""
+        fitted, pooled = self.fitted(on_tensors=False), False
+        if fitted and fitted.layout:
+            layout, leads = fitted.layout.on(data, needs), fitted.leads
+            pooled = layout is not fitted.layout
+            moved = f"The grid {layout.grid} is not the calibration's, {fitted.layout.grid}"
+            fitted.warn_of_stand_ins(steps, moved if pooled else None)
+        else:
+            layout, leads = Layout.of(data, needs), min(steps, needs.leads)
+        engine = self.engine(self.runner(fitted), needs, layout, leads)
+        return engine, Finisher(engine.stepper, fitted, pooled)
+
+
+def corrected(
+    fitted: Calibration, call: _sampling.Call, control: Tensor, raw: np.ndarray
+) -> np.ndarray:
+    """Corrects the members of a call on tensors, ``(case, member, channel, place)``."""
+    recent, shape = _trials.recent_of_call(call), tuple(control.shape[1:])
+    pooled = (shape, recent.shape[2]) != (fitted.output_shape, fitted.input_size)
+    moved = f"The input or the output, {shape}, differs in shape from the calibration's"
+    fitted.warn_of_stand_ins(1, moved if pooled else None)
+    correction = fitted.correction(0, pooled)
+    if len(correction.members.mode) != raw.shape[2]:
+        raise ValueError(
+            f"The model returned {raw.shape[2]} channels, but it was calibrated with "
+            f"{len(correction.members.mode)}. Calibrate on inputs like these."
+        )
+    evidence = Evidence(recent, _trials.as_channels(control), np.empty((len(raw), 0)))
+    guide = correction.guide(evidence, _trials.space_of_tensor(control))
+    return correction.correct(guide, raw, np.full(raw.shape[3], 1 / raw.shape[3]))
