@@ -1,23 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-demo: install
+.PHONY: demo test
+
+demo: .venv/core
 	$(BIN)/sciuq demo --overwrite
 
-test: install
+test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-install: .venv/installed
-
 # torch goes first, at its pinned version, so that nothing else pulls another build.
-.venv/installed: pyproject.toml constraints.txt
+.venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev: .venv/core
+	$(PIP) --editable ".[dev]"
+	$(PIP) --no-deps earth2studio
 	touch $@

@@ -88,7 +88,10 @@ def compare(model, processor, held_out, test):
 
     errors, centre, truth = held_out[1] - bare(held_out[0]), bare(test[0]).numpy(), test[1].numpy()
     print(f"The FNO's relative error: {np.linalg.norm(centre - truth) / np.linalg.norm(truth):.3f}")
-    constant, learnt = conformal(errors.abs().numpy()), uqno_width(model, held_out[0], errors)(test[0])
+    constant, learnt = (
+        conformal(errors.abs().numpy()),
+        uqno_width(model, held_out[0], errors)(test[0]),
+    )
     bounds = {
         "UQNO": (centre - learnt, centre + learnt),
         "Split conformal": (centre - constant, centre + constant),
@@ -98,7 +101,9 @@ def compare(model, processor, held_out, test):
     print("\n| 90% bounds | Coverage | Interval score | Over UQNO's |\n|---|---|---|---|")
     for name, (lower, upper) in bounds.items():
         covered = np.mean((lower <= truth) & (truth <= upper))
-        print(f"| {name} | {covered:.1%} | {scores[name]:.4f} | {scores[name] / scores['UQNO']:.3f} |")
+        print(
+            f"| {name} | {covered:.1%} | {scores[name]:.4f} | {scores[name] / scores['UQNO']:.3f} |"
+        )
 
 
 if __name__ == "__main__":

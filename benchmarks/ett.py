@@ -1,7 +1,7 @@
 """sciuq on a time-series model's real weights and ETTh1, beside its quantile head and the paper.
 
-    python benchmarks/ett.py chronos
-    python benchmarks/ett.py timesfm --context 256 --windows 40 --members 2
+    python benchmarks/ett.py chronos --windows 60 --members 3
+    python benchmarks/ett.py timesfm --context 256 --windows 40 --members 2 --scored 4
 
 The usual split of 12, 4 and 4 months. All seven series are scaled by the first part, calibrated on
 the second and scored on the third, 64 hours ahead.
@@ -23,7 +23,7 @@ from scipy.stats import norm
 import sciuq
 from sciuq.noise import Attention
 
-HORIZON, MEMBERS, MONTH = 64, 8, 30 * 24
+HORIZON, MONTH = 64, 30 * 24
 NOMINAL = np.arange(1, 10) / 10
 
 
@@ -50,7 +50,9 @@ def pretrained(name):
         return bolt, lambda series: bolt.predict(series, HORIZON).mT
     from timesfm import TimesFM_2p5_200M_torch
 
-    fm = TimesFM_2p5_200M_torch.from_pretrained("google/timesfm-2.5-200m-pytorch", torch_compile=False)
+    fm = TimesFM_2p5_200M_torch.from_pretrained(
+        "google/timesfm-2.5-200m-pytorch", torch_compile=False
+    )
 
     def deciles(series):  # from its continuous quantile head, about its median
         point, head, _ = fm.model.decode(HORIZON, series, torch.zeros_like(series, dtype=bool))
@@ -74,7 +76,9 @@ def stacked(ens, names, suffix=""):
 def member_coverage(members, truth):
     """Of each central interval, with the truth's rank spread evenly over its bin."""
     low, width = (members < truth).sum(0) / (len(members) + 1), 1 / (len(members) + 1)
-    overlaps = (np.minimum(low + width, 0.5 + p / 2) - np.maximum(low, 0.5 - p / 2) for p in NOMINAL)
+    overlaps = (
+        np.minimum(low + width, 0.5 + p / 2) - np.maximum(low, 0.5 - p / 2) for p in NOMINAL
+    )
     return np.stack([overlap.clip(0) / width for overlap in overlaps])
 
 
@@ -83,7 +87,9 @@ def row(label, covered, crps=None):
     pooled = np.abs(covered.mean((1, 2, 3)) - NOMINAL).mean()
     each = np.abs(covered.mean((2, 3)) - NOMINAL[:, None]).mean()
     score = "" if crps is None else f"{crps.mean():.4f}"
-    print(f"| {label} | {pooled:.3f} | {each:.3f} | {covered[-1].mean():.1%} | {score} |", flush=True)
+    print(
+        f"| {label} | {pooled:.3f} | {each:.3f} | {covered[-1].mean():.1%} | {score} |", flush=True
+    )
 
 
 def head_row(deciles, truth):
@@ -92,7 +98,11 @@ def head_row(deciles, truth):
     levels = (np.arange(200) + 0.5) / 200
     miss = truth[..., None] - quantile(norm.ppf(levels))
     lower, upper = (np.moveaxis(quantile(norm.ppf(0.5 + s * NOMINAL / 2)), -1, 0) for s in (-1, 1))
-    row("The model's quantile head", (lower <= truth) & (truth <= upper), 2 * miss * (levels - (miss < 0)))
+    row(
+        "The model's quantile head",
+        (lower <= truth) & (truth <= upper),
+        2 * miss * (levels - (miss < 0)),
+    )
 
 
 def papers_nu(raw, truth):
@@ -104,7 +114,7 @@ def papers_nu(raw, truth):
     return max(1, round(np.exp(np.polyval(line, np.log(np.linalg.norm(truth - bare))))))
 
 
-def compare(name, context, past, test, members):
+def compare(name, context, past, test, members, scored):
     data, (pipeline, deciles) = read(), pretrained(name)
     names, leads = list(data), np.arange(1, HORIZON + 1)
     adapter = sciuq.adapters.Series(context=context)
@@ -113,26 +123,46 @@ def compare(name, context, past, test, members):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "These members are raw")
             uq = sciuq.wrap(pipeline, adapter, noise=noise)
-            return stacked(uq.forecast(data, steps=HORIZON, times=times, members=count, seed=seed), names)
+            return stacked(
+                uq.forecast(data, steps=HORIZON, times=times, members=count, seed=seed), names
+            )
 
     began = time.perf_counter()
     uq = sciuq.wrap(pipeline, adapter).calibrate(data, steps=HORIZON, times=past, members=members)
     print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s")
-    print("\n| Forecast | Calibration error | Series by series | 90% covers | CRPS |\n|---|---|---|---|---|")
+    print(
+        "\n| Forecast | Calibration error | Series by series | 90% covers | CRPS |\n|---|---|---|---|---|"
+    )
 
-    truth, options = around(data, test, leads), {"steps": HORIZON, "times": test, "members": MEMBERS}
+    truth, options = (
+        around(data, test, leads),
+        {"steps": HORIZON, "times": test, "members": scored},
+    )
     by_seed = [stacked(uq.forecast(data, seed=seed, **options), names) for seed in (0, 1)]
-    row("sciuq's members", member_coverage(np.concatenate(by_seed), truth), yardsticks.cross_seed_crps(*by_seed, truth))
+    row(
+        "sciuq's members",
+        member_coverage(np.concatenate(by_seed), truth),
+        yardsticks.cross_seed_crps(*by_seed, truth),
+    )
     edges = [name + side for name in names for side in ("_lower", "_upper")]
     bounds = dask.compute(*(uq.forecast(data, coverage=p, **options)[edges] for p in NOMINAL))
-    inside = [(stacked(b, names, "_lower") <= truth) & (truth <= stacked(b, names, "_upper")) for b in bounds]
+    inside = [
+        (stacked(b, names, "_lower") <= truth) & (truth <= stacked(b, names, "_upper"))
+        for b in bounds
+    ]
     row("sciuq's bounds", np.stack(inside))
 
     series = torch.tensor(around(data, test, np.arange(1 - context, 1))).float()
-    head_row(np.stack([torch.cat([deciles(x) for x in of_one.split(64)]) for of_one in series]), truth)
+    head_row(
+        np.stack([torch.cat([deciles(x) for x in of_one.split(64)]) for of_one in series]), truth
+    )
     paper = Attention(papers_nu(raw, around(data, past, leads)), coherent=False)
-    by_seed = [raw(paper, MEMBERS, test, seed) for seed in (0, 1)]
-    row(f"`{paper}`", member_coverage(np.concatenate(by_seed), truth), yardsticks.cross_seed_crps(*by_seed, truth))
+    by_seed = [raw(paper, scored, test, seed) for seed in (0, 1)]
+    row(
+        f"`{paper}`",
+        member_coverage(np.concatenate(by_seed), truth),
+        yardsticks.cross_seed_crps(*by_seed, truth),
+    )
 
 
 if __name__ == "__main__":
@@ -141,6 +171,7 @@ if __name__ == "__main__":
     parser.add_argument("--context", type=int, default=512)
     parser.add_argument("--windows", type=int, default=120, help="to calibrate on, and to score")
     parser.add_argument("--members", type=int, help="to calibrate with")
+    parser.add_argument("--scored", type=int, default=8, help="members for each of two seeds")
     given = parser.parse_args()
     past, test = (windows(read(), month, 4, given.windows) for month in (12, 16))
-    compare(given.model, given.context, past, test, given.members)
+    compare(given.model, given.context, past, test, given.members, given.scored)

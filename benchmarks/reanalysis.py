@@ -1,7 +1,7 @@
 """sciuq at its defaults beside its baselines, on a recipe's model, data and periods.
 
     python benchmarks/reanalysis.py recipes/era_interim.yaml
-    python benchmarks/reanalysis.py recipes/era5.yaml --no-peers
+    python benchmarks/reanalysis.py benchmarks/era_interim_plain.yaml --no-peers
 
 The model's weights are kept in ``--out``, where ``sciuq run`` leaves them too. Everything is
 fitted and tuned on the calibration period, and scored on the forecast period.

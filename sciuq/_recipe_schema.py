@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     model_validator,
@@ -44,6 +45,7 @@ class Training(Section):
     period: Period
     updates: PositiveInt = 1500
     batch_size: PositiveInt = 32
+    weight_decay: NonNegativeFloat = 0.3
     seed: NonNegativeInt = 0
 
 

@@ -75,7 +75,10 @@ class Job:
                 )
             if training:
                 train(
-                    model, self.adapter, self.parts["train"], training.updates, training.batch_size
+                    model,
+                    self.adapter,
+                    self.parts["train"],
+                    **training.model_dump(exclude={"period", "seed"}),
                 )
             elif settings.weights:
                 _load_weights(model, self._folder / Path(settings.weights).expanduser())
@@ -96,6 +99,10 @@ def run(recipe: Recipe, folder: Path, out: Path, overwrite: bool) -> None:
     """Leaves ``forecast.zarr``, ``report.html``, ``scores.nc`` and ``calibration`` in ``out``."""
     console, asked = Console(markup=False, highlight=False, soft_wrap=True), recipe.forecast
     store = out / "forecast.zarr"
+    results = [store, out / "report.html", out / "scores.nc"]
+    results += [out / "weights.safetensors"] if recipe.model.train else []
+    if not overwrite and (taken := next(filter(Path.exists, results), None)):
+        raise FileExistsError(f"{taken} exists. Choose another --out, or pass --overwrite.")
     check_writable(store, overwrite)
     console.print("Preparing the data")
     job = Job(recipe, folder)

@@ -148,6 +148,8 @@ def test_names_match_by_alias_and_units_are_converted(counting):
     ens = bare(lambda x: x, Channels(["msl"], step="1D", units={"msl": "Pa"}), pressure)
     assert (ens.msl == 600100).all()
     assert ens.msl.units == "Pa"
+    with pytest.raises(ValueError, match="cannot be converted"):
+        bare(lambda x: x, Channels(["msl"], step="1D", units={"msl": "^"}), pressure)
     with pytest.raises(ValueError, match="'hPa', which cannot be converted to 'K'"):
         bare(lambda x: x, Channels(["msl"], step="1D", units={"msl": "K"}), pressure)
 

@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
-from toys import Mixer, weather
+import xarray as xr
+from toys import Mixer, raw, weather
+
+import sciuq
 
 from sciuq._recipe_schema import Recipe
 from sciuq.data._yaml import read_yaml
@@ -44,3 +47,31 @@ def test_the_example_recipe_is_valid(tmp_path):
 def test_links_lead_to_files(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists()
+
+
+class Hourly(Mixer):
+    def forward(self, x, hour):
+        return super().forward(x.movedim(-1, 1)).movedim(1, -1) + hour.view(-1, 1, 1, 1)
+
+
+def test_the_page_on_extending_runs(tmp_path, monkeypatch, data):
+    monkeypatch.chdir(tmp_path)
+    names = {"model": Hourly(2, 2), "data": data}
+    for block in blocks("docs/extending.md", "python"):
+        exec(block, names)
+    assert isinstance(names["ChannelsLast"](), sciuq.Adapter)
+    assert isinstance(names["Jitter"](), sciuq.Noise)
+    first, again = (names[uq].forecast(data, steps=2).compute() for uq in ("uq", "again"))
+    xr.testing.assert_identical(first, again)
+    assert first.a_spread.min() > 0
+    assert "tunable=False" in first.attrs["noise"]
+    with pytest.raises(ValueError, match=r"noise=Jitter\(\)"):
+        sciuq.load("calibration", names["model"], adapter=names["ChannelsLast"]())
+    with pytest.raises(ValueError, match=r"adapter=ChannelsLast\("):
+        sciuq.load("calibration", names["model"], noise=names["Jitter"]())
+
+    bare = raw(
+        sciuq.wrap(names["model"], names["ChannelsLast"](), noise=[]).forecast, data, steps=1
+    )
+    faint = sciuq.wrap(names["model"], names["ChannelsLast"](), noise=names["Jitter"](1e-6))
+    xr.testing.assert_allclose(raw(faint.forecast, data, steps=1).a, bare.a, atol=1e-4)

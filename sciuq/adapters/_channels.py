@@ -14,7 +14,18 @@ from sciuq.adapters._protocol import Inputs
 from sciuq.data._needs import Needs
 from sciuq.store._names import check_output_names
 
-_SETTINGS = ("inputs", "outputs", "history", "step", "static", "forcing", "mean", "std", "units", "limits")
+_SETTINGS = (
+    "inputs",
+    "outputs",
+    "history",
+    "step",
+    "static",
+    "forcing",
+    "mean",
+    "std",
+    "units",
+    "limits",
+)
 
 
 class Channels:

@@ -92,7 +92,12 @@ def matching(saved: Mapping[str, Any], adapter: Adapter) -> Adapter:
         adapter = adapter._with(**{name: saved["settings"].get(name) for name in left_open})
     given, differing = to_json(adapter), [f"its kind, which was {saved['kind']}"]
     if given["kind"] == saved["kind"]:
-        differing = [name for name, value in saved["settings"].items() if json.dumps(given["settings"][name], sort_keys=True) != json.dumps(value, sort_keys=True)]
+        differing = [
+            name
+            for name, value in saved["settings"].items()
+            if json.dumps(given["settings"][name], sort_keys=True)
+            != json.dumps(value, sort_keys=True)
+        ]
     if differing:
         raise ValueError(
             f"The adapter differs from the saved one in {', '.join(differing)}. Give it the same "

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sciuq.calibration._conformal import quantile_for
-from sciuq.calibration._predictors import Evidence, Predictors, with_constant
+from sciuq.calibration._predictors import Evidence, Predictors
+from sciuq.calibration._regression import swing
 
 
 class Shift(NamedTuple):
@@ -28,7 +29,7 @@ class Shift(NamedTuple):
 class Members(NamedTuple):
     shift: Shift
     stretch: np.ndarray
-    """``(1 + harmonic, place)``: the logarithm of the factor on a member's departure."""
+    """``(1 + feature, place)``: the logarithm of the factor on a member's squared departure."""
     mode: np.ndarray
     """``(place,)``: what is added for each unit of a departure's area mean."""
 
@@ -36,9 +37,9 @@ class Members(NamedTuple):
 class Bounds(NamedTuple):
     shift: Shift
     width: np.ndarray
-    """``(1 + harmonic, place)``: the logarithm of the error's deviation."""
+    """``(1 + feature, place)``: the logarithm of the error's variance."""
     quantiles: np.ndarray
-    """Of the held-out errors over that deviation."""
+    """Of the held-out errors over their deviation."""
 
 
 class Guide(NamedTuple):
@@ -58,8 +59,8 @@ class Correction:
     bounds: Bounds
 
     def guide(self, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
-        centre = self._centre(self.members.shift, evidence, shape)
-        return Guide(evidence.control, centre, self._seasonal(self.members.stretch, evidence))
+        centre, stretch = self._apply(self.members.shift, self.members.stretch, evidence, shape)
+        return Guide(evidence.control, centre, stretch)
 
     def correct(self, guide: Guide, members: np.ndarray, area: np.ndarray) -> np.ndarray:
         """Members ``(case, member, channel, place)``."""
@@ -70,28 +71,25 @@ class Correction:
         self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
     ) -> np.ndarray:
         """Lower and upper bounds, ``(case, 2, channel, place)``."""
-        centre = self._centre(self.bounds.shift, evidence, shape)
-        quantile = quantile_for(self.bounds.quantiles, coverage, cases)
-        reach = quantile[:, None] * self._seasonal(self.bounds.width, evidence)
+        centre, width = self._apply(self.bounds.shift, self.bounds.width, evidence, shape)
+        reach = quantile_for(self.bounds.quantiles, coverage, cases)[:, None] * width
         return np.stack([centre - reach, centre + reach], axis=1)
 
-    def _centre(self, shift: Shift, evidence: Evidence, shape: tuple[int, ...]) -> np.ndarray:
-        design = self._design(evidence)
-        centre = evidence.control + np.einsum(
-            "nf,cfp->ncp", design, shift.local[:, : design.shape[1]]
-        )
+    def _apply(
+        self, shift: Shift, variance: np.ndarray, evidence: Evidence, shape: tuple[int, ...]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The shifted control, and the root of the variance."""
+        centre, logarithm = evidence.control + shift.local[:, 0].astype(float), variance[:, 0]
         if self.predictors is not None:
-            features = self.predictors(evidence, shape)
-            for index, feature in enumerate(features.local, design.shape[1]):
+            features, seasons = (
+                self.predictors(evidence, shape),
+                evidence.seasons.T[:, :, None, None],
+            )
+            for index, feature in enumerate([*seasons, *features.local], 1):
                 centre += feature * shift.local[:, index]
             centre += np.tensordot(features.components, shift.field, (1, 1))
-        return np.asarray(centre)
-
-    def _seasonal(self, logarithm: np.ndarray, evidence: Evidence) -> np.ndarray:
-        return np.asarray(np.exp(np.einsum("nf,cfp->ncp", self._design(evidence), logarithm)))
-
-    def _design(self, evidence: Evidence) -> np.ndarray:
-        return with_constant(evidence.seasons)[:, : self.members.stretch.shape[1]]
+            logarithm = logarithm + swing([*seasons, *features.scale], variance.swapaxes(0, 1)[1:])
+        return centre, np.broadcast_to(np.exp(logarithm.astype(float) / 2), centre.shape)
 
 
 def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:

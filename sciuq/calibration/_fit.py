@@ -21,26 +21,32 @@ class ChannelFit:
     """The regressions of one channel at one lead, on its control errors ``(case, place)``."""
 
     def __init__(
-        self, errors: np.ndarray, local: Sequence[np.ndarray], ridge: FieldRidge, setting: Setting
+        self,
+        errors: np.ndarray,
+        local: Sequence[np.ndarray],
+        scale: Sequence[np.ndarray],
+        ridge: FieldRidge,
+        setting: Setting,
     ) -> None:
         self.valid = np.isfinite(errors)
         self._errors = np.where(self.valid, errors, 0).astype(float)
         self._setting, self._ridge = setting, ridge
         self._counts = np.maximum(self.valid.sum(0), 1)
         self._weights = setting.area * self.valid.mean(0) / (setting.area @ self.valid.mean(0))
-        size = np.sqrt(self._by_place(self._errors**2))
+        bias = self._by_place(self._errors)
+        size = np.sqrt(self._by_place((self._errors - bias) ** 2) + 1e-6 * bias**2)
         self._size = np.maximum(size, 1e-5 * size.max() + 1e-30)
         design = with_constant(setting.seasons)
         terms = [1] + [2] * (design.shape[1] // 2) + [1] * len(local)
         self._mean = PlaceRegression([*design.T[:, :, None], *local], terms, self.valid, setting)
-        self._variance = VarianceRegression(self.valid, setting)
+        self._variance = VarianceRegression(scale, self.valid, setting)
 
     def bounds(self) -> Bounds:
         shift, residuals = self._shift(self._errors)
         variance = self._variance.fit(residuals**2)
         scores = np.abs(residuals) * np.exp(-variance.held_out / 2)
         quantiles = score_quantiles(scores, self.valid * self._setting.area)
-        return Bounds(shift, variance.coefficients / 2, quantiles)
+        return Bounds(shift, variance.coefficients, quantiles)
 
     def members(self, departures: np.ndarray, rounds: int = _ROUNDS) -> tuple[Members, np.ndarray]:
         """Fits members' departures from the control, ``(case, member, place)``.
@@ -52,13 +58,13 @@ class ChannelFit:
             The fit, and the error of each corrected member under the held-out shift.
         """
         departures = np.nan_to_num(departures) * self.valid[:, None]
-        area, design = self._setting.area, with_constant(self._setting.seasons)
+        area = self._setting.area
         inflation = 1 + 1 / departures.shape[1]  # A finite ensemble's mean errs by this much more.
         raw = self._variance.fit(departures.var(1, ddof=1, dtype=float)).coefficients
         first = self._variance.fit(self._shift(self._errors)[1] ** 2, np.exp(raw[0]))
-        stretch, gain = (first.coefficients - raw) / 2, 1.0
+        stretch, gain = first.coefficients - raw, 1.0
         for round_ in range(rounds + 1):
-            factor = np.exp(design @ stretch)
+            factor = np.exp((stretch[0] + self._variance.swing(stretch)) / 2)
             stretched = departures * factor[:, None].astype(np.float32)
             mode = (gain - 1) * _carrier(stretched, area)
             corrected = restretched(stretched, mode, area) * self.valid[:, None]
@@ -70,9 +76,12 @@ class ChannelFit:
             of_area = np.mean((residuals @ area) ** 2) / (
                 inflation * (corrected @ area).var(1, ddof=1).mean() + _TINY
             )
-            gain = np.clip(gain * np.sqrt((of_area + _TINY) / (at_points + _TINY)), *_AREA_GAINS)
+            if round_ < rounds - 1:  # The last stretch must be fitted to the gain that is kept.
+                gain = np.clip(
+                    gain * np.sqrt((of_area + _TINY) / (at_points + _TINY)), *_AREA_GAINS
+                )
             unit = self._variance.fit(variance / factor**2).coefficients
-            stretch = (self._variance.fit(residuals**2, np.exp(unit[0])).coefficients - unit) / 2
+            stretch = self._variance.fit(residuals**2, np.exp(unit[0])).coefficients - unit
         return Members(shift, stretch, mode), corrected - (mean + residuals)[:, None]
 
     def pooled(self, departures: np.ndarray) -> tuple[Members, Bounds]:
@@ -93,7 +102,7 @@ class ChannelFit:
         shift = Shift(zero + self._pooled(self._errors - stretch * mean), none)
         stretch = np.clip(stretch, 1e-15, 1e15)
         quantiles = score_quantiles(np.abs(self._errors - bias), self.valid * self._setting.area)
-        return Members(shift, zero + np.log(stretch), zero[0]), Bounds(
+        return Members(shift, zero + 2 * np.log(stretch), zero[0]), Bounds(
             Shift(zero + bias, none), zero, quantiles
         )
 
@@ -125,16 +134,15 @@ def channel_fits(
     ridge = FieldRidge(features.components, setting.folds)
     for channel in range(truth.shape[1]):
         errors = truth[:, channel] - evidence.control[:, channel]
-        yield ChannelFit(
-            errors, [feature[:, channel] for feature in features.local], ridge, setting
-        )
+        local, scale = ([x[:, channel] for x in of_kind] for of_kind in features[:2])
+        yield ChannelFit(errors, local, scale, ridge, setting)
 
 
 def fit_lead(
     evidence: Evidence, truth: np.ndarray, members: np.ndarray, setting: Setting
 ) -> tuple[Correction, Correction]:
     """The correction by place and the pooled one, from members ``(case, member, channel, place)``."""
-    predictors = Predictors.fit(evidence, whole_field=True)
+    predictors = Predictors.fit(evidence, setting, whole_field=True)
     features = predictors(evidence, setting.shape)
     local, pooled = [], []
     for channel, fit in enumerate(channel_fits(evidence, features, truth, setting)):

@@ -1,11 +1,11 @@
 """What the correction may read: the initial state, the noise-free run and the season."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from sciuq.calibration._setting import smooth
+from sciuq.calibration._setting import Setting, smooth
 
 _MOST_COMPONENTS = 100
 _MOST_BASIS = 2**22  # entries in the basis of one lead
@@ -26,6 +26,8 @@ class Evidence(NamedTuple):
 class Features(NamedTuple):
     local: list[np.ndarray]
     """Each ``(case, channel, place)``: anomalies of the control, its roughness, and its change."""
+    scale: list[np.ndarray]
+    """Likewise, for the size of the error: the first and last of those, and how rough it is nearby."""
     components: np.ndarray
     """``(case, component)``: whole-field patterns."""
 
@@ -37,9 +39,10 @@ class Predictors:
     climate: np.ndarray
     precision: np.ndarray
     basis: np.ndarray
+    roughness: np.ndarray
 
     @classmethod
-    def fit(cls, evidence: Evidence, whole_field: bool) -> Self:
+    def fit(cls, evidence: Evidence, setting: Setting, whole_field: bool) -> Self:
         values, design = _values(evidence), with_constant(evidence.seasons)
         known = np.isfinite(values)
         mean = np.where(known, values, 0).sum(0) / np.maximum(known.sum(0), 1)
@@ -50,11 +53,15 @@ class Predictors:
         precision = np.divide(
             1, deviation, np.zeros_like(mean), where=deviation > 1e-6 * np.abs(mean) + 1e-30
         )
+        precision *= setting.stationary
         count = (
             min(_MOST_COMPONENTS, len(values) // 2, _MOST_BASIS // len(mean)) if whole_field else 0
         )
         basis = _basis(anomalies * precision, count)
-        return cls(*(array.astype(np.float32) for array in (climate, precision, basis)))
+        fitted = cls(*(x.astype(np.float32) for x in (climate, precision, basis, np.zeros(()))))
+        return replace(
+            fitted, roughness=fitted(evidence, setting.shape).scale[1].mean(0, dtype=np.float32)
+        )
 
     def __call__(self, evidence: Evidence, shape: tuple[int, ...]) -> Features:
         anomalies = (
@@ -66,7 +73,8 @@ class Predictors:
         local = [control, control - smooth(control, shape)]
         if _is_fed_back(evidence):
             local.append(anomalies[:, size : 2 * size].reshape(control.shape))
-        return Features(local, anomalies @ self.basis)
+        roughness = np.sqrt(smooth(local[1] ** 2, shape, 1.0)) - self.roughness
+        return Features(local, [control, roughness, *local[2:]], anomalies @ self.basis)
 
 
 def with_constant(seasons: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from sciuq.calibration._setting import Folds, Setting, scales
 
 _PENALTIES = (np.inf, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.1)
-_WIDEST_SEASON = 2.0  # a bound on each harmonic's coefficient in a log variance
+_WIDEST_SWING = 4.0  # of a log variance about its level
 
 
 class Fit(NamedTuple):
@@ -141,19 +141,27 @@ class FieldRidge:
         return Fit(self._spectra[-1][1] @ solve(-1, final), held_out)
 
 
-class VarianceRegression:
-    """A log variance for each place: a level, plus the harmonics of the seasons."""
+def swing(features: Sequence[np.ndarray], coefficients: np.ndarray) -> np.ndarray:
+    """How far a log variance is from its level. The coefficients' first axis is the features'."""
+    total = sum(x * slope for x, slope in zip(features, coefficients, strict=True))
+    return np.asarray(np.clip(total, -_WIDEST_SWING, _WIDEST_SWING))
 
-    def __init__(self, valid: np.ndarray, setting: Setting) -> None:
+
+class VarianceRegression:
+    """A log variance for each place: a level, the harmonics of the seasons, and local features."""
+
+    def __init__(self, local: Sequence[np.ndarray], valid: np.ndarray, setting: Setting) -> None:
         self._valid, self._setting = valid, setting
         self._weights = setting.area * valid.mean(0)
-        count = setting.seasons.shape[1]
-        features = [np.ones((1, 1)), *setting.seasons.T[:, :, None]]
-        terms = [1] + [2] * (count // 2)
-        self._seasonal = PlaceRegression(features, terms, valid, setting) if count else None
+        self._features = [*setting.seasons.T[:, :, None], *local]
+        terms = [1] + [2] * (setting.seasons.shape[1] // 2) + [1] * len(local)
+        self._swings = PlaceRegression([np.ones((1, 1)), *self._features], terms, valid, setting)
+
+    def swing(self, coefficients: np.ndarray) -> np.ndarray:
+        return swing(self._features, coefficients[1:])
 
     def fit(self, squares: np.ndarray, like: np.ndarray | None = None) -> Fit:
-        """Coefficients ``(1 + harmonic, place)`` of the log of the squares' expectation.
+        """Coefficients ``(1 + feature, place)`` of the log of the squares' expectation.
 
         Args:
             like: A variance by place whose shape the level is shrunk towards.
@@ -162,20 +170,15 @@ class VarianceRegression:
         squares = squares * self._valid
         levels = self._levels(squares, np.ones(squares.shape[1]) if like is None else like)
         coefficients, held_out = np.log(levels[-1:]), np.log(folds.spread_out(levels))
-        if self._seasonal is None:
-            return Fit(coefficients, held_out)
-        ratios, swing = squares / levels[-1], np.zeros(squares.shape)
+        ratios, swung = squares / levels[-1], np.zeros(squares.shape)
         for _ in range(2):  # Fisher scoring, for a gamma likelihood with a log link
-            fit = self._seasonal.fit((swing + ratios * np.exp(-swing) - 1) * self._valid)
-            seasons = fit.coefficients[1:].clip(-_WIDEST_SEASON, _WIDEST_SEASON)
-            swing = self._setting.seasons @ seasons
-        # The level already is the mean over the seasons, so the swing must not move it.
-        excess = np.log(np.exp(swing).mean(0))
-        held_swing = (fit.held_out - fit.held_out.mean(0)).clip(
-            -2 * _WIDEST_SEASON, 2 * _WIDEST_SEASON
-        )
+            fit = self._swings.fit((swung + ratios * np.exp(-swung) - 1) * self._valid)
+            swung = self.swing(fit.coefficients)
+        held_swing = (fit.held_out - fit.held_out.mean(0)).clip(-_WIDEST_SWING, _WIDEST_SWING)
+        # The level is the mean of all the squares. That of the squares over their swing is less.
+        excess = np.log(np.exp(swung).mean(0))
         held_out += held_swing - np.log(np.exp(held_swing).mean(0))
-        return Fit(np.concatenate([coefficients - excess, seasons]), held_out)
+        return Fit(np.concatenate([coefficients - excess, fit.coefficients[1:]]), held_out)
 
     def _levels(self, squares: np.ndarray, like: np.ndarray) -> np.ndarray:
         """By fold and place, the blend of pooled, smooth and local means that is likeliest held out."""

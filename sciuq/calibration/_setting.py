@@ -50,15 +50,17 @@ class Setting:
     area: np.ndarray
     seasons: np.ndarray
     """``(case, harmonic)``."""
+    stationary: bool = True
+    """Whether an anomaly from these cases' mean will mean the same in later ones."""
 
 
-def smooth(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def smooth(values: np.ndarray, shape: tuple[int, ...], width: float = _SMOOTHING) -> np.ndarray:
     """Blurs the last axis as the grid that it was flattened from."""
     if not (shape := tuple(size for size in shape if size > 1)):
         return values
     grid = values.reshape(*values.shape[:-1], *shape)
     blurred: np.ndarray = gaussian_filter(
-        grid, _SMOOTHING, axes=tuple(range(-len(shape), 0)), truncate=2.5
+        grid, width, axes=tuple(range(-len(shape), 0)), truncate=2.5
     )
     return blurred.reshape(values.shape)
 

@@ -19,6 +19,8 @@ from sciuq.noise._source import Noise
 from sciuq.rollout import Engine
 
 FEWEST_CASES = 10
+# A model that reads this many times finds a series' level for itself, and such levels drift.
+_LONG_HISTORY = 32
 _SEED = 2**63  # Not one that a user will pick, so no forecast repeats the draws that were fitted.
 
 Run = Callable[[Sequence[Noise], np.ndarray, int, int], np.ndarray]
@@ -41,6 +43,7 @@ class Trials:
     shape: tuple[int, ...]
     area: np.ndarray
     positions: np.ndarray
+    history: int = 1
     gap: int = 0
     clock: np.ndarray | None = None
 
@@ -66,7 +69,13 @@ class Trials:
 
     def setting(self, rows: np.ndarray) -> Setting:
         seasons = harmonics(self.clock, self.cycles, len(self))[rows]
-        return Setting(Folds.of(self.positions[rows], self.gap), self.shape, self.area, seasons)
+        return Setting(
+            Folds.of(self.positions[rows], self.gap),
+            self.shape,
+            self.area,
+            seasons,
+            self.history < _LONG_HISTORY,
+        )
 
 
 def check_enough(count: int) -> None:
@@ -125,6 +134,7 @@ def field_trials(engine: Engine, cases: Cases, steps: int) -> Trials:
         shape=stepper.shape,
         area=stepper.area,
         positions=now,
+        history=cases.needs.history,
         gap=int(np.median(end - now) * (1 + min(1, cases.needs.history - 1) / steps)),
         clock=cases.clock,
     )

@@ -29,13 +29,13 @@ class _Dial:
     source: Noise
     spread: float = math.nan
     slope: float = 1.0
+    most: float = math.inf
 
     def at(self, spread: float) -> Noise:
         if math.isnan(self.spread):
             return self.source
-        return self.source.with_amplitude(
-            self.source.strength * (spread / self.spread) ** (1 / self.slope)
-        )
+        amplitude = self.source.strength * (spread / self.spread) ** (1 / self.slope)
+        return self.source.with_amplitude(min(amplitude, self.most))
 
 
 class Tuner:
@@ -85,8 +85,8 @@ class Tuner:
         for dial in dials:
             if len(self._dials) > 1:
                 self._try([other for other in self._dials if other is not dial])
-        # Weight noise forbids batching, so it only stands in for attention.
-        attends = any(isinstance(dial.source, Attention) for dial in self._dials)
+        # Weight noise forbids batching, so it only stands in where there is no attention.
+        attends = any(isinstance(dial.source, Attention) for dial in dials)
         if not attends and (weights := self._useful(Weights())):
             self._try([*self._dials, weights])
 
@@ -110,11 +110,11 @@ class Tuner:
         spread = spread or self._spread
         noise = self._mix(dials, spread)
         scores = self._scorer(self._trials.run(noise, self._rows, self._members, self._steps))
-        if np.isfinite(self._scores).all():
+        if np.isfinite([self._scores, scores]).all():
             gains = self._scores - scores
             better = bool(gains.mean() > _MARGIN * gains.std() / math.sqrt(len(gains)))
         else:
-            better = True
+            better = not self._dials or bool(np.isfinite(scores).all())
         self._report(f"{'kept ' if better else 'tried'} {scores.mean():.3f}  {describe(noise)}")
         if better:
             self._dials, self._spread, self._scores = dials, spread, scores
@@ -140,6 +140,8 @@ class Tuner:
         probe, target = dial.source, 0.5
         for _ in range(5 if source.tunable else 0):
             spread = self._raw_spread(probe)
+            if not math.isfinite(spread) and math.isfinite(dial.spread):
+                return replace(dial, most=dial.source.strength)  # Any more blows the model up.
             if (
                 not 0 < spread < math.inf
             ):  # Too weak to show in float32, or so strong as to blow up.
@@ -157,8 +159,12 @@ class Tuner:
         return dial
 
     def _raw_spread(self, source: Noise) -> float:
-        trials, rows = self._trials, spaced(len(self._trials), _PROBE_CASES)
+        trials, rows = (
+            self._trials,
+            spaced(len(self._trials), min(_PROBE_CASES, len(self._trials) // 3)),
+        )
         members = trials.run([source], rows, 2, self._steps).astype(float)
+        members[np.isinf(members)] = np.nan
         errors = (trials.truth[rows] - trials.control[rows])[:, : self._steps].astype(float)
         known = np.isfinite(errors)
         variance, squares = (
@@ -218,7 +224,7 @@ class _Scorer:
         self._fits = []
         for lead in range(steps):
             evidence = Evidence(trials.recent[rows, :, :0], self._control[:, lead], setting.seasons)
-            features = Predictors.fit(evidence, whole_field=False)(evidence, shape)
+            features = Predictors.fit(evidence, setting, whole_field=False)(evidence, shape)
             self._fits.append(list(channel_fits(evidence, features, self._truth[:, lead], setting)))
 
     def __call__(self, members: np.ndarray) -> np.ndarray:

@@ -136,12 +136,11 @@ def in_units(array: xr.DataArray, wanted: str | None) -> xr.DataArray:
     stated = array.attrs.get("units")
     if wanted is None or stated in (None, "", wanted):
         return array
-    import pint
     from cf_xarray.units import units
 
     try:
         zero, one = units.Quantity(np.array([0.0, 1.0]), stated).to(wanted).magnitude
-    except (pint.PintError, ValueError, TypeError) as error:
+    except Exception as error:  # pint's parser raises many kinds, down to AssertionError.
         raise ValueError(
             f"{array.name!r} is in {stated!r}, which cannot be converted to {wanted!r}. Convert it "
             "yourself, or correct its 'units' attribute."

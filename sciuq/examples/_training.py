@@ -34,7 +34,12 @@ def moments(
 
 
 def train(
-    model: nn.Module, adapter: Channels, data: xr.Dataset, updates: int, batch_size: int
+    model: nn.Module,
+    adapter: Channels,
+    data: xr.Dataset,
+    updates: int,
+    batch_size: int,
+    weight_decay: float,
 ) -> None:
     """AdamW on the squared error. It holds the data in memory, and draws on PyTorch's global seed."""
     x, y = _pairs(model, adapter, data)
@@ -43,7 +48,7 @@ def train(
         -1, *(1 for _ in y.shape[2:])
     )  # Each channel counts alike.
     fitted = len(x) - math.ceil(_HELD_OUT * len(x))
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.3)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=weight_decay)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, 3e-3, total_steps=updates + 2, pct_start=0.1
     )
