@@ -108,19 +108,19 @@ def _arrays(
     guides: dict[tuple[int, int], Any] = {}
     controls = [] if finisher.calibration is None else rollout.control()
     for i, chain in enumerate(controls):
-        for lead, control in enumerate(chain):
-            guides[i, lead] = rollout.add(
-                "guide", (i, lead), Finisher.guide, shared, lead, start(i), control
+        for call, control in enumerate(chain):
+            guides[i, call] = rollout.add(
+                "guide", (i, call), Finisher.guide, shared, call, start(i), control
             )
     members = rollout.array(
         "members",
-        lambda i, j, lead: (
+        lambda i, j, call: (
             Finisher.members,
             shared,
-            lead,
+            call,
             start(i),
-            states[i][j][lead],
-            guides.get((i, lead)),
+            states[i][j][call],
+            guides.get((i, call)),
         ),
     )
     if coverage is None:
@@ -128,7 +128,7 @@ def _arrays(
     bounds = partial(Finisher.bounds, coverage=coverage)
     return members, rollout.array(
         f"bounds{coverage}",
-        lambda i, _, lead: (bounds, shared, lead, start(i), controls[i][lead]),
+        lambda i, _, call: (bounds, shared, call, start(i), controls[i][call]),
         width=2,
     )
 

@@ -125,24 +125,15 @@ class Prognostic(PrognosticMixin):
             raise ValueError(
                 "The input has no time, which sets its season and its draws. Give it one."
             )
-        signature, leading = self.output_coords(x), x.dims[: x.dims.index("lead_time")]
-        fields = x.e2s.to_torch()[0].float().cpu().numpy()
-        places = xr.DataArray(
-            np.arange(np.prod(x.shape[: len(leading)], dtype=int)).reshape(x.shape[: len(leading)]),
-            dims=leading,
-        )
-        # Without an ensemble coordinate, the rows of one start are numbered as they come.
-        times = pd.DatetimeIndex(
-            (x.time + x.lead_time.values[-1])
-            .broadcast_like(places)
-            .transpose(*leading)
-            .values.ravel()
-        )
-        numbers = pd.Series(times).groupby(times).cumcount().to_numpy()
+        signature, shape = self.output_coords(x), x.shape[x.dims.index("lead_time") :]
+        fields = x.e2s.to_torch()[0].float().cpu().numpy().reshape(-1, 1, *shape)
+        times = pd.DatetimeIndex(_by_row(x, "time") + x.lead_time.values[-1])
         if "ensemble" in x.coords:
-            numbers = x.ensemble.broadcast_like(places).transpose(*leading).values.ravel()
+            numbers = _by_row(x, "ensemble")
+        else:  # The rows of one start are numbered as they come.
+            numbers = pd.Series(times).groupby(times).cumcount().to_numpy()
         rows = []
-        for row, of_row in enumerate(fields.reshape(-1, 1, *x.shape[len(leading) :])):
+        for row, of_row in enumerate(fields):
             time, timeline = times[[row]], Timeline(times[[row]])
             start = self._engine.start(
                 of_row, self._static, timeline.labels(time), timeline.clock(time)
@@ -196,6 +187,12 @@ class Prognostic(PrognosticMixin):
             return replace(state, fields=fields)
 
         return replace(row, member=shifted(row.member), control=shifted(row.control))
+
+
+def _by_row(x: xr.DataArray, name: str) -> np.ndarray:
+    """A coordinate's value for each row of the leading axes, flattened."""
+    leading = {dim: x.sizes[dim] for dim in x.dims[: x.dims.index("lead_time")]}
+    return x[name].variable.set_dims(leading).transpose(*leading).values.ravel()
 
 
 def _deltas(steps: list[Any]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Tells one model from another."""
 
 import hashlib
+from types import FunctionType
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +21,11 @@ def fingerprint(model: nn.Module) -> str:
 def structure(model: nn.Module) -> list[object]:
     """What else sets a model's results: its modules' classes, and their plain settings."""
     return [
-        (type(module).__module__, type(module).__qualname__, module.extra_repr(), _floats(module))
+        (type(module).__module__, type(module).__qualname__, module.extra_repr(), _settings(module))
         for module in model.modules()
     ]
 
 
-def _floats(module: nn.Module) -> dict[str, float]:
-    return {name: value for name, value in vars(module).items() if isinstance(value, float)}
+def _settings(module: nn.Module) -> dict[str, object]:
+    kinds = float | str | FunctionType
+    return {name: value for name, value in vars(module).items() if isinstance(value, kinds)}

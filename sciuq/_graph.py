@@ -27,14 +27,18 @@ class Rollout:
         self._blocks = [slice(i, i + block) for i in range(0, len(cases), block)]
         self._groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
         self._engine, self._cases, self._seed, self._labels = engine, cases, seed, cases.labels
-        self._leads = [
-            1 + call * engine.stepper.leads for call in range(calls)
-        ]  # each call's first
+        # The first lead of each call
+        self._leads = [1 + call * engine.stepper.leads for call in range(calls)]
         self._initial, self._static = cases.initial(block), cases.static(block)
         self._forcing = [cases.forcing(lead, block) for lead in self._leads]
         self._sources: list[Any] = [self._initial, self._static, *self._forcing]
         self._token = tokenize(
-            *(engine.token, engine.runner.noise, self._labels, members, seed, rows),
+            engine.token,
+            engine.runner.noise,
+            self._labels,
+            members,
+            seed,
+            rows,
             *(array.name for array in self._sources),
         )
         self._tasks: dict[Any, Any] = {}
@@ -93,15 +97,20 @@ class Rollout:
     def raw(self) -> da.Array:
         """The members as the model gave them."""
         states = self.members()
-        return self.array("raw", lambda i, j, lead: (_output, states[i][j][lead]))
+        return self.array("raw", lambda i, j, call: (_output, states[i][j][call]))
 
     def _start(self) -> list[TaskRef]:
         engine = self.share("member-engine", self._engine)
         clock = self._cases.clock
         return [
             self.add(
-                *("start", (i,), Engine.start, engine),
-                *(_chunk(self._initial, i), _chunk(self._static, i), self._labels[rows]),
+                "start",
+                (i,),
+                Engine.start,
+                engine,
+                _chunk(self._initial, i),
+                _chunk(self._static, i),
+                self._labels[rows],
                 None if clock is None else clock[rows],
             )
             for i, rows in enumerate(self._blocks)
@@ -111,16 +120,21 @@ class Rollout:
         shared = self.share(f"{name}-engine", engine)
         times = [self._cases.times(lead) for lead in self._leads]
         chains: list[list[list[TaskRef]]] = [[[] for _ in groups] for _ in self._blocks]
-        for i, j, step in np.ndindex(len(self._blocks), len(groups), len(self._leads)):
+        for i, j, call in np.ndindex(len(self._blocks), len(groups), len(self._leads)):
             chain = chains[i][j]
             chain.append(
                 self.add(
-                    *(f"{name}-step", (i, j, step), Engine.step, shared, self._starts[i]),
-                    *(chain[-1] if chain else None, _chunk(self._forcing[step], i)),
-                    None if (when := times[step]) is None else when[self._blocks[i]],
+                    f"{name}-step",
+                    (i, j, call),
+                    Engine.step,
+                    shared,
+                    self._starts[i],
+                    chain[-1] if chain else None,
+                    _chunk(self._forcing[call], i),
+                    None if (when := times[call]) is None else when[self._blocks[i]],
                     members=groups[j],
                     seed=self._seed,
-                    call=step,
+                    call=call,
                 )
             )
         return chains

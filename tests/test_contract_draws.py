@@ -87,6 +87,7 @@ def test_seeds_cases_members_and_steps_all_draw_apart(data):
 
 def test_forecasts_that_differ_share_no_task(model, adapter, data):
     others = [(model, Attention(1)), (model, Attention(2)), (Mixer(4, 2, seed=1), Attention(1))]
+    others += [(Function(f), Initial(1)) for f in (lambda x: x[:, :2], lambda x: x[:, 2:])]
     with pytest.warns(UserWarning, match="raw"):
         lazy = [sciuq.wrap(m, adapter, noise=n).forecast(data, steps=1).a for m, n in others]
-    assert len({array.data.name for array in lazy}) == 3
+    assert len({array.data.name for array in lazy}) == 5

@@ -8,7 +8,6 @@ import xarray as xr
 from toys import Mixer, raw, weather
 
 import sciuq
-
 from sciuq._recipe_schema import Recipe
 from sciuq.data._yaml import read_yaml
 

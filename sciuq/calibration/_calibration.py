@@ -110,8 +110,16 @@ def calibrate(
             progress.advance(bar)
     local, pooled = zip(*fits, strict=True)
     return Calibration(
-        *(noise, local, pooled, trials.cycles, len(trials)),
-        *(trials.recent.shape[2], trials.output_shape, fingerprint, layout, steps),
+        noise,
+        local,
+        pooled,
+        trials.cycles,
+        len(trials),
+        trials.recent.shape[2],
+        trials.output_shape,
+        fingerprint,
+        layout,
+        steps,
     )
 
 

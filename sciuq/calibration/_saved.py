@@ -25,8 +25,18 @@ _INDEX = "calibration.json"
 _RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (
-        *(Calibration, Correction, Predictors, Members, Bounds, Shift, Bank),
-        *(Attention, Initial, Quadrature, Residual, Weights),
+        Calibration,
+        Correction,
+        Predictors,
+        Members,
+        Bounds,
+        Shift,
+        Bank,
+        Attention,
+        Initial,
+        Quadrature,
+        Residual,
+        Weights,
     )
 }
 

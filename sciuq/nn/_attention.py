@@ -54,7 +54,14 @@ def stochastic_attention(
         return torch.rand(shape, generator=generator, device=device, dtype=torch.float32)
 
     return attend(
-        *(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa),
+        query,
+        key,
+        value,
+        attn_mask,
+        dropout_p,
+        is_causal,
+        scale,
+        enable_gqa,
         nu=nu,
         coherent=coherent,
         uniform=uniform,

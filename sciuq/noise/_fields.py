@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeGuard
+from typing import ClassVar, Literal, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -58,7 +58,28 @@ def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Initial:
+class _Additive:
+    amplitude: float | None = None
+    _bank: Bank | None = field(default=None, repr=False, compare=False, kw_only=True)
+    _default: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        check_amplitude("amplitude", self.amplitude)
+
+    @property
+    def strength(self) -> float:
+        return self._default if self.amplitude is None else self.amplitude
+
+    @property
+    def tunable(self) -> bool:
+        return self.amplitude is None
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        return replace(self, amplitude=float(f"{amplitude:.3g}"))
+
+
+@dataclass(frozen=True)
+class Initial(_Additive):
     """Perturbs the initial state, once. Static fields and forcing are left alone.
 
     Args:
@@ -69,25 +90,13 @@ class Initial:
             white, unless ``calibrate`` tunes the amplitude and finds fields better.
     """
 
-    amplitude: float | None = None
     kind: Literal["white", "field"] | None = None
-    _bank: Bank | None = field(default=None, repr=False, compare=False, kw_only=True)
+    _default = 0.05
 
     def __post_init__(self) -> None:
-        check_amplitude("amplitude", self.amplitude)
+        super().__post_init__()
         if self.kind not in (None, "white", "field"):
             raise ValueError(f"kind must be 'white' or 'field', not {self.kind!r}.")
-
-    @property
-    def strength(self) -> float:
-        return 0.05 if self.amplitude is None else self.amplitude
-
-    @property
-    def tunable(self) -> bool:
-        return self.amplitude is None
-
-    def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, amplitude=float(f"{amplitude:.3g}"))
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "input"
@@ -99,7 +108,7 @@ class Initial:
 
 
 @dataclass(frozen=True)
-class Residual:
+class Residual(_Additive):
     """Adds one of the model's own one-step error fields, resampled by season, at each step.
 
     It acts on any model, even one that cannot be intercepted, but it needs ``calibrate``.
@@ -107,23 +116,6 @@ class Residual:
     Args:
         amplitude: A factor on the error fields. Left out, ``calibrate`` tunes it.
     """
-
-    amplitude: float | None = None
-    _bank: Bank | None = field(default=None, repr=False, compare=False, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_amplitude("amplitude", self.amplitude)
-
-    @property
-    def strength(self) -> float:
-        return 1.0 if self.amplitude is None else self.amplitude
-
-    @property
-    def tunable(self) -> bool:
-        return self.amplitude is None
-
-    def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, amplitude=float(f"{amplitude:.3g}"))
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "output"

@@ -21,8 +21,20 @@ SOFTMAX = overloads("softmax", "_softmax", "_safe_softmax") | {torch.special.sof
 PRODUCTS = overloads("matmul", "__matmul__", "bmm", "mm", "einsum")
 _EINSUM = overloads("einsum")
 COPIES = overloads(
-    *("to", "_to_copy", "type", "type_as", "float", "double", "half", "bfloat16"),
-    *("clone", "contiguous", "dropout", "masked_fill", "nan_to_num", "reshape"),
+    "to",
+    "_to_copy",
+    "type",
+    "type_as",
+    "float",
+    "double",
+    "half",
+    "bfloat16",
+    "clone",
+    "contiguous",
+    "dropout",
+    "masked_fill",
+    "nan_to_num",
+    "reshape",
 )
 
 Redraw = Callable[[Tensor], Tensor]
