@@ -16,7 +16,7 @@ from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Correction, Guide
 from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._setting import harmonics
-from sciuq.calibration._trials import recent_of
+from sciuq.calibration._trials import recent_of, relative_spread
 from sciuq.data._cases import Cases
 from sciuq.rollout import Start, State, warn_of_faults
 from sciuq.store._names import LEAD, MEMBER, SUMMARIES
@@ -31,7 +31,9 @@ class Finisher:
     pooled: bool
 
     def guide(self, call: int, start: Start, control: State) -> Guide:
-        return self._correction(call).guide(self._evidence(start, control), self.stepper.shape)
+        return self._correction(call).guide(
+            self._evidence(call, start, control), self.stepper.shape
+        )
 
     def members(self, call: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
         members = state.output
@@ -43,7 +45,7 @@ class Finisher:
 
     def bounds(self, call: int, start: Start, control: State, coverage: float) -> np.ndarray:
         assert self.calibration is not None
-        evidence, cases = self._evidence(start, control), self.calibration.cases
+        evidence, cases = self._evidence(call, start, control), self.calibration.cases
         return self._limited(
             self._correction(call).interval(evidence, self.stepper.shape, coverage, cases)
         )
@@ -52,12 +54,16 @@ class Finisher:
         assert self.calibration is not None
         return self.calibration.correction(call, self.pooled)
 
-    def _evidence(self, start: Start, control: State) -> Evidence:
+    def _evidence(self, call: int, start: Start, control: State) -> Evidence:
         assert self.calibration is not None
         count = len(start.labels)
         seasons = harmonics(start.clock, self.calibration.cycles, count)
         flat = control.output.reshape(count, len(self.stepper.channels), -1)
-        return Evidence(recent_of(start.fields.numpy()), flat, seasons)
+        evidence = Evidence(recent_of(start.fields.numpy()), flat, seasons)
+        if (typical := self.calibration.typical_spread) is None or control.spread is None:
+            return evidence
+        of_call = typical[min(call, len(typical) - 1)]
+        return evidence._replace(size=relative_spread(control.spread.reshape(flat.shape), of_call))
 
     def _limited(self, values: np.ndarray) -> np.ndarray:
         shaped = values.reshape(*values.shape[:3], *self.stepper.shape)

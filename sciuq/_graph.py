@@ -99,6 +99,11 @@ class Rollout:
         states = self.members()
         return self.array("raw", lambda i, j, call: (_output, states[i][j][call]))
 
+    def own_spread(self) -> da.Array:
+        """The model's own estimate of each member's error; 1 if it has none."""
+        states = self.members()
+        return self.array("own-spread", lambda i, j, call: (_own_spread, states[i][j][call]))
+
     def _start(self) -> list[TaskRef]:
         engine = self.share("member-engine", self._engine)
         clock = self._cases.clock
@@ -155,6 +160,11 @@ def _chunk(array: da.Array, block: int) -> TaskRef:
 
 def _output(state: State) -> np.ndarray:
     return state.output
+
+
+def _own_spread(state: State) -> np.ndarray:
+    ones = np.broadcast_to(np.float32(1), state.output.shape)
+    return ones if state.spread is None else state.spread.reshape(ones.shape)
 
 
 def _leads_first(func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:

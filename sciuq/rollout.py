@@ -48,6 +48,8 @@ class State:
     """``(case, member, channel, lead, *space)``, NaN where the start was masked."""
     memories: dict[int, dict[str, Any]]
     """What the adapter remembers, by the first row of each batch."""
+    spread: np.ndarray | None = None
+    """The model's own estimate of its error, by row, if it has one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +149,7 @@ class Engine:
             output, memories = predict(size if stepper.needs.batched else 1)
         except NotCaseMajor:
             output, memories = predict(1)
+        output, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, output)
         output = output.clamp(stepper.least, stepper.greatest)
         if not stepper.needs.direct:
@@ -154,7 +157,7 @@ class Engine:
             ahead = fields[:, -1:].repeat_interleave(stepper.leads, dim=1)
             ahead[:, :, into] = output[:, fed].transpose(1, 2)
             fields = torch.cat([fields[:, stepper.leads :], ahead[:, -fields.shape[1] :]], dim=1)
-        return State(fields, output.numpy(), memories)
+        return State(fields, output.numpy(), memories, spread[0].numpy() if spread else None)
 
     def _predict(
         self,

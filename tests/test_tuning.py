@@ -59,3 +59,28 @@ def test_the_width_follows_the_forecast_where_the_error_does():
     inside = (ens.b_lower <= new.b) & (new.b <= ens.b_upper)
     for half in (new.a < 0, new.a > 0):  # A fixed width would cover 98% and 82%.
         assert inside.where(half).mean() == pytest.approx(0.9, abs=4 * 0.3 * np.sqrt(2 / 3600))
+
+
+def test_a_models_own_spread_scales_the_members_and_the_bounds(tmp_path):
+    class Knowing:
+        def needs(self, model, data):
+            return sciuq.adapters.Needs(["size"], ["a"])
+
+        def predict(self, model, inputs):
+            size = inputs.fields["size"][:, 0]
+            return {"a": 0 * size, "a_spread": 7 * size}
+
+    def cases(seed, size):
+        data = weather(600, seed, memory=0).rename(time="sample").drop_vars("sample")
+        return data.assign(size=size * np.exp(0.3 * data.b)).assign(a=lambda d: d.a * d["size"])
+
+    model = Function(torch.clone)
+    sciuq.wrap(model, Knowing(), noise=sciuq.noise.Residual(1)).calibrate(cases(1, 1)).save(
+        tmp_path
+    )
+    calm = cases(2, 0.3)
+    scores = sciuq.verify(
+        sciuq.load(tmp_path, model, adapter=Knowing()).predict(calm, coverage=0.9), calm
+    )
+    assert scores.a_spread_skill == pytest.approx(1, abs=4 / np.sqrt(7200))
+    assert scores.a_coverage == pytest.approx(0.9, abs=4 * 0.3 * np.sqrt(2 / 7200))

@@ -51,7 +51,8 @@ class Adapter(Protocol):
     def predict(self, model: Any, inputs: Inputs) -> Mapping[str, Tensor]:
         """Each output in physical units: ``(case, [level], *space)``.
 
-        If `Needs.leads` is more than 1, a lead axis follows the cases.
+        If `Needs.leads` is more than 1, a lead axis follows the cases. If the model can tell how far
+        it will err, add that for every output ``z`` as ``z_spread``, in proportion to the error.
         """
 
 

@@ -76,11 +76,17 @@ class Series:
         mean = series.mean(1, keepdim=True) if coarse else 0.0
         std = series.std(1, keepdim=True).clamp_min(1e-20) if coarse else 1.0
         series = (series - mean) / std
-        median = _median(model, series)
-        median = (median - _median(model, -series)) / 2 if self._flip else median
-        leads = (median * std + mean).unflatten(0, (len(by_case[0]), -1)).mT
-        parts = zip(inputs.fields, leads.split([x.shape[2] for x in by_case], dim=2), strict=True)
-        return {name: part.reshape(*part.shape[:2], *inputs.shapes[name]) for name, part in parts}
+        median, width = _forecast(model, series)
+        if self._flip:
+            flipped, other_width = _forecast(model, -series)
+            median, width = (median - flipped) / 2, (width + other_width) / 2
+        outputs = {}
+        for suffix, values in (("", median * std + mean), ("_spread", width * std)):
+            leads = values.unflatten(0, (len(by_case[0]), -1)).mT
+            parts = leads.split([x.shape[2] for x in by_case], dim=2)
+            for name, part in zip(inputs.fields, parts, strict=True):
+                outputs[name + suffix] = part.reshape(*part.shape[:2], *inputs.shapes[name])
+        return outputs
 
     def _pinned(self, data: xr.Dataset) -> Self:
         """With the variables and the step that were left out taken from the data."""
@@ -125,13 +131,14 @@ def unwrap_pipeline(pipeline: Any, adapter: Any) -> tuple[Any, Any]:
     return pipeline.model, adapter
 
 
-def _median(model: Any, series: Tensor) -> Tensor:
+def _forecast(model: Any, series: Tensor) -> tuple[Tensor, Tensor]:
+    """The median, and the distance between the outermost quantiles, each ``(series, lead)``."""
     if is_a(model, _BOLT):
-        median: Tensor = model(context=series).quantile_preds[
-            :, model.chronos_config.quantiles.index(0.5)
-        ]
-        return median.float()
-    padding = (-series.shape[1] % model.p, 0)
-    absent = F.pad(torch.zeros_like(series, dtype=torch.bool), padding, value=True)
-    by_patch = model.decode(model.o, F.pad(series, padding), absent)[0]
-    return by_patch[:, -1, :, model.aridx].float()
+        quantiles = model(context=series).quantile_preds.float().mT
+        median = quantiles[..., model.chronos_config.quantiles.index(0.5)]
+    else:
+        padding = (-series.shape[1] % model.p, 0)
+        absent = F.pad(torch.zeros_like(series, dtype=torch.bool), padding, value=True)
+        by_patch, head, _ = model.decode(model.o, F.pad(series, padding), absent)
+        median, quantiles = by_patch[:, -1, :, model.aridx].float(), head[:, : model.o, 1:].float()
+    return median, quantiles.amax(-1) - quantiles.amin(-1)

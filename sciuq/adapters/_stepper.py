@@ -1,5 +1,6 @@
 """An adapter on one grid: between packed channels and the named tensors that it works with."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -62,20 +63,22 @@ class Stepper:
         )
 
     def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
-        outputs, rows = (
-            self.adapter.predict(model, inputs),
-            len(inputs.fields[self.needs.inputs[0]]),
-        )
-        leads, packed = self.needs.leads, []
-        for name in self.needs.outputs:
+        """The outputs' channels and then, if the model has any, those of its own spread."""
+        outputs, leads, packed = self.adapter.predict(model, inputs), self.needs.leads, []
+        rows = len(inputs.fields[self.needs.inputs[0]])
+        has_spread = any(f"{name}_spread" in outputs for name in self.needs.outputs)
+        for suffix, name in itertools.product(
+            ["", "_spread"][: 1 + has_spread], self.needs.outputs
+        ):
+            output = outputs.get(name + suffix)
             expected = (rows, *([leads] if leads > 1 else []), *self.layout.shape(name))
-            if name not in outputs or outputs[name].shape != expected:
-                got = f"shape {tuple(outputs[name].shape)}" if name in outputs else "nothing"
+            if output is None or output.shape != expected:
+                got = "nothing" if output is None else f"shape {tuple(output.shape)}"
                 raise ValueError(
-                    f"{type(self.adapter).__name__}.predict gave {got} for {name!r}, but its needs "
-                    f"promise {expected}. Make the two agree."
+                    f"{type(self.adapter).__name__}.predict gave {got} for {name + suffix!r}, but "
+                    f"its needs promise {expected}. Make the two agree."
                 )
-            packed.append(outputs[name].float().reshape(rows, leads, -1, *self.layout.grid.shape))
+            packed.append(output.float().reshape(rows, leads, -1, *self.layout.grid.shape))
         return torch.cat(packed, dim=2)[:, : self.leads].transpose(1, 2)
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:

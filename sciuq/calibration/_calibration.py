@@ -35,6 +35,7 @@ class Calibration:
     layout: Layout | None
     """``None`` if it was fitted on plain tensors."""
     steps: int
+    typical_spread: np.ndarray | None = None
 
     @property
     def leads(self) -> int:
@@ -120,6 +121,7 @@ def calibrate(
         fingerprint,
         layout,
         steps,
+        trials.typical_spread,
     )
 
 

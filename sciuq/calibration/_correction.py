@@ -89,7 +89,8 @@ class Correction:
                 centre += feature * shift.local[:, index]
             centre += np.tensordot(features.components, shift.field, (1, 1))
             logarithm = logarithm + swing([*seasons, *features.scale], variance.swapaxes(0, 1)[1:])
-        return centre, np.broadcast_to(np.exp(logarithm.astype(float) / 2), centre.shape)
+        root = np.broadcast_to(np.exp(logarithm.astype(float) / 2), centre.shape)
+        return evidence.control + evidence.size * (centre - evidence.control), evidence.size * root
 
 
 def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:

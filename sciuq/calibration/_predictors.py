@@ -21,6 +21,8 @@ class Evidence(NamedTuple):
     """``(case, channel, place)``: the noise-free run."""
     seasons: np.ndarray
     """``(case, harmonic)``."""
+    size: np.ndarray | float = 1.0
+    """Shaped like the control: the model's own spread over its typical one, if it has one."""
 
 
 class Features(NamedTuple):

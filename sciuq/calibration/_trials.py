@@ -43,6 +43,8 @@ class Trials:
     shape: tuple[int, ...]
     area: np.ndarray
     positions: np.ndarray
+    typical_spread: np.ndarray | None = None
+    """``(call, channel)``: the mean of the model's own spread, if it has one."""
     history: int = 1
     gap: int = 0
     clock: np.ndarray | None = None
@@ -92,6 +94,11 @@ def spaced(total: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
+def relative_spread(spread: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """The model's own spread over its mean, with a floor: no case is taken as certain."""
+    return np.maximum(spread / typical[..., None], 0.1)
+
+
 def recent_of(fields: np.ndarray) -> np.ndarray:
     """From ``(case, history, ...)`` to the evidence that the correction reads."""
     last = fields[:, -2:]
@@ -114,19 +121,28 @@ def field_trials(engine: Engine, cases: Cases, steps: int) -> Trials:
     check_enough(len(cases))
     stepper = engine.stepper
 
-    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> np.ndarray:
+    def rollout(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> Rollout:
         noisy = replace(engine, runner=engine.runner.using(noise))
-        raw = Rollout(noisy, cases.take(rows), calls, members, _SEED).raw().compute()
-        return by_call(raw.reshape(*raw.shape[:4], -1), stepper.leads)
+        return Rollout(noisy, cases.take(rows), calls, members, _SEED)
+
+    def flat(values: np.ndarray, front: int) -> np.ndarray:
+        return by_call(values.reshape(*values.shape[: front + 2], -1), stepper.leads)
 
     block = engine.rows(2**25, 1024)
     initial, truth = dask.compute(cases.initial(block), cases.truth(steps, block))
     fields = engine.filled(initial, cases.needs.inputs, cases.labels).numpy()
     now, end = cases.positions([0, steps]).T
+    quiet = rollout((), np.arange(len(cases)), 1, stepper.calls(steps))
+    control, spread = (flat(x[:, 0], 1) for x in dask.compute(quiet.raw(), quiet.own_spread()))
+    truth, typical = flat(truth, 1), None
+    if (spread != 1).any():  # All is fitted to errors as they would be at the typical spread.
+        typical = np.maximum(spread.mean((0, 3)), 1e-30)
+        truth = control + (truth - control) / relative_spread(spread, typical)
     return Trials(
-        run=run,
-        truth=by_call(truth.reshape(*truth.shape[:3], -1), stepper.leads),
-        control=run((), np.arange(len(cases)), 1, stepper.calls(steps))[:, 0],
+        run=lambda *job: flat(rollout(*job).raw().compute(), 2),
+        truth=truth,
+        control=control,
+        typical_spread=typical,
         recent=recent_of(fields),
         states=lambda rows: fields[rows] / stepper.unit.numpy(),
         output_shape=(len(stepper.channels), *stepper.shape),
