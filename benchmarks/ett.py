@@ -56,7 +56,8 @@ def pretrained(name):
 
     def deciles(series):  # from its continuous quantile head, about its median
         point, head, _ = fm.model.decode(HORIZON, series, torch.zeros_like(series, dtype=bool))
-        return (head[..., 1:] - head[..., 5:6] + point[:, -1, :, 5:6])[:, :HORIZON]
+        head, median = head[:, :HORIZON], point[:, -1, :HORIZON, 5:6]
+        return head[..., 1:] - head[..., 5:6] + median
 
     return fm, deciles
 
@@ -114,30 +115,13 @@ def papers_nu(raw, truth):
     return max(1, round(np.exp(np.polyval(line, np.log(np.linalg.norm(truth - bare))))))
 
 
-def compare(name, context, past, test, members, scored):
-    data, (pipeline, deciles) = read(), pretrained(name)
-    names, leads = list(data), np.arange(1, HORIZON + 1)
-    adapter = sciuq.adapters.Series(context=context)
-
-    def raw(noise, count, times=past, seed=0):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "These members are raw")
-            uq = sciuq.wrap(pipeline, adapter, noise=noise)
-            return stacked(
-                uq.forecast(data, steps=HORIZON, times=times, members=count, seed=seed), names
-            )
-
+def sciuq_rows(uq, data, past, test, truth, members, scored):
+    names = list(data)
     began = time.perf_counter()
-    uq = sciuq.wrap(pipeline, adapter).calibrate(data, steps=HORIZON, times=past, members=members)
-    print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s")
-    print(
-        "\n| Forecast | Calibration error | Series by series | 90% covers | CRPS |\n|---|---|---|---|---|"
-    )
+    uq = uq.calibrate(data, steps=HORIZON, times=past, members=members)
+    print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s", file=sys.stderr)
 
-    truth, options = (
-        around(data, test, leads),
-        {"steps": HORIZON, "times": test, "members": scored},
-    )
+    options = {"steps": HORIZON, "times": test, "members": scored}
     by_seed = [stacked(uq.forecast(data, seed=seed, **options), names) for seed in (0, 1)]
     row(
         "sciuq's members",
@@ -151,6 +135,27 @@ def compare(name, context, past, test, members, scored):
         for b in bounds
     ]
     row("sciuq's bounds", np.stack(inside))
+
+
+def compare(name, context, past, test, members, scored, peers_only):
+    data, (pipeline, deciles) = read(), pretrained(name)
+    names, leads = list(data), np.arange(1, HORIZON + 1)
+    adapter = sciuq.adapters.Series(context=context)
+
+    def raw(noise, count, times=past, seed=0):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "These members are raw")
+            uq = sciuq.wrap(pipeline, adapter, noise=noise)
+            return stacked(
+                uq.forecast(data, steps=HORIZON, times=times, members=count, seed=seed), names
+            )
+
+    print(
+        "\n| Forecast | Calibration error | Series by series | 90% covers | CRPS |\n|---|---|---|---|---|"
+    )
+    truth = around(data, test, leads)
+    if not peers_only:
+        sciuq_rows(sciuq.wrap(pipeline, adapter), data, past, test, truth, members, scored)
 
     series = torch.tensor(around(data, test, np.arange(1 - context, 1))).float()
     head_row(
@@ -172,6 +177,7 @@ if __name__ == "__main__":
     parser.add_argument("--windows", type=int, default=120, help="to calibrate on, and to score")
     parser.add_argument("--members", type=int, help="to calibrate with")
     parser.add_argument("--scored", type=int, default=8, help="members for each of two seeds")
+    parser.add_argument("--peers-only", action="store_true", help="skip sciuq's own rows")
     given = parser.parse_args()
     past, test = (windows(read(), month, 4, given.windows) for month in (12, 16))
-    compare(given.model, given.context, past, test, given.members, given.scored)
+    compare(given.model, given.context, past, test, given.members, given.scored, given.peers_only)
