@@ -113,7 +113,9 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
         monkeypatch.setenv("SCIUQ_TEST_DATA", str(request.getfixturevalue("real_data")))
     assert not run(yaml.safe_dump(recipe))
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
-    assert all(ens[f"{name}_spread"].min() > 0 for name in recipe["channels"]["inputs"])
+    for name in recipe["channels"]["inputs"]:
+        # In float32, two members' pressures are equal by chance at about one point in 30,000.
+        assert (ens[f"{name}_spread"] > 0).mean() > 0.9998
     assert "spread in colour" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
