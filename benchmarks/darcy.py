@@ -54,9 +54,9 @@ def train_fno(x, y):
     return model.eval(), processor
 
 
-def conformal(scores):
+def conformal(scores, cases=None):
     """The quantile that gives 90% over points. UQNO's own, stricter one would only score worse."""
-    return np.quantile(scores, 0.9 * (1 + 1 / len(scores)))
+    return np.quantile(scores, 0.9 * (1 + 1 / (cases or len(scores))))
 
 
 def uqno_width(model, x, errors):

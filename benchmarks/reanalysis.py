@@ -13,14 +13,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import yardsticks
+from trained import trained
 
 import sciuq
-from sciuq._recipe_schema import Recipe
-from sciuq.data._yaml import read_yaml
 from sciuq.noise import Attention, Initial
-from sciuq.recipe import Job
 
 MEMBERS, SEEDS = 20, (0, 1)
 
@@ -92,16 +89,6 @@ def summary(values, form=".2f"):
     return f"{values.mean():{form}} ({values.min():{form}} to {values.max():{form}})"
 
 
-def trained(job, out):
-    weights = out / "weights.safetensors"
-    if not weights.exists():
-        out.mkdir(parents=True, exist_ok=True)
-        safetensors.torch.save_model(job.model(), weights)
-    loading = job.recipe.model.model_copy(update={"train": None, "weights": str(weights.resolve())})
-    job.recipe = job.recipe.model_copy(update={"model": loading})
-    return job.model()
-
-
 def peers(table, past, test):
     """Each peer's noise at the amplitude whose raw members have the best CRPS on past cases."""
     job, model = past.job, past.model
@@ -154,8 +141,7 @@ def main():
     parser.add_argument("--out", type=Path, help="left out: out/NAME")
     parser.add_argument("--no-peers", action="store_true", help="skip the other ensembles")
     arguments = parser.parse_args()
-    job = Job(read_yaml(arguments.recipe, Recipe), arguments.recipe.parent)
-    model = trained(job, arguments.out or Path("out", arguments.recipe.stem))
+    job, model = trained(arguments.recipe, arguments.out)
 
     began = time.perf_counter()
     uq = sciuq.wrap(model, job.adapter).calibrate(

@@ -1,7 +1,6 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,65 +8,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.task_spec import TaskRef
 
+from sciuq._finish import Finisher, Reading
 from sciuq._graph import Rollout
-from sciuq.adapters._stepper import Stepper
-from sciuq.calibration._calibration import Calibration
-from sciuq.calibration._correction import Correction, Guide
-from sciuq.calibration._predictors import Evidence
-from sciuq.calibration._setting import harmonics
-from sciuq.calibration._trials import recent_of, relative_spread
+from sciuq.calibration._rescale import Online
 from sciuq.data._cases import Cases
-from sciuq.rollout import Start, State, warn_of_faults
-from sciuq.store._names import LEAD, MEMBER, SUMMARIES
-
-
-@dataclass(frozen=True, eq=False)
-class Finisher:
-    """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``."""
-
-    stepper: Stepper
-    calibration: Calibration | None
-    pooled: bool
-
-    def guide(self, call: int, start: Start, control: State) -> Guide:
-        return self._correction(call).guide(
-            self._evidence(call, start, control), self.stepper.shape
-        )
-
-    def members(self, call: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
-        members = state.output
-        warn_of_faults(members, start.masked, self.stepper.channels)
-        if guide is not None:
-            flat = members.reshape(*members.shape[:3], -1)
-            members = self._correction(call).correct(guide, flat, self.stepper.area)
-        return self._limited(members)
-
-    def bounds(self, call: int, start: Start, control: State, coverage: float) -> np.ndarray:
-        assert self.calibration is not None
-        evidence, cases = self._evidence(call, start, control), self.calibration.cases
-        return self._limited(
-            self._correction(call).interval(evidence, self.stepper.shape, coverage, cases)
-        )
-
-    def _correction(self, call: int) -> Correction:
-        assert self.calibration is not None
-        return self.calibration.correction(call, self.pooled)
-
-    def _evidence(self, call: int, start: Start, control: State) -> Evidence:
-        assert self.calibration is not None
-        count = len(start.labels)
-        seasons = harmonics(start.clock, self.calibration.cycles, count)
-        flat = control.output.reshape(count, len(self.stepper.channels), -1)
-        evidence = Evidence(recent_of(start.fields.numpy()), flat, seasons)
-        if (typical := self.calibration.typical_spread) is None or control.spread is None:
-            return evidence
-        of_call = typical[min(call, len(typical) - 1)]
-        return evidence._replace(size=relative_spread(control.spread.reshape(flat.shape), of_call))
-
-    def _limited(self, values: np.ndarray) -> np.ndarray:
-        shaped = values.reshape(*values.shape[:3], *self.stepper.shape)
-        return shaped.clip(self.stepper.least.numpy(), self.stepper.greatest.numpy())
+from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
 
 
 def ensemble(
@@ -78,22 +25,41 @@ def ensemble(
     coverage: float | None,
     names: Sequence[str],
 ) -> xr.Dataset:
-    members, bounds = _arrays(rollout, finisher, coverage)
+    members, bounds, novelty = _arrays(rollout, finisher, coverage)
     layout, steady, variables = cases.layout, cases.needs.step is None, {}
+    fitted, lead = finisher.calibration, [] if steady else [LEAD]
+
+    def variable(values: da.Array, dims: Sequence[str], attrs: dict[str, Any]) -> xr.Variable:
+        return xr.Variable((*cases.dims, *dims), cases.unflattened(values), attrs)
+
     for name, channels in layout.slices(cases.needs.outputs).items():
         if name not in names:
             continue
         levels = channels if name in layout.levelled else channels.start
         pick = (slice(None), slice(None), 0 if steady else slice(steps), levels)
-        dims = (*([] if steady else [LEAD]), *layout.dims(name))
-        attrs = dict(layout.attrs[name])
-        variables[name] = xr.Variable((cases.dim, MEMBER, *dims), members[pick], attrs)
+        dims, attrs = (*lead, *layout.dims(name)), dict(layout.attrs[name])
+        variables[name] = variable(members[pick], (MEMBER, *dims), attrs)
         summaries = _moments(members[pick])
         if bounds is not None:
             summaries |= {"lower": bounds[pick][:, 0], "upper": bounds[pick][:, 1]}
         for summary, values in summaries.items():
             described = _summary_attrs(name, attrs, summary, coverage)
-            variables[f"{name}_{summary}"] = xr.Variable((cases.dim, *dims), values, described)
+            variables[f"{name}_{summary}"] = variable(values, dims, described)
+        if bounds is not None and fitted and fitted.online:
+            factors = _factors(fitted.online, steps, members)[pick[1:]]
+            described = {"long_name": f"factor on the spread of {name} from online updates"}
+            variables[online_factor(name)] = variable(factors, dims[: factors.ndim - 1], described)
+            for side in ("lower", "upper"):
+                variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
+    if novelty is not None and fitted and fitted.novelty:
+        threshold = np.float32(fitted.novelty.threshold)
+        described = {"long_name": "distance from the calibration cases, over their median one"}
+        variables[NOVELTY] = variable(novelty, (), described | {"units": "1"})
+        flag = {
+            "long_name": "whether novelty is above the threshold",
+            "threshold": float(threshold),
+        }
+        variables[FLAG] = variable(novelty > threshold, (), flag)
     coords = cases.coords() | {
         MEMBER: (MEMBER, np.arange(members.shape[1]), {"standard_name": "realization"})
     }
@@ -109,15 +75,17 @@ def ensemble(
 
 def _arrays(
     rollout: Rollout, finisher: Finisher, coverage: float | None
-) -> tuple[da.Array, da.Array | None]:
+) -> tuple[da.Array, da.Array | None, da.Array | None]:
+    """The members, the bounds and the novelty."""
     shared, states, start = rollout.share("finisher", finisher), rollout.members(), rollout.start
-    guides: dict[tuple[int, int], Any] = {}
-    controls = [] if finisher.calibration is None else rollout.control()
-    for i, chain in enumerate(controls):
-        for call, control in enumerate(chain):
-            guides[i, call] = rollout.add(
-                "guide", (i, call), Finisher.guide, shared, call, start(i), control
-            )
+    fitted = finisher.calibration
+    readings: dict[tuple[int, int], TaskRef] = {}
+    guides: dict[tuple[int, int], TaskRef] = {}
+    for i, chain in enumerate(rollout.control(fitted.layers) if fitted else []):
+        for call, pair in enumerate(zip([None, *chain], chain, strict=False)):
+            at, given, last = (i, call), (shared, call, start(i)), readings.get((i, call - 1))
+            readings[at] = rollout.add("reading", at, Finisher.read, *given, *pair, last)
+            guides[at] = rollout.add("guide", at, Finisher.guide, *given, readings[at])
     members = rollout.array(
         "members",
         lambda i, j, call: (
@@ -129,14 +97,28 @@ def _arrays(
             guides.get((i, call)),
         ),
     )
-    if coverage is None:
-        return members, None
-    bounds = partial(Finisher.bounds, coverage=coverage)
-    return members, rollout.array(
-        f"bounds{coverage}",
-        lambda i, _, call: (bounds, shared, call, start(i), controls[i][call]),
-        width=2,
-    )
+    bounds = novelty = None
+    if coverage is not None:
+        bound = partial(Finisher.bounds, coverage=coverage)
+        bounds = rollout.array(
+            f"bounds{coverage}",
+            lambda i, _, call: (bound, shared, call, start(i), readings[i, call]),
+            width=2,
+        )
+    if fitted and fitted.novelty:
+        novelty = rollout.by_case(NOVELTY, _novelty, [readings[i, 0] for i in range(len(states))])
+    return members, bounds, novelty
+
+
+def _novelty(reading: Reading) -> np.ndarray:
+    assert reading.track is not None
+    return reading.track.novelty.astype(np.float32)
+
+
+def _factors(online: Online, steps: int, like: da.Array) -> da.Array:
+    """``(case, lead, channel)``, chunked like the members."""
+    factors = online.factors(range(steps)).astype(np.float32)
+    return da.broadcast_to(factors, (len(like), *factors.shape), (like.chunks[0], *factors.shape))
 
 
 def _moments(members: da.Array) -> dict[str, da.Array]:

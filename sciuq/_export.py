@@ -12,7 +12,7 @@ from earth2studio.models.px.utils import PrognosticMixin
 from earth2studio.utils.coords import coord_array, coord_array_like, handshake_dataarray
 from earth2studio.utils.cupy import from_torch
 
-from sciuq._ensemble import Finisher
+from sciuq._finish import Finisher, Reading
 from sciuq._wrapped import Wrapped
 from sciuq.data._conventions import standardize
 from sciuq.data._layout import Layout
@@ -40,6 +40,7 @@ class _Row:
     number: int
     member: State | None = None
     control: State | None = None
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ class Prognostic(PrognosticMixin):
         wrapped = replace(self._wrapped, device=device and torch.device(device))
         runner = wrapped.runner(wrapped.fitted(on_tensors=False))
         self._engine = wrapped.engine(runner, self._needs, self._layout, self._fitted.leads)
-        self._quiet = replace(self._engine, runner=runner.using(()))
-        self._finisher = Finisher(self._engine.stepper, self._fitted, pooled=False)
+        self._quiet = self._engine.quiet(self._fitted.layers)
+        self._finisher = Finisher(self._engine.stepper, self._fitted, False, wrapped.residual)
         return self
 
     def set_rng(self, seed: int, reset: bool = True) -> None:
@@ -167,11 +168,12 @@ class Prognostic(PrognosticMixin):
             options: dict[str, Any] = {"members": [row.number], "seed": progress.seed, "call": call}
             member = self._engine.step(row.start, row.member, forcing, times, **options)
             control = self._quiet.step(row.start, row.control, forcing, times, **options)
-            guide = self._finisher.guide(call, row.start, control)
+            reading = self._finisher.read(call, row.start, row.control, control, row.reading)
+            guide = self._finisher.guide(call, row.start, reading)
             outputs.append(
                 self._finisher.members(call, row.start, member, guide)[0, 0].swapaxes(0, 1)
             )
-            rows.append(replace(row, member=member, control=control))
+            rows.append(replace(row, member=member, control=control, reading=reading))
         emitted = torch.from_numpy(np.stack(outputs)).float()
         values = emitted.to(like.e2s.to_torch()[0].device, copy=True).reshape(signature.shape)
         return from_torch(values, signature), _Progress(rows, progress.seed, call + 1, emitted)

@@ -1,13 +1,13 @@
 """Lays rollouts out as a Dask graph: a chain of steps for each block of cases and members."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.tokenize import tokenize
 
 from sciuq.data._cases import Cases
@@ -23,7 +23,7 @@ class Rollout:
     def __init__(self, engine: Engine, cases: Cases, calls: int, members: int, seed: int) -> None:
         _check_feedback(cases.needs, calls)
         rows = max(engine.rows(_TASK_BYTES, _TASK_ROWS), engine.batch_size or 2)
-        block = max(1, rows // members)
+        block = cases.block(max(1, rows // members))
         self._blocks = [slice(i, i + block) for i in range(0, len(cases), block)]
         self._groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
         self._engine, self._cases, self._seed, self._labels = engine, cases, seed, cases.labels
@@ -36,6 +36,7 @@ class Rollout:
             engine.token,
             engine.runner.noise,
             self._labels,
+            cases.points,
             members,
             seed,
             rows,
@@ -48,9 +49,9 @@ class Rollout:
         """Each `State`, by block of cases, group of members and call."""
         return self._chains("member", self._engine, self._groups)
 
-    def control(self) -> list[list[TaskRef]]:
-        """Each `State` of the noise-free run, by block of cases and call."""
-        quiet = replace(self._engine, runner=self._engine.runner.using(()))
+    def control(self, layers: tuple[str, ...]) -> list[list[TaskRef]]:
+        """Each `State` of the noise-free run, with these layers, by block of cases and call."""
+        quiet = self._engine.quiet(layers)
         return [chains[0] for chains in self._chains("control", quiet, [range(1)])]
 
     def start(self, block: int) -> TaskRef:
@@ -89,24 +90,34 @@ class Rollout:
             *((size,) for size in field_shape),
         )
         for index in np.ndindex(*map(len, chunks)):
-            self.add(name, index, _leads_first, *block(*index[:3]))
-        full_name = f"{name}-{self._token}"
-        graph = HighLevelGraph.from_collections(full_name, dict(self._tasks), self._sources)
-        return da.Array(graph, full_name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
+            self.add(name, index, _as_chunk, field_shape, *block(*index[:3]))
+        return self._collected(name, chunks)
+
+    def by_case(self, name: str, func: Callable[[Any], np.ndarray], of: list[TaskRef]) -> da.Array:
+        """A lazy ``(case,)``, from a function of one task for each block."""
+        for block, task in enumerate(of):
+            self.add(name, (block,), func, task)
+        return self._collected(name, self._initial.chunks[:1])
+
+    def compute(self, tasks: list[list[TaskRef]]) -> list[list[Any]]:
+        """Runs tasks now, on the active scheduler."""
+        key = self.add("gathered", (), list, List(*(List(*row) for row in tasks))).key
+        graph = HighLevelGraph.from_collections(key[0], dict(self._tasks), self._sources)  # type: ignore[index, arg-type]
+        return list(Delayed(key, graph, layer=key[0]).compute())  # type: ignore[index]
 
     def raw(self) -> da.Array:
         """The members as the model gave them."""
         states = self.members()
         return self.array("raw", lambda i, j, call: (_output, states[i][j][call]))
 
-    def own_spread(self) -> da.Array:
-        """The model's own estimate of each member's error; 1 if it has none."""
-        states = self.members()
-        return self.array("own-spread", lambda i, j, call: (_own_spread, states[i][j][call]))
+    def _collected(self, name: str, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+        full_name = f"{name}-{self._token}"
+        graph = HighLevelGraph.from_collections(full_name, dict(self._tasks), self._sources)
+        return da.Array(graph, full_name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
 
     def _start(self) -> list[TaskRef]:
         engine = self.share("member-engine", self._engine)
-        clock = self._cases.clock
+        clock, points = self._cases.clock, self._cases.points
         return [
             self.add(
                 "start",
@@ -117,6 +128,7 @@ class Rollout:
                 _chunk(self._static, i),
                 self._labels[rows],
                 None if clock is None else clock[rows],
+                None if points is None else int(points[i]),
             )
             for i, rows in enumerate(self._blocks)
         ]
@@ -162,10 +174,12 @@ def _output(state: State) -> np.ndarray:
     return state.output
 
 
-def _own_spread(state: State) -> np.ndarray:
-    ones = np.broadcast_to(np.float32(1), state.output.shape)
-    return ones if state.spread is None else state.spread.reshape(ones.shape)
+def _as_chunk(shape: tuple[int, ...], func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
+    """A function's result with its leads before its channels, and a small mesh padded."""
+    return padded(func(*args).swapaxes(2, 3).astype(np.float32, copy=False), shape[-1])
 
 
-def _leads_first(func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
-    return func(*args).swapaxes(2, 3).astype(np.float32, copy=False)
+def padded(values: np.ndarray, points: int) -> np.ndarray:
+    if missing := points - values.shape[-1]:
+        return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=np.nan)
+    return values

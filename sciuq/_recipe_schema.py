@@ -41,8 +41,23 @@ class Data(Section):
     rename: dict[str, str] = {}
 
 
-class Training(Section):
-    period: Period
+class Part(Section):
+    """Which of the data's cases serve one purpose."""
+
+    period: Period | None = None
+    samples: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """The places of the first and the last, both included."""
+    source: Names | Factory | None = None
+    """Data of its own, in place of the recipe's."""
+
+    @model_validator(mode="after")
+    def _chooses(self) -> Self:
+        if self.period is None and self.samples is None and self.source is None:
+            raise ValueError("say which cases, with 'period', 'samples' or 'source'")
+        return self
+
+
+class Training(Part):
     updates: PositiveInt = 1500
     batch_size: PositiveInt = 32
     weight_decay: NonNegativeFloat = 0.3
@@ -64,7 +79,7 @@ class ChannelSettings(Section):
     inputs: Names
     outputs: Names | None = None
     history: PositiveInt = 1
-    step: float | str
+    step: float | str | None = None
     mean: dict[str, float | list[float]] | None = None
     std: dict[str, float | list[float]] | None = None
     units: dict[str, str] | None = None
@@ -73,16 +88,17 @@ class ChannelSettings(Section):
     forcing: Names = []
     increments: bool = False
     grid: dict[str, list[float]] | None = None
+    coords: Names = []
+    latent: list[tuple[float, float, PositiveInt]] | None = None
+    """For each of ``coords``: the first and last position of GINO's latent grid, and its size."""
 
 
-class Calibrate(Section):
-    period: Period
+class Calibrate(Part):
     members: Annotated[int, Field(ge=2)] | None = None
 
 
-class Forecast(Section):
-    period: Period
-    steps: PositiveInt
+class Forecast(Part):
+    steps: PositiveInt | None = None
     every: PositiveInt = 1
     members: Annotated[int, Field(ge=2)] = 16
     seed: int = 0
@@ -96,3 +112,11 @@ class Recipe(Section):
     channels: ChannelSettings
     calibrate: Calibrate
     forecast: Forecast
+
+    @model_validator(mode="after")
+    def _steady_or_not(self) -> Self:
+        if (self.channels.step is None) != (self.forecast.steps is None):
+            raise ValueError(
+                "give both channels.step and forecast.steps or, for a steady problem, neither"
+            )
+        return self

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 from sciuq.noise._intercept import perturb
+from sciuq.noise._observe import Hidden, Observer
 from sciuq.noise._reach import Unreached
 from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
@@ -40,7 +41,7 @@ class Call:
         return self.map(lambda x: x[rows] if x.shape[:1] == (len(self),) else x)
 
 
-def run(runner: Runner, call: Call, draws: Draws) -> Any:
+def run(runner: Runner, call: Call, draws: Draws, observer: Observer | None = None) -> Any:
     """One model call, on copies of the arguments, with all of the runner's noise."""
     main, source = call.main, next((s for s in runner.noise if s.accepts(Site("input"))), None)
     if source and main is None:
@@ -50,7 +51,8 @@ def run(runner: Runner, call: Call, draws: Draws) -> Any:
     call = call.map(
         lambda x: perturb(runner.noise, Site("input"), draws, x.clone()) if x is main else x.clone()
     )
-    result = runner.call(lambda model: model(*call.args, **call.kwargs), draws)
+    observer = observer or Observer(len(call), ())
+    result = runner.call(observer.watching(lambda model: model(*call.args, **call.kwargs)), draws)
     if runner.autocast:
         result = tree_map_only(
             Tensor, lambda x: x.float() if x.dtype == runner.autocast else x, result
@@ -60,6 +62,12 @@ def run(runner: Runner, call: Call, draws: Draws) -> Any:
 
 def control(runner: Runner, call: Call) -> Any:
     return run(runner.using(()), call, Draws(0, [], []))
+
+
+def observed(runner: Runner, call: Call, layers: Sequence[str]) -> tuple[Any, Hidden]:
+    """The result without noise, and these hidden layers."""
+    observer = Observer(len(call), layers)
+    return run(runner.using(()), call, Draws(0, [], []), observer), observer.hidden
 
 
 def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed: int) -> Any:

@@ -3,22 +3,20 @@
 import warnings
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 import xarray as xr
 from dask.tokenize import tokenize
-from torch import Tensor, nn
+from torch import nn
 
-from sciuq import _sampling
-from sciuq._ensemble import Finisher
 from sciuq._fingerprint import fingerprint, structure
+from sciuq._finish import Finisher
+from sciuq._residual import PdeResidual
 from sciuq.adapters import _registry
 from sciuq.adapters._protocol import Adapter
 from sciuq.adapters._stepper import Stepper
-from sciuq.calibration import _trials
 from sciuq.calibration._calibration import Calibration
-from sciuq.calibration._predictors import Evidence
 from sciuq.data._layout import Layout
+from sciuq.data._meshes import moves
 from sciuq.data._needs import Needs
 from sciuq.noise._fields import bank_of, needs_bank
 from sciuq.noise._runner import Runner, frozen
@@ -35,6 +33,7 @@ class Wrapped:
     autocast: torch.dtype | None
     batch_size: int | None
     calibration: Calibration | None = None
+    residual: PdeResidual | None = None
     sites: dict[Site, None] = field(default_factory=dict)
 
     def needs(self, data: xr.Dataset) -> Needs:
@@ -86,36 +85,18 @@ class Wrapped:
         )
         settings = self.adapter, layout.to_json(), leads, self.noise is None, self.batch_size
         stepper = Stepper(self.adapter, needs, layout, leads)
-        return Engine(runner, stepper, self.batch_size, tokenize(model, settings, self.calibration))
+        token = tokenize(model, settings, self.calibration, self.residual)
+        return Engine(runner, stepper, self.batch_size, token)
 
     def prepare(self, data: xr.Dataset, needs: Needs, steps: int) -> tuple[Engine, Finisher]:
         """For a forecast on ``data``, with a warning wherever the calibration does not apply."""
         fitted, pooled = self.fitted(on_tensors=False), False
         if fitted and fitted.layout:
             layout, leads = fitted.layout.on(data, needs), fitted.leads
-            pooled = layout is not fitted.layout
+            pooled = layout is not fitted.layout or moves(data, layout.grid)
             moved = f"The grid {layout.grid} is not the calibration's, {fitted.layout.grid}"
-            fitted.warn_of_stand_ins(steps, moved if pooled else None)
+            fitted.warn_of_stand_ins(steps, moved if pooled and not fitted.moving else None)
         else:
             layout, leads = Layout.of(data, needs), min(steps, needs.leads)
         engine = self.engine(self.runner(fitted), needs, layout, leads)
-        return engine, Finisher(engine.stepper, fitted, pooled)
-
-
-def corrected(
-    fitted: Calibration, call: _sampling.Call, control: Tensor, raw: np.ndarray
-) -> np.ndarray:
-    """Corrects the members of a call on tensors, ``(case, member, channel, place)``."""
-    recent, shape = _trials.recent_of_call(call), tuple(control.shape[1:])
-    pooled = (shape, recent.shape[2]) != (fitted.output_shape, fitted.input_size)
-    moved = f"The input or the output, {shape}, differs in shape from the calibration's"
-    fitted.warn_of_stand_ins(1, moved if pooled else None)
-    correction = fitted.correction(0, pooled)
-    if len(correction.members.mode) != raw.shape[2]:
-        raise ValueError(
-            f"The model returned {raw.shape[2]} channels, but it was calibrated with "
-            f"{len(correction.members.mode)}. Calibrate on inputs like these."
-        )
-    evidence = Evidence(recent, _trials.as_channels(control), np.empty((len(raw), 0)))
-    guide = correction.guide(evidence, _trials.space_of_tensor(control))
-    return correction.correct(guide, raw, np.full(raw.shape[3], 1 / raw.shape[3]))
+        return engine, Finisher(engine.stepper, fitted, pooled, self.residual)

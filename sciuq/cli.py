@@ -61,5 +61,5 @@ def _find(recipe: Path) -> Path:
 def main() -> None:
     try:
         app()
-    except (ValueError, TypeError, OSError) as error:
+    except (ValueError, TypeError, OSError, ImportError) as error:
         sys.exit(f"Error: {error}")

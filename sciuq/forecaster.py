@@ -16,17 +16,22 @@ from torch import Tensor
 from sciuq import _sampling
 from sciuq._ensemble import ensemble
 from sciuq._fingerprint import fingerprint
+from sciuq._finish import corrected, pooled_for_tensors
 from sciuq._graph import Rollout
-from sciuq._wrapped import Wrapped, corrected
+from sciuq._online import after_steps
+from sciuq._residual import PdeResidual
+from sciuq._wrapped import Wrapped
 from sciuq.adapters import _registry
 from sciuq.adapters._protocol import Adapter
-from sciuq.calibration import _saved, _trials
-from sciuq.calibration._calibration import calibrate
-from sciuq.calibration._conformal import check_coverage
+from sciuq.calibration import _saved
+from sciuq.calibration._field_trials import field_trials
+from sciuq.calibration._procedure import calibrate, refit
+from sciuq.calibration._tensor_trials import as_channels, channel_names, tensor_trials
+from sciuq.calibration._trials import Trials, check_enough, spaced
 from sciuq.calibration._tuning import describe
-from sciuq.data._cases import Cases, Samples, Starts, forecast_starts, samples_of, starts_in
-from sciuq.data._conventions import standardize
+from sciuq.data._cases import FEWEST_CASES, Cases, cases_at, forecast_starts, solved_cases
 from sciuq.data._layout import Layout
+from sciuq.data._meshes import Data, as_dataset, is_data
 from sciuq.data._needs import Needs, as_names
 from sciuq.data._time import Timeline
 from sciuq.noise._source import Noise, Site
@@ -60,6 +65,10 @@ class Forecaster:
             if fitted
             else "not calibrated"
         )
+        if fitted and fitted.refit:
+            status += f"; scale refitted on {fitted.refit.cases}"
+        if fitted and fitted.online:
+            status += f"; {len(fitted.online.seen)} online steps"
         lines = {
             "model": type(own.model).__name__,
             "adapter": own.adapter or "none",
@@ -67,6 +76,8 @@ class Forecaster:
             "noise": _UNCHOSEN if noise is None else describe(noise),
             "status": status,
         }
+        if fitted:
+            lines["novelty"] = fitted.describe_novelty()
         return "Forecaster" + "".join(f"\n  {label + ':':9}{text}" for label, text in lines.items())
 
     def sample(self, *args: Any, members: int = 16, seed: int = 0, **kwargs: Any) -> Any:
@@ -89,28 +100,32 @@ class Forecaster:
             and drawn.numel()
             and not drawn.is_complex()
         ):
-            raw = np.stack([_trials.as_channels(member) for member in drawn], axis=1)
-            warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), _trials.channel_names(raw.shape[2]))
+            raw = np.stack([as_channels(member) for member in drawn], axis=1)
+            warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), channel_names(raw.shape[2]))
             if fitted:
-                values = corrected(fitted, call, _sampling.control(runner, call), raw)
+                values = corrected(fitted, runner, call, raw)
                 drawn = torch.from_numpy(values).transpose(0, 1).reshape(drawn.shape).to(drawn)
         return drawn
 
     def calibrate(
         self,
-        data: xr.Dataset | Iterable[Any],
+        data: Data | Iterable[Any],
         *,
         steps: int | None = None,
         times: Any = None,
         members: int | None = None,
+        pde_residual: PdeResidual | None = None,
     ) -> "Forecaster":
-        """A new `Forecaster`, with its noise chosen and its correction and bounds fitted.
+        """A new `Forecaster`, with its noise chosen and its correction, novelty and bounds fitted.
 
         Args:
-            data: Cases that the model was not trained on: a Dataset, or batches of ``(x, y)``.
+            data: Cases that the model was not trained on: a Dataset, a list with one for each mesh,
+                or batches of ``(x, y)``.
             steps: How many leads to calibrate; left out, those of one model call.
             times: The starts to use. Left out, all: at most 2,048, and fewer on a large grid.
             members: How many to run for each case; left out, 6.
+            pde_residual: ``pde_residual(inputs, prediction)`` takes two Datasets, of one ``sample``
+                at one model call, and returns a DataArray that is zero where the equation holds.
         """
         own, members = self._wrapped, _CALIBRATION_MEMBERS if members is None else members
         _check_counts(members=members, steps=1 if steps is None else steps)
@@ -120,25 +135,62 @@ class Forecaster:
             raise ValueError(
                 "There is no noise to calibrate. Wrap the model with some, or leave noise out."
             )
-        gather: Callable[[], _trials.Trials]
-        if isinstance(data, xr.Dataset | xr.DataArray):
-            data = standardize(data)  # type: ignore[arg-type]
+        own = replace(own, residual=_checked_residual(pde_residual, is_data(data)))
+        gather: Callable[[], Trials]
+        if is_data(data):
+            data = as_dataset(data)
             own = replace(own, adapter=_registry.pinned(own.adapter, data))
             needs = own.needs(data)
-            steps = steps or needs.leads
-            cases = _calibration_cases(data, needs, steps, times, members)
-            engine = own.engine(own.quiet_runner(), needs, cases.layout, min(steps, needs.leads))
-            gather, layout = partial(_trials.field_trials, engine, cases, steps), cases.layout
+            steps, layout = steps or needs.leads, Layout.of(data, needs)
+            cases = _solved(data, layout, needs, steps, times, members)
+            check_enough(len(cases))
+            engine = own.engine(own.quiet_runner(), needs, layout, min(steps, needs.leads))
+            gather = partial(field_trials, engine, cases, steps, own.residual)
         else:
-            steps = _check_timeless(steps, times, "(x, y) batches")
-            gather, layout = partial(_trials.tensor_trials, own.quiet_runner(), data), None
+            steps, layout = _check_timeless(steps, times, "(x, y) batches"), None
+            gather = partial(tensor_trials, own.quiet_runner(), data)
         weights, mark = list(weight_matrices(own.model)), fingerprint(own.model)
         fitted = calibrate(gather, own.noise, members, weights, mark, layout, steps)
         return Forecaster(replace(own, calibration=fitted))
 
+    def update(
+        self, truth: Data | Iterable[Any], *, issued: xr.Dataset | None = None
+    ) -> "Forecaster":
+        """A new `Forecaster`, with the scale of its spread and bounds brought up to date.
+
+        Args:
+            truth: Solved cases, as for `calibrate`; twenty are enough. The scale is refitted on
+                them alone, so it then suits cases like them.
+            issued: A forecast with bounds, made earlier. ``truth`` then need only hold what came
+                about, and each case and lead in it takes one online step, however often it is given.
+        """
+        own, fitted = self._wrapped, self._wrapped.calibration
+        if fitted is None:
+            raise ValueError("update needs a calibration. Call calibrate first.")
+        if is_data(truth) == (fitted.layout is None):
+            kind = "batches of (x, y)" if fitted.layout is None else "a Dataset"
+            raise TypeError(f"The calibration was on {kind}, so give update {kind} too.")
+        if issued is not None and not (is_data(truth) and isinstance(issued, xr.Dataset)):
+            raise TypeError("issued is a Dataset from forecast, predict or open_forecast.")
+        if not is_data(truth):
+            trials = tensor_trials(own.runner(own.fitted(on_tensors=True)), truth, like=fitted)
+            pooled = pooled_for_tensors(fitted, trials.output_shape, trials.recent)
+            fitted = refit(fitted, trials, _CALIBRATION_MEMBERS, pooled)
+        elif issued is None:
+            needs = own.needs(data := as_dataset(truth))
+            engine, finisher = own.prepare(data, needs, fitted.steps)
+            layout = engine.stepper.layout
+            cases = _solved(data, layout, needs, fitted.steps, None, _CALIBRATION_MEMBERS)
+            trials = field_trials(engine, cases, fitted.steps, own.residual, like=fitted)
+            fitted = refit(fitted, trials, _CALIBRATION_MEMBERS, finisher.pooled)
+        else:
+            needs = own.needs(data := as_dataset(truth))
+            fitted = replace(fitted, online=after_steps(fitted, needs, data, issued))
+        return Forecaster(replace(own, calibration=fitted))
+
     def forecast(
         self,
-        data: xr.Dataset,
+        data: Data,
         *,
         steps: int,
         times: Any = None,
@@ -150,7 +202,8 @@ class Forecaster:
         """A lazy ensemble. The model runs when it is computed, written or verified.
 
         Args:
-            data: Holds the inputs at each start, and any static fields and forcing.
+            data: Holds the inputs at each start, and any static fields and forcing. If it has
+                ``sample`` too, each is a run of its own, forecast from the same starts.
             steps: How many leads.
             times: One start, several, or a slice. Left out, the last possible one.
             seed: With a start, a member's number and the calibration, it fixes that member.
@@ -158,20 +211,18 @@ class Forecaster:
             variables: The outputs to keep; left out, all.
         """
         _check_counts(steps=steps)
-        needs = self._wrapped.needs(data := standardize(data))
+        needs = self._wrapped.needs(data := as_dataset(data))
         if needs.step is None:
             raise ValueError(
                 "The adapter has no step. Say how far one call advances, as in step='6h', or use "
                 "predict if the problem is steady."
             )
         starts = forecast_starts(Timeline.of(data), needs, steps, times)
-        return self._ensemble(
-            Starts, data, needs, starts, steps, members, seed, coverage, variables
-        )
+        return self._ensemble(data, needs, starts, steps, members, seed, coverage, variables)
 
     def predict(
         self,
-        data: xr.Dataset,
+        data: Data,
         *,
         members: int = 16,
         seed: int = 0,
@@ -179,11 +230,10 @@ class Forecaster:
         variables: Sequence[str] | None = None,
     ) -> xr.Dataset:
         """A lazy ensemble for each ``sample`` of a steady problem. The arguments are `forecast`'s."""
-        needs = self._wrapped.needs(data := standardize(data))
+        needs = self._wrapped.needs(data := as_dataset(data))
         if needs.step is not None:
             raise ValueError("The adapter has a step, so the problem is not steady. Use forecast.")
-        samples = samples_of(data)
-        return self._ensemble(Samples, data, needs, samples, 1, members, seed, coverage, variables)
+        return self._ensemble(data, needs, None, 1, members, seed, coverage, variables)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Saves the calibration and the adapter's settings to a folder. The model is not saved."""
@@ -204,10 +254,9 @@ class Forecaster:
 
     def _ensemble(
         self,
-        kind: type[Cases],
         data: xr.Dataset,
         needs: Needs,
-        index: Any,
+        starts: Any,
         steps: int,
         members: int,
         seed: int,
@@ -224,10 +273,10 @@ class Forecaster:
         if coverage is not None:
             if own.calibration is None or own.calibration.layout is None:
                 raise ValueError("coverage needs a calibration. Call calibrate on a Dataset first.")
-            check_coverage(coverage, own.calibration.cases)
+            own.calibration.check_coverage(coverage)
             coverage = float(coverage)
         engine, finisher = own.prepare(data, needs, steps)
-        cases = kind(data, engine.stepper.layout, needs, index)
+        cases = cases_at(data, engine.stepper.layout, needs, starts)
         rollout = Rollout(engine, cases, engine.stepper.calls(steps), members, seed)
         calibrated = finisher.calibration is not None
         return ensemble(rollout, finisher, cases, steps, coverage, names).assign_attrs(
@@ -277,6 +326,7 @@ def load(
     *,
     adapter: Adapter | None = None,
     noise: Noise | Sequence[Noise] | None = None,
+    pde_residual: PdeResidual | None = None,
     device: str | torch.device | None = None,
     autocast: torch.dtype | str | bool | None = None,
     batch_size: int | None = None,
@@ -286,9 +336,19 @@ def load(
     Args:
         adapter: Needed only if the saved one is your own, or held functions.
         noise: Needed only for sources of your own. They get their saved amplitudes.
+        pde_residual: Needed only if `Forecaster.calibrate` was given one.
         device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
     """
     calibration, saved = _saved.load(path, () if noise is None else _sources(noise))
+    if calibration.reads_residual and pde_residual is None:
+        raise ValueError(
+            "The calibration used a pde_residual, whose code cannot be saved. Supply it again, in "
+            "load(..., pde_residual=...)."
+        )
+    if pde_residual is not None and not calibration.reads_residual:
+        raise ValueError(
+            "The calibration used no pde_residual. Leave it out, or calibrate with it."
+        )
     if adapter is None and saved is not None:
         adapter = _registry.from_json(saved)
     own = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)._wrapped
@@ -297,26 +357,31 @@ def load(
             f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and "
             f"this one has {mark}. Load the weights it was fitted with, or calibrate again."
         )
+    residual = _checked_residual(pde_residual, on_data=True)
     adapter = _registry.matching(saved, own.adapter) if saved and own.adapter else own.adapter
-    return Forecaster(replace(own, adapter=adapter, calibration=calibration))
+    return Forecaster(replace(own, adapter=adapter, calibration=calibration, residual=residual))
 
 
-def _calibration_cases(
-    data: xr.Dataset, needs: Needs, steps: int, times: Any, members: int
+def _solved(
+    data: xr.Dataset, layout: Layout, needs: Needs, steps: int, times: Any, members: int
 ) -> Cases:
-    cases: Cases
     if needs.step is None:
-        samples = samples_of(data)
         _check_timeless(steps, times, "a steady problem")
-        cases = Samples(data, Layout.of(data, needs), needs, samples)
-    else:
-        cases = starts_in(data, Layout.of(data, needs), needs, steps, times)
+    cases = solved_cases(data, layout, needs, steps, times)
     if times is not None:
         return cases
-    fitting = _MOST_BYTES // (members * steps * cases.layout.row_bytes(needs.outputs))
-    return cases.take(
-        _trials.spaced(len(cases), min(_MOST_CASES, max(_trials.FEWEST_CASES, fitting)))
-    )
+    fitting = _MOST_BYTES // (members * steps * layout.row_bytes(needs.outputs))
+    return cases.take(spaced(len(cases), min(_MOST_CASES, max(FEWEST_CASES, fitting))))
+
+
+def _checked_residual(residual: PdeResidual | None, on_data: bool) -> PdeResidual | None:
+    if residual is not None and not callable(residual):
+        raise TypeError(f"pde_residual is a function of (inputs, prediction), not {residual!r}.")
+    if residual is not None and not on_data:
+        raise ValueError(
+            "pde_residual reads Datasets. Give wrap an adapter, and calibrate on a Dataset."
+        )
+    return residual
 
 
 def _check_timeless(steps: int | None, times: Any, what: str) -> int:

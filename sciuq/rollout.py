@@ -17,6 +17,7 @@ from torch import Tensor
 
 from sciuq.adapters._stepper import Stepper
 from sciuq.noise._intercept import perturb
+from sciuq.noise._observe import Hidden, Observer, joined_rows
 from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
 
@@ -37,6 +38,8 @@ class Start:
     """``(case, output channel, 1, *space)``: the points to mask again on output."""
     labels: list[str]
     clock: np.ndarray | None
+    points: int | None = None
+    """Among meshes of differing size a block is one case, cut to its own points."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class State:
     """What the adapter remembers, by the first row of each batch."""
     spread: np.ndarray | None = None
     """The model's own estimate of its error, by row, if it has one."""
+    hidden: Hidden = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +65,38 @@ class Engine:
     batch_size: int | None
     token: str
     """Stands for all of the above but the noise, in the names of tasks."""
+    layers: tuple[str, ...] = ()
+    """The hidden layers to observe."""
     lock: SerializableLock = field(default_factory=SerializableLock)
     finished: list[None] = field(default_factory=list)
     """Empty until a first call has ended."""
+
+    def quiet(self, layers: tuple[str, ...]) -> "Engine":
+        """The engine of the noise-free run."""
+        return replace(self, runner=self.runner.using(()), layers=layers)
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
         needs = self.stepper.needs
         size = needs.history * self.stepper.layout.row_bytes(needs.inputs)
         return max(1, min(most_rows, most_bytes // size))
 
-    def start(self, fields: np.ndarray, static: np.ndarray, labels: list[str], clock: Any) -> Start:
+    def start(
+        self,
+        fields: np.ndarray,
+        static: np.ndarray,
+        labels: list[str],
+        clock: np.ndarray | None,
+        points: int | None = None,
+    ) -> Start:
         needs, (outputs, inputs) = self.stepper.needs, self.stepper.fed_back
+        fields, static = fields[..., :points], static[..., :points]
         masked = np.zeros((len(fields), len(self.stepper.channels), 1, *fields.shape[3:]), bool)
         masked[:, outputs, 0] = np.isnan(fields[:, -1, inputs])
         filled = (
             self.filled(fields, needs.inputs, labels),
             self.filled(static, needs.static, labels),
         )
-        return Start(*filled, masked, labels, clock)
+        return Start(*filled, masked, labels, clock, points)
 
     def step(
         self,
@@ -96,10 +114,12 @@ class Engine:
         labels = [start.labels[row] for row in case]
         draws = Draws(seed, labels, [*members] * len(start.labels), call, clock)
         before = before or State(start.fields[case], np.empty(0), {})
+        forcing = forcing[..., : start.points]
         forced = self.filled(forcing, self.stepper.needs._read_forcing, start.labels)
         given = start.static[case], forced[case], None if times is None else times[case]
+        own = replace(self, stepper=self.stepper.on_mesh(start.points))
         with self._share_of_cores():
-            state = self.runner.choosing(lambda runner: self._advance(runner, before, given, draws))
+            state = self.runner.choosing(lambda runner: own._advance(runner, before, given, draws))
         output = state.output.reshape(len(start.labels), len(members), *state.output.shape[1:])
         return replace(state, output=np.where(start.masked[:, None], np.nan, output))
 
@@ -146,9 +166,9 @@ class Engine:
         predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
         try:
             size = self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
-            output, memories = predict(size if stepper.needs.batched else 1)
+            output, memories, hidden = predict(size if stepper.needs.batched else 1)
         except NotCaseMajor:
-            output, memories = predict(1)
+            output, memories, hidden = predict(1)
         output, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, output)
         output = output.clamp(stepper.least, stepper.greatest)
@@ -157,7 +177,9 @@ class Engine:
             ahead = fields[:, -1:].repeat_interleave(stepper.leads, dim=1)
             ahead[:, :, into] = output[:, fed].transpose(1, 2)
             fields = torch.cat([fields[:, stepper.leads :], ahead[:, -fields.shape[1] :]], dim=1)
-        return State(fields, output.numpy(), memories, spread[0].numpy() if spread else None)
+        return State(
+            fields, output.numpy(), memories, spread[0].numpy() if spread else None, hidden
+        )
 
     def _predict(
         self,
@@ -166,18 +188,19 @@ class Engine:
         before: dict[int, dict[str, Any]],
         draws: Draws,
         size: int,
-    ) -> tuple[Tensor, dict[int, dict[str, Any]]]:
+    ) -> tuple[Tensor, dict[int, dict[str, Any]], Hidden]:
         *tensors, times = given
-        outputs, memories, device = [], {}, runner.device
+        outputs, memories, hidden, device = [], {}, [], runner.device
         for first in range(0, len(draws), size):
             rows, memories[first] = slice(first, first + size), dict(before.get(first, {}))
             fields, static, forcing = (x[rows].to(device, copy=True) for x in tensors)
             when = None if times is None else times[rows]
             inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
-            outputs.append(
-                runner.call(partial(self.stepper.predict, inputs=inputs), draws[rows]).cpu()
-            )
-        return torch.cat(outputs), memories
+            observer = Observer(len(fields), self.layers)
+            forward = observer.watching(partial(self.stepper.predict, inputs=inputs))
+            outputs.append(runner.call(forward, draws[rows]).cpu())
+            hidden.append(observer.hidden)
+        return torch.cat(outputs), memories, joined_rows(hidden)
 
 
 _thread_setting = threading.Lock()

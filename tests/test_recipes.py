@@ -14,6 +14,7 @@ from sciuq import cli
 from sciuq.examples import GridTransformer, simulate_sphere
 
 RECIPES = Path(__file__).parents[1] / "recipes"
+PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
 MINE = """\
 title: <script>alert(1)</script> é
 data: {source: files/*.nc}
@@ -60,7 +61,7 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
         crps = scores.b_crps.values[1]
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert f"<td>{crps:.4g}</td>" in page
-    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert page.count('src="data:image/png') == page.count("src=") == 5
     assert "&lt;script&gt;alert(1)&lt;/script&gt; é" in page
     assert "<b>" not in page
 
@@ -74,7 +75,7 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
     [
         ("members: 3", "menbers: 3", "forecast: unknown key 'menbers'; the nearest is 'members'"),
         ("members: 3", "members: 3, members: 4", "'members' is given twice"),
-        ("steps: 2, ", "", "forecast.steps: Field required"),
+        ("steps: 2, ", "", "give both channels.step and forecast.steps"),
         ("[a, b]", "[a, b", "not valid YAML"),
         ("[a, b]", "[a, c]", "'c' is missing"),
         ("2001-02]", "2001-03]", "calibrate and forecast periods overlap"),
@@ -95,7 +96,9 @@ def test_mistakes_are_explained(run, old, new, message):
     assert message in run(MINE.replace(old, new))
 
 
-@pytest.mark.parametrize("path", sorted(RECIPES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted({*RECIPES.glob("*.yaml")} - {*PDES}), ids=lambda path: path.stem
+)
 def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
     recipe = yaml.load(path.read_bytes(), yaml.BaseLoader)
     recipe["model"]["arguments"] = yaml.safe_load(path.read_bytes())["model"]["arguments"]
@@ -117,6 +120,27 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
         # In float32, two members' pressures are equal by chance at about one point in 30,000.
         assert (ens[f"{name}_spread"] > 0).mean() > 0.9998
     assert "spread in colour" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("path", PDES, ids=lambda path: path.stem)
+def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp_path):
+    recipe = yaml.safe_load(path.read_bytes())
+    sizes = {"hidden_channels": 4, "n_layers": 1}
+    recipe["model"]["arguments"] |= {
+        ("fno_" if path.stem == "plates" else "") + key: size for key, size in sizes.items()
+    }
+    recipe["model"]["train"] |= {"samples": [0, 9], "updates": 3}
+    recipe["calibrate"] = {"samples": [10, 29], "members": 2}
+    recipe["forecast"]["members"] = 2
+    coarse = {"spacing": 0.12} if path.stem == "plates" else {"size": 16}
+    recipe["data"]["source"]["arguments"] |= {"samples": 30, **coarse}
+    recipe["forecast"]["source"]["arguments"] |= {"samples": 4, **coarse}
+    assert not run(yaml.safe_dump(recipe))
+    ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").compute()
+    assert (ens.u_spread > 0).sum() > 0.95 * ens.u_mean.count() > 0
+    assert ens.novelty.median() > 1
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert f"{ens.out_of_distribution.sum().item()} of 4 cases are out of distribution" in page
 
 
 def test_the_demos_flow_does_not_repeat_itself():

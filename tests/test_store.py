@@ -27,7 +27,8 @@ def failing(ens):
 def test_the_layout_is_weatherbench_2s(store):
     ens = sciuq.open_forecast(store).compute()
     assert ens.a.dims == ("time", "number", "prediction_timedelta", "latitude", "longitude")
-    assert set(ens) == {v + s for v in "ab" for s in ("", "_mean", "_spread", "_lower", "_upper")}
+    fields = {v + s for v in "ab" for s in ("", "_mean", "_spread", "_lower", "_upper")}
+    assert set(ens) == fields | {"novelty", "out_of_distribution"}
     assert (ens.prediction_timedelta / np.timedelta64(1, "D")).values.tolist() == [1, 2]
     assert ens.a.units == ens.a_spread.units == "K"
     assert set(ens.attrs) == {

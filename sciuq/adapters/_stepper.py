@@ -1,9 +1,11 @@
 """An adapter on one grid: between packed channels and the named tensors that it works with."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from sciuq.adapters._protocol import Adapter, Inputs
+from sciuq.data._grid import Grid
 from sciuq.data._layout import Layout
 from sciuq.data._needs import Needs, in_memory
 from sciuq.store._names import check_output_names
@@ -37,6 +40,18 @@ class Stepper:
 
     def calls(self, steps: int) -> int:
         return math.ceil(steps / self.leads)
+
+    def on_mesh(self, points: int | None) -> Self:
+        """The same adapter, on a mesh of so many points."""
+        if points is None:
+            return self
+        other, grid = copy.copy(self), self.layout.grid
+        other.layout = replace(
+            self.layout, grid=Grid(dict.fromkeys(grid.sizes, points), grid.coords)
+        )
+        other.shape = (self.leads, points)
+        other.area = np.full(self.leads * points, 1 / (self.leads * points))
+        return other
 
     def inputs(
         self,

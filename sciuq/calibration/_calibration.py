@@ -1,23 +1,22 @@
-"""A finished calibration, and the procedure that makes one."""
+"""A finished calibration, and how its parts together give members and bounds."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
-from sciuq.calibration._correction import Correction
-from sciuq.calibration._fit import fit_lead
+from sciuq.calibration._conformal import check_coverage, quantile_for
+from sciuq.calibration._correction import Correction, Guide
+from sciuq.calibration._novelty import Novelty, Track
 from sciuq.calibration._predictors import Evidence
-from sciuq.calibration._trials import Trials
-from sciuq.calibration._tuning import Tuner, describe
+from sciuq.calibration._rescale import UNIT_COVERAGE, Online, Refit
+from sciuq.calibration._setting import at_call
+from sciuq.calibration._signs import Signs
+from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
 from sciuq.noise._source import Noise
-from sciuq.rollout import warn_of_faults
-
-_PARTS = 12  # in which the members are run, for the progress bar
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +35,71 @@ class Calibration:
     """``None`` if it was fitted on plain tensors."""
     steps: int
     typical_spread: np.ndarray | None = None
+    novelty: Novelty | None = None
+    """``None`` in a calibration of format version 1."""
+    widening: Widening | None = None
+    reads_residual: bool = False
+    moving: bool = False
+    """Whether each case had a mesh of its own."""
+    refit: Refit | None = None
+    online: Online | None = None
 
     @property
     def leads(self) -> int:
         """How many leads one model call gave."""
         return 1 if self.layout is None else self.output_shape[1]
 
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """The hidden layers that the noise-free run must observe."""
+        return () if self.novelty is None else tuple(self.novelty.layers)
+
+    def describe_novelty(self) -> str:
+        if self.novelty is None:
+            return "not measured: the calibration is older than this feature"
+        read = [f"{len(self.layers)} hidden layers" if self.layers else "the outputs"]
+        read = ["the inputs"] * (self.novelty.of_inputs is not None) + read
+        effect = "widens" if self.widening else "too few cases to widen"
+        return f"from {' and '.join(read)}; flags above {self.novelty.threshold:.2f}; {effect}"
+
+    def check_coverage(self, coverage: float) -> None:
+        check_coverage(coverage, (self.refit or self).cases)
+
+    def follow(self, earlier: Track | None, signs: Signs) -> Track | None:
+        return None if self.novelty is None else self.novelty.follow(earlier, signs)
+
+    def widened(self, evidence: Evidence, track: Track | None, signs: Signs) -> Evidence:
+        if self.widening is None or track is None:
+            return evidence
+        size, trust = self.widening(track, signs)
+        return evidence._replace(size=evidence.size * size, trust=trust)
+
+    def guide(self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
+        correction = self.correction(call, pooled)
+        guide = correction.guide(evidence, shape)
+        if self.refit is None and self.online is None:
+            return guide
+        factor = self._online(call, shape)
+        if self.refit is not None:
+            factor = factor * at_call(self.refit.spread, call)[:, None]
+        about, _ = correction.interval(evidence, shape, UNIT_COVERAGE, self.cases)
+        centre = about + factor * (guide.centre - about)
+        return guide._replace(centre=centre, gain=factor)
+
+    def bounds(
+        self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...], coverage: float
+    ) -> np.ndarray:
+        """Lower and upper, ``(case, 2, channel, place)``."""
+        own = coverage if self.refit is None else UNIT_COVERAGE
+        centre, reach = self.correction(call, pooled).interval(evidence, shape, own, self.cases)
+        if self.refit is not None:
+            table = at_call(self.refit.quantiles, call)
+            reach = reach * quantile_for(table, coverage, self.refit.cases)[:, None]
+        reach = reach * self._online(call, shape)
+        return np.stack([centre - reach, centre + reach], axis=1)
+
     def correction(self, call: int, pooled: bool) -> Correction:
-        fitted = self.pooled if pooled else self.local
-        return fitted[min(call, len(fitted) - 1)]
+        return at_call(self.pooled if pooled else self.local, call)
 
     def warn_of_stand_ins(self, steps: int, new_grid: str | None) -> None:
         if new_grid:
@@ -61,76 +116,9 @@ class Calibration:
                 stacklevel=4,
             )
 
-
-def calibrate(
-    gather: Callable[[], Trials],
-    noise: Sequence[Noise] | None,
-    members: int,
-    weights: Sequence[str],
-    fingerprint: str,
-    layout: Layout | None,
-    steps: int,
-) -> Calibration:
-    """Tunes the noise on some of the cases, runs it on all, and fits each lead."""
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    with Progress(
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not console.is_interactive,
-    ) as progress:
-        bar = progress.add_task("", total=None)
-
-        def stage(text: str, total: int | None = None) -> None:
-            console.print(text)
-            progress.update(bar, description="Calibrating", total=total, completed=0)
-
-        stage("Running the model without noise")
-        trials = gather()
-        _check_finite(trials, trials.control[:, None], "Without any noise, the")
-        stage("Choosing the noise, by held-out CRPS over the bare model's absolute error")
-        noise = Tuner(trials, members, weights, lambda line: console.print(f"  {line}")).tune(noise)
-
-        stage(
-            f"Running {members} members on {len(trials)} cases, with {describe(noise)}", len(trials)
-        )
-        rows = np.arange(len(trials))
-        ensemble = np.empty((len(trials), members, *trials.truth.shape[1:]), np.float32)
-        for part in np.array_split(rows, min(_PARTS, len(rows) // 5)):
-            ensemble[part] = trials.run(noise, part, members, trials.calls)
-            progress.advance(bar, len(part))
-        _check_finite(trials, ensemble, f"With {describe(noise)}, the")
-        warn_of_faults(ensemble[:, :, 0], np.isnan(trials.control[:, 0]), trials.channels)
-
-        stage("Fitting the correction and the bounds", trials.calls)
-        setting, fits = trials.setting(rows), []
-        for lead in range(trials.calls):
-            evidence = Evidence(trials.recent, trials.control[:, lead], setting.seasons)
-            fits.append(fit_lead(evidence, trials.truth[:, lead], ensemble[:, :, lead], setting))
-            progress.advance(bar)
-    local, pooled = zip(*fits, strict=True)
-    return Calibration(
-        noise,
-        local,
-        pooled,
-        trials.cycles,
-        len(trials),
-        trials.recent.shape[2],
-        trials.output_shape,
-        fingerprint,
-        layout,
-        steps,
-        trials.typical_spread,
-    )
-
-
-def _check_finite(trials: Trials, members: np.ndarray, subject: str) -> None:
-    """NaN is in order only at masked points, and so never fills a whole field."""
-    broken = np.isinf(members).any(-1) | np.isnan(members).all(-1)
-    if broken.any():
-        _, _, lead, channel = np.argwhere(broken)[0]
-        raise ValueError(
-            f"{subject} model's {trials.channels[channel]} became NaN or infinite at step {lead + 1}. "
-            "Check the scaling of its inputs, or use fewer steps or weaker noise."
-        )
+    def _online(self, call: int, shape: tuple[int, ...]) -> np.ndarray | float:
+        """The online steps' factor, ``(channel, place)``."""
+        if self.online is None:
+            return 1.0
+        factors = self.online.factors(range(call * self.leads, (call + 1) * self.leads))
+        return np.repeat(factors.T, math.prod(shape[1:]), axis=1)

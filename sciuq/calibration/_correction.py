@@ -4,7 +4,8 @@
     bounds  = control + shift₀ ± quantile · width
 
 All but the member itself is a function of the noise-free run. So no member depends on another,
-and the bounds do not depend on the members at all.
+and the bounds do not depend on the members at all. Shifts, stretches and widths are in units of the
+size that is expected of the case's error.
 """
 
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sciuq.calibration._conformal import quantile_for
-from sciuq.calibration._predictors import Evidence, Predictors
+from sciuq.calibration._predictors import Evidence, Features, Predictors
 from sciuq.calibration._regression import swing
+from sciuq.calibration._signs import known_mean
 
 
 class Shift(NamedTuple):
@@ -42,12 +44,30 @@ class Bounds(NamedTuple):
     """Of the held-out errors over their deviation."""
 
 
+class Anchor(NamedTuple):
+    """Ties a correction to the size expected of a case's error. Its arrays run over channels."""
+
+    excess: np.ndarray
+    """What the logarithm of the error's variance gains where the regressions are not trusted."""
+    corrected: np.ndarray
+    """The root mean square error, over that of the bounds' deviation, with the regressions."""
+    bare: np.ndarray
+    """The same without them."""
+    grip: np.ndarray
+    """From 0 to 1: how firmly members are held to that size within the calibration's range."""
+
+
 class Guide(NamedTuple):
     """What a block of cases needs to correct its members, each ``(case, channel, place)``."""
 
     control: np.ndarray
     centre: np.ndarray
     stretch: np.ndarray
+    deviation: np.ndarray
+    """What the bounds expect of the error."""
+    trust: np.ndarray | float
+    gain: np.ndarray | float = 1.0
+    """A last factor on the departures."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,40 +77,76 @@ class Correction:
     predictors: Predictors | None
     members: Members
     bounds: Bounds
+    anchor: Anchor | None = None
 
     def guide(self, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
-        centre, stretch = self._apply(self.members.shift, self.members.stretch, evidence, shape)
-        return Guide(evidence.control, centre, stretch)
+        features = self.predictors and self.predictors(evidence, shape)
+        return Guide(
+            evidence.control,
+            _shifted(self.members.shift, evidence, features),
+            self._root(self.members.stretch, evidence, features),
+            self._root(self.bounds.width, evidence, features),
+            evidence.trust,
+        )
 
     def correct(self, guide: Guide, members: np.ndarray, area: np.ndarray) -> np.ndarray:
         """Members ``(case, member, channel, place)``."""
         departures = guide.stretch[:, None] * (members - guide.control[:, None])
-        return np.asarray(guide.centre[:, None] + restretched(departures, self.members.mode, area))
+        if self.anchor is not None:
+            departures *= _to_size(departures, guide, self.anchor, area)
+        departures = guide.gain * restretched(departures, self.members.mode, area)
+        return np.asarray(guide.centre[:, None] + departures)
 
     def interval(
         self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
-    ) -> np.ndarray:
-        """Lower and upper bounds, ``(case, 2, channel, place)``."""
-        centre, width = self._apply(self.bounds.shift, self.bounds.width, evidence, shape)
-        reach = quantile_for(self.bounds.quantiles, coverage, cases)[:, None] * width
-        return np.stack([centre - reach, centre + reach], axis=1)
-
-    def _apply(
-        self, shift: Shift, variance: np.ndarray, evidence: Evidence, shape: tuple[int, ...]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The shifted control, and the root of the variance."""
-        centre, logarithm = evidence.control + shift.local[:, 0].astype(float), variance[:, 0]
-        if self.predictors is not None:
-            features, seasons = (
-                self.predictors(evidence, shape),
-                evidence.seasons.T[:, :, None, None],
-            )
-            for index, feature in enumerate([*seasons, *features.local], 1):
-                centre += feature * shift.local[:, index]
-            centre += np.tensordot(features.components, shift.field, (1, 1))
-            logarithm = logarithm + swing([*seasons, *features.scale], variance.swapaxes(0, 1)[1:])
-        root = np.broadcast_to(np.exp(logarithm.astype(float) / 2), centre.shape)
-        return evidence.control + evidence.size * (centre - evidence.control), evidence.size * root
+        """The bounds' centre and half-width."""
+        features = self.predictors and self.predictors(evidence, shape)
+        width = self._root(self.bounds.width, evidence, features)
+        reach = quantile_for(self.bounds.quantiles, coverage, cases)[:, None] * width
+        return _shifted(self.bounds.shift, evidence, features), reach
+
+    def _root(
+        self, variance: np.ndarray, evidence: Evidence, features: Features | None
+    ) -> np.ndarray:
+        """The root of a variance, from the coefficients of its logarithm."""
+        logarithm = variance[:, 0].astype(float)
+        if features is not None:
+            seasons = evidence.seasons.T[:, :, None, None]
+            swung = swing([*seasons, *features.scale], variance.swapaxes(0, 1)[1:])
+            logarithm = logarithm + evidence.trust * swung
+        if self.anchor is not None:
+            logarithm = logarithm + (1 - evidence.trust) * self.anchor.excess[:, None]
+        return np.broadcast_to(evidence.size * np.exp(logarithm / 2), evidence.control.shape)
+
+
+def _shifted(shift: Shift, evidence: Evidence, features: Features | None) -> np.ndarray:
+    total = np.zeros(evidence.control.shape) + shift.local[:, 0]
+    if features is not None:
+        for index, x in enumerate([*evidence.seasons.T[:, :, None, None], *features.local], 1):
+            total += x * shift.local[:, index]
+        total += np.tensordot(features.components, shift.field, (1, 1))
+    return np.asarray(evidence.control + evidence.trust * evidence.size * total)
+
+
+def _to_size(departures: np.ndarray, guide: Guide, anchor: Anchor, area: np.ndarray) -> np.ndarray:
+    """The factor that brings each member's departure to the size expected of its case's error.
+
+    Noise has a size of its own in each case, which would otherwise count on top of that one, and
+    which means nothing out of range. Where few places hold the error, size is much of a member's
+    randomness, so less of it is taken away.
+    """
+    trust = np.reshape(guide.trust, (-1, 1))
+    variance = np.square(guide.deviation + 0 * guide.control)
+    size = np.sqrt(known_mean(variance, area))
+    shares = np.nan_to_num(variance * area)
+    shares /= shares.sum(-1, keepdims=True) + 1e-300
+    wanted = (size * anchor.corrected**trust * anchor.bare ** (1 - trust))[:, None]
+    actual = np.sqrt(known_mean(np.square(departures), area))
+    grip = (np.maximum(anchor.grip, 1 - trust) * (1 - np.linalg.norm(shares, axis=-1)))[:, None]
+    return np.asarray(np.divide(wanted, actual, np.ones_like(actual), where=actual > 0) ** grip)[
+        ..., None
+    ]
 
 
 def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from torch.utils._pytree import tree_map
 
 from sciuq.calibration._conformal import score_quantiles
-from sciuq.calibration._correction import Bounds, Correction, Members, Shift, restretched
+from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift, restretched
 from sciuq.calibration._predictors import Evidence, Features, Predictors, with_constant
 from sciuq.calibration._regression import FieldRidge, PlaceRegression, VarianceRegression
 from sciuq.calibration._setting import Setting
@@ -15,6 +15,7 @@ from sciuq.calibration._setting import Setting
 _ROUNDS = 4
 _AREA_GAINS = (0.02, 10.0)
 _TINY = 1e-60
+_TELLING = 0.5  # a deviation of the log of the expected size, from which it rules the members alone
 
 
 class ChannelFit:
@@ -106,6 +107,25 @@ class ChannelFit:
             Shift(zero + bias, none), zero, quantiles
         )
 
+    def anchor(self, size: np.ndarray, bounds: Bounds | None) -> Anchor:
+        """For errors in units of ``size``, and the bounds by place or, with none, the pooled ones."""
+        errors, squares = self._errors, np.square(size, dtype=float)
+        if bounds is None:
+            residuals = errors - self._pooled(errors)
+            level = variance = np.ones(errors.shape)
+            left = self._pooled(residuals**2)
+        else:
+            residuals, level = self._shift(errors)[1], np.exp(bounds.width[0])
+            variance, left = level * np.exp(self._variance.swing(bounds.width)), self._pooled(level)
+        excess = (self._pooled(errors**2) + _TINY) / (left + _TINY)
+        corrected, bare = (
+            np.sqrt(self._pooled(squares * x**2) / (self._pooled(squares * expected) + _TINY))
+            for x, expected in ((residuals, variance), (errors, excess * level))
+        )
+        logarithm = np.log(size) - self._pooled(np.log(size))
+        grip = np.clip(self._pooled(logarithm**2) / _TELLING**2, 0, 1)
+        return Anchor(np.log(excess), corrected, bare, grip)
+
     def _shift(self, errors: np.ndarray) -> tuple[Shift, np.ndarray]:
         """The regression of errors on the predictors, and what it leaves on held-out cases."""
         target = errors / self._size
@@ -139,17 +159,25 @@ def channel_fits(
 
 
 def fit_lead(
-    evidence: Evidence, truth: np.ndarray, members: np.ndarray, setting: Setting
+    evidence: Evidence, truth: np.ndarray, members: np.ndarray, setting: Setting, by_place: bool
 ) -> tuple[Correction, Correction]:
-    """The correction by place and the pooled one, from members ``(case, member, channel, place)``."""
-    predictors = Predictors.fit(evidence, setting, whole_field=True)
+    """The correction by place and the pooled one, from members ``(case, member, channel, place)``.
+
+    Args:
+        by_place: Whether a place is the same in every case. If not, the pooled one stands for both.
+    """
+    predictors = Predictors.fit(evidence, setting, whole_field=by_place)
     features = predictors(evidence, setting.shape)
     local, pooled = [], []
     for channel, fit in enumerate(channel_fits(evidence, features, truth, setting)):
         departures = members[:, :, channel] - evidence.control[:, None, channel]
-        local.append((fit.members(departures)[0], fit.bounds()))
-        pooled.append(fit.pooled(departures))
-    return Correction(predictors, *_stacked(local)), Correction(None, *_stacked(pooled))
+        size = np.broadcast_to(evidence.size, truth.shape)[:, channel]
+        pooled.append((*fit.pooled(departures), fit.anchor(size, None)))
+        if by_place:
+            bounds = fit.bounds()
+            local.append((fit.members(departures)[0], bounds, fit.anchor(size, bounds)))
+    anywhere = Correction(None, *_stacked(pooled))
+    return Correction(predictors, *_stacked(local)) if by_place else anywhere, anywhere
 
 
 def _stacked(by_channel: Sequence[Any]) -> Any:

@@ -22,7 +22,9 @@ class Evidence(NamedTuple):
     seasons: np.ndarray
     """``(case, harmonic)``."""
     size: np.ndarray | float = 1.0
-    """Shaped like the control: the model's own spread over its typical one, if it has one."""
+    """Broadcasts to the control: the size expected of the error, over the typical one."""
+    trust: np.ndarray | float = 1.0
+    """``(case, 1, 1)``: how far the regressions apply, from 1 within their range down to 0."""
 
 
 class Features(NamedTuple):

@@ -12,13 +12,19 @@ import numpy as np
 import safetensors.numpy
 
 from sciuq.calibration._calibration import Calibration
-from sciuq.calibration._correction import Bounds, Correction, Members, Shift
+from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift
+from sciuq.calibration._distance import Distance
+from sciuq.calibration._level import Level
+from sciuq.calibration._novelty import Novelty
 from sciuq.calibration._predictors import Predictors
+from sciuq.calibration._rescale import Online, Refit
+from sciuq.calibration._shape import Shape
+from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
 from sciuq.noise import Attention, Initial, Noise, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "calibration.json"
 
 # The format names these, so their fields may gain defaults but never be renamed.
@@ -31,6 +37,14 @@ _RECORDS: dict[str, Any] = {
         Members,
         Bounds,
         Shift,
+        Anchor,
+        Novelty,
+        Distance,
+        Widening,
+        Level,
+        Shape,
+        Refit,
+        Online,
         Bank,
         Attention,
         Initial,

@@ -1,7 +1,8 @@
 """What every fit shares: folds of cases, places with their areas, and the seasons."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -32,6 +33,11 @@ class Folds:
             np.array([*apart, positions >= positions[0]], float),
         )
 
+    @property
+    def held_in(self) -> np.ndarray:
+        """For each case, the fold that holds it out."""
+        return self.spread_out(np.arange(len(self.train)))
+
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Sums over the training cases of each fold, then over all."""
         return np.tensordot(self.train, values, 1)
@@ -52,6 +58,13 @@ class Setting:
     """``(case, harmonic)``."""
     stationary: bool = True
     """Whether an anomaly from these cases' mean will mean the same in later ones."""
+    on_mesh: bool = False
+    """Whether the places are points in no order, so that neighbours in the array are none in space."""
+
+
+def at_call(by_call: Sequence[Any] | np.ndarray, call: int) -> Any:
+    """What was fitted for a model call. Beyond the calibration, the last one's stands in."""
+    return by_call[min(call, len(by_call) - 1)]
 
 
 def smooth(values: np.ndarray, shape: tuple[int, ...], width: float = _SMOOTHING) -> np.ndarray:

@@ -80,6 +80,8 @@ class Tuner:
 
     def _choose(self) -> None:
         first: list[Noise] = [Attention(), Quadrature(), Initial(), Residual()]
+        if self._trials.moving:  # One mesh's field means nothing on another.
+            first.remove(Residual())
         dials = [dial for source in first if (dial := self._useful(source))]
         self._try(dials or [self._dial(Residual(1.0))])
         for dial in dials:
@@ -93,7 +95,7 @@ class Tuner:
     def _vary(self, open_to_change: Sequence[Noise]) -> None:
         """Tries white initial noise for fields, and each third of the layers for all of them."""
         variants: list[Noise] = []
-        if Initial() in open_to_change:
+        if Initial() in open_to_change and not self._trials.moving:
             variants.append(Initial(kind="white"))
         layers = list(dict.fromkeys(path.rpartition(".")[0] or path for path in self._weights))
         if Weights() in open_to_change and len(layers) >= 3:
@@ -134,7 +136,7 @@ class Tuner:
 
     def _dial(self, source: Noise) -> _Dial:
         """Measures a tunable source near half the control's error, by the secant method in logs."""
-        if source == Initial():
+        if source == Initial() and not self._trials.moving:
             source = Initial(kind="field")
         dial = _Dial(self._banked(source))
         probe, target = dial.source, 0.5

@@ -1,4 +1,4 @@
-"""Cuts cases out of a dataset, lazily: starts in time, or the samples of a steady problem."""
+"""Cuts cases out of a dataset, lazily: starts in time, samples, or starts of each sample."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -11,17 +11,22 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from sciuq.data._layout import Layout
+from sciuq.data._meshes import moves, point_counts
 from sciuq.data._needs import Needs
 from sciuq.data._time import Step, Timeline
+
+FEWEST_CASES = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Cases(ABC):
     """Cases in a dataset. Its arrays are lazy, with ``block`` cases a chunk and fields whole."""
 
-    dim: ClassVar[str]
+    dims: ClassVar[tuple[str, ...]]
     data: xr.Dataset
     layout: Layout
     needs: Needs
@@ -41,6 +46,30 @@ class Cases(ABC):
     @property
     def clock(self) -> np.ndarray | None:
         return None
+
+    @property
+    def runs(self) -> np.ndarray:
+        """A number for each case, which cases share if they count as one."""
+        return np.arange(len(self))
+
+    @property
+    def moving(self) -> bool:
+        """Whether each case has a mesh of its own."""
+        return moves(self.data, self.layout.grid)
+
+    @property
+    def points(self) -> np.ndarray | None:
+        """How many points each case has, if they are meshes of differing size."""
+        counts = point_counts(self.data, self.layout.grid)
+        return None if counts is None else counts.values[self.positions([0])["sample"][:, 0]]
+
+    def block(self, most: int) -> int:
+        """How many cases to run together."""
+        return most if self.points is None else 1
+
+    def unflattened(self, array: da.Array) -> da.Array:
+        """An array of whole blocks of cases, with its first axis split into `dims`."""
+        return array
 
     def times(self, lead: int) -> pd.Index | None:
         """The time of each case, so many steps on."""
@@ -73,24 +102,34 @@ class Cases(ABC):
         return self._read(self.needs.outputs, range(1, steps + 1), block, cure)
 
     @abstractmethod
-    def positions(self, leads: Sequence[int], cure: str = "") -> np.ndarray:
-        """``(case, lead)``: where along `dim` each case is, so many steps on."""
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        """``(case, lead)``: where each case is along each of `dims`, so many steps on."""
+
+    def along_one_line(self, leads: Sequence[int]) -> np.ndarray:
+        """`positions` as one number, with the samples' times laid end to end, well apart."""
+        positions = self.positions(leads)
+        sizes = [2 * self.data.sizes[dim] for dim in self.dims]
+        return np.asarray(np.ravel_multi_index([positions[dim] for dim in self.dims], sizes))
 
     def _read(self, names: Sequence[str], leads: Sequence[int], block: int, cure: str) -> da.Array:
         shape = (len(self), len(leads), len(self.layout.channels(names)), *self.layout.grid.shape)
         chunks = (block, *shape[1:])
         if not names:
             return da.empty(shape, chunks=chunks, dtype=np.float32)
-        needed, where = np.unique(self.positions(leads, cure).ravel(), return_inverse=True)
-        fields = self.layout.pack(self.data.isel({self.dim: needed}), names, self.dim)
-        fields = fields.rechunk((block * len(leads), *shape[2:]))
-        return fields[where].rechunk({0: block * len(leads)}).reshape(shape).rechunk(chunks)
+        positions, rows = self.positions(leads, cure), block * len(leads)
+        found = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
+        needed = self.data.isel({dim: unique.values for dim, unique in found.items()})
+        fields = self.layout.pack(needed, names, *self.dims)
+        sizes = fields.shape[: len(self.dims)]
+        where = np.ravel_multi_index([unique.inverse_indices for unique in found.values()], sizes)
+        fields = fields.reshape(-1, *shape[2:]).rechunk((rows, *shape[2:]))
+        return fields[where].rechunk({0: rows}).reshape(shape).rechunk(chunks)
 
 
 class Starts(Cases):
     """Forecasts from the times in ``index``."""
 
-    dim = "time"
+    dims = ("time",)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -110,31 +149,103 @@ class Starts(Cases):
     def coords(self) -> dict[Any, Any]:
         return {"time": ("time", self.index, {"standard_name": "forecast_reference_time"})}
 
-    def positions(self, leads: Sequence[int], cure: str = "") -> np.ndarray:
-        return self.timeline.require(self.index, [self.needs.step * lead for lead in leads], cure)
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        offsets = [self.needs.step * lead for lead in leads]
+        return {"time": self.timeline.require(self.index, offsets, cure)}
 
 
 class Samples(Cases):
     """The cases of a steady problem, whose inputs and outputs share a label."""
 
-    dim = "sample"
+    dims = ("sample",)
 
     @property
     def labels(self) -> list[str]:
         return [str(label) for label in self.index]
 
     def coords(self) -> dict[Any, Any]:
-        own = self.data.isel(sample=self.positions([0])[:, 0]).coords
+        own = self.data.isel(sample=self.positions([0])["sample"][:, 0]).coords
         return {"sample": self.index} | {
-            n: c.variable for n, c in own.items() if "sample" in c.dims
+            n: c.variable for n, c in own.items() if "sample" in c.dims and "time" not in c.dims
         }
 
-    def positions(self, leads: Sequence[int], cure: str = "") -> np.ndarray:
-        return np.repeat(samples_of(self.data).get_indexer(self.index)[:, None], len(leads), 1)
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        found = samples_of(self.data).get_indexer(self.index)
+        return {"sample": np.repeat(found[:, None], len(leads), 1)}
+
+
+class Trajectories(Cases):
+    """Forecasts within several runs of a simulation. ``index`` pairs a sample with a start."""
+
+    dims = ("sample", "time")
+
+    @property
+    def labels(self) -> list[str]:
+        samples, starts = self._parts()
+        return [f"{a}@{b}" for a, b in zip(samples.labels, starts.labels, strict=True)]
+
+    @property
+    def clock(self) -> np.ndarray | None:
+        return self._parts()[1].clock
+
+    @property
+    def runs(self) -> np.ndarray:
+        """The starts of a sample count as one, unless the samples are a few long runs."""
+        samples, labels = pd.factorize(self.index.get_level_values("sample"))
+        return samples if len(labels) >= FEWEST_CASES else super().runs
+
+    def block(self, most: int) -> int:
+        """Whole samples, or an equal share of one's starts, so that a block is a rectangle."""
+        most, starts = super().block(most), len(self.index.unique("time"))
+        shares = (size for size in range(most, 0, -1) if starts % size == 0 or size % starts == 0)
+        return next(shares)
+
+    def unflattened(self, array: da.Array) -> da.Array:
+        starts, block = len(self.index.unique("time")), array.chunksize[0]
+        chunks = da.core.normalize_chunks(
+            (max(1, block // starts), block), (len(self) // starts, starts)
+        )
+        name, tasks = f"by-sample-{array.name}", {}
+        for i, *rest in np.ndindex(array.numblocks):
+            sample, start = divmod(i, len(chunks[1]))
+            key, source = (name, sample, start, *rest), TaskRef((array.name, i, *rest))
+            tasks[key] = Task(key, _split_rows, source, chunks[0][sample])
+        graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[list-item]
+        return da.Array(graph, name, (*chunks, *array.chunks[1:]), dtype=array.dtype)
+
+    def times(self, lead: int) -> pd.Index | None:
+        return self._parts()[1].times(lead)
+
+    def coords(self) -> dict[Any, Any]:
+        samples, starts = (replace(part, index=part.index.unique()) for part in self._parts())
+        return samples.coords() | starts.coords()
+
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        samples, starts = self._parts()
+        return samples.positions(leads) | starts.positions(leads, cure)
+
+    def _parts(self) -> tuple[Samples, Starts]:
+        shared = self.data, self.layout, self.needs
+        samples, starts = (self.index.get_level_values(dim) for dim in self.dims)
+        return Samples(*shared, samples), Starts(*shared, starts)
+
+
+def _split_rows(values: np.ndarray, count: int) -> np.ndarray:
+    return values.reshape(count, -1, *values.shape[1:])
+
+
+def cases_at(data: xr.Dataset, layout: Layout, needs: Needs, starts: pd.Index | None) -> Cases:
+    """The forecasts from these starts, in each sample if there are any; or else the samples."""
+    if starts is None:
+        return Samples(data, layout, needs, samples_of(data))
+    if "sample" not in data.dims:
+        return Starts(data, layout, needs, starts)
+    pairs = pd.MultiIndex.from_product([samples_of(data), starts], names=Trajectories.dims)
+    return Trajectories(data, layout, needs, pairs)
 
 
 def samples_of(data: xr.Dataset) -> pd.Index:
-    """The labels of a steady problem's cases: their coordinate, or else their positions."""
+    """The labels of the samples: their coordinate, or else their positions."""
     if not data.sizes.get("sample"):
         raise ValueError(
             f"A steady problem has its cases along 'sample', but the data has {dict(data.sizes)}. "
@@ -176,11 +287,12 @@ def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
     return starts[whole]
 
 
-def starts_in(
+def solved_cases(
     data: xr.Dataset, layout: Layout, needs: Needs, steps: int, times: Any = None
-) -> Starts:
+) -> Cases:
     """The cases whose history and truth the data holds."""
-    return Starts(data, layout, needs, verified_starts(Timeline.of(data), needs, steps, times))
+    starts = None if needs.step is None else verified_starts(Timeline.of(data), needs, steps, times)
+    return cases_at(data, layout, needs, starts)
 
 
 def _within(timeline: Timeline, starts: pd.Index, offsets: list[Step]) -> pd.Index:

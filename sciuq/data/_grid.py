@@ -47,6 +47,18 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.sizes.values())
 
+    @property
+    def is_mesh(self) -> bool:
+        """Whether its points lie along one dimension, with positions in several."""
+        return (
+            len(self.sizes) == 1
+            and sum(
+                c.dims == (*self.sizes,) and c.dtype.kind == "f"
+                for c in self.coords.coords.values()
+            )
+            > 1
+        )
+
     def __str__(self) -> str:
         axes = []
         for dim, size in self.sizes.items():

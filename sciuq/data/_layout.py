@@ -51,7 +51,8 @@ class Layout:
         """This layout, or the same variables on the data's grid if that is another."""
         chosen = _chosen(data, needs.inputs)
         grid = Grid.of(self.grid.place(chosen))
-        if self.grid.holds(grid):
+        moving = [name for name, coord in data.coords.items() if "sample" in coord.dims]
+        if self.grid.holds(grid) and not self.grid.coords.coords.keys() & moving:
             return self
         grid = grid if needs.grid is None else Grid.of(needs.grid.place(chosen))
         levels = self.grid.coords.coords.get("level")
@@ -97,23 +98,24 @@ class Layout:
     def row_bytes(self, names: Iterable[str]) -> int:
         return 4 * math.prod(self.grid.shape) * sum(map(self.width, names))
 
-    def pack(self, data: xr.Dataset, names: Sequence[str], along: str) -> da.Array:
-        """Lazy float32 ``(along, channel, *space)``, in the layout's units and on its grid."""
+    def pack(self, data: xr.Dataset, names: Sequence[str], *along: str) -> da.Array:
+        """Lazy float32 ``(*along, channel, *space)``, in the layout's units and on its grid."""
         arrays = []
         for name in names:
             array = in_units(require_variable(data, name), self.attrs[name].get("units"))
             variable = (
-                self.conform(name, array, along).to_base_variable().chunk().astype(np.float32)
+                self.conform(name, array, *along).to_base_variable().chunk().astype(np.float32)
             )
-            sizes = {along: data.sizes[along], "level": self.width(name), **self.grid.sizes}
+            sizes = {dim: data.sizes[dim] for dim in along}
+            sizes |= {"level": self.width(name), **self.grid.sizes}
             arrays.append(variable.set_dims(sizes).transpose(*sizes).data)
-        return da.concatenate(arrays, axis=1)
+        return da.concatenate(arrays, axis=len(along))
 
-    def conform(self, name: str, array: xr.DataArray, along: str = "") -> xr.Variable:
+    def conform(self, name: str, array: xr.DataArray, *along: str) -> xr.Variable:
         """One variable's values on the grid. It may lack dimensions, to be broadcast later."""
         if name in self.levelled and "level" in array.coords and "level" not in array.dims:
             array = array.expand_dims("level")
-        if extra := [dim for dim in array.dims if dim not in (along, "level", *self.grid.sizes)]:
+        if extra := [dim for dim in array.dims if dim not in (*along, "level", *self.grid.sizes)]:
             raise ValueError(
                 f"{name!r} has the dimensions {extra}, which the model's grid {self.grid} lacks. "
                 f"Select one of each, as in data.isel({extra[0]}=0)."

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sciuq.adapters._channels import Channels
 from sciuq.adapters._stepper import Stepper
-from sciuq.data._cases import starts_in
+from sciuq.data._cases import solved_cases
 from sciuq.data._conventions import in_units, require_variable
 from sciuq.data._layout import Layout
 
@@ -42,12 +42,8 @@ def train(
     weight_decay: float,
 ) -> None:
     """AdamW on the squared error. It holds the data in memory, and draws on PyTorch's global seed."""
-    x, y = _pairs(model, adapter, data)
-    sizes = y.nan_to_num().transpose(0, 1).flatten(1).std(1).clamp_min(1e-6)
-    weights = (sizes.mean() / sizes).view(
-        -1, *(1 for _ in y.shape[2:])
-    )  # Each channel counts alike.
-    fitted = len(x) - math.ceil(_HELD_OUT * len(x))
+    pairs = _Pairs(model, adapter, data)
+    fitted = len(pairs) - math.ceil(_HELD_OUT * len(pairs))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=weight_decay)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, 3e-3, total_steps=updates + 2, pct_start=0.1
@@ -63,40 +59,55 @@ def train(
     ):
         rows = torch.randint(fitted, (batch_size,))
         optimizer.zero_grad()
-        _loss(model.train(), x[rows], y[rows], weights).backward()
+        pairs.loss(model.train(), rows).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
         if (updates - 1 - update) % math.ceil(updates / _CHECKS) == 0:
             with torch.no_grad():
-                batches = zip(
-                    x[fitted:].split(batch_size), y[fitted:].split(batch_size), strict=True
-                )
-                loss = sum(len(a) * _loss(model.eval(), a, b, weights).item() for a, b in batches)
+                batches = torch.arange(fitted, len(pairs)).split(batch_size)
+                loss = sum(len(rows) * pairs.loss(model.eval(), rows).item() for rows in batches)
             if loss < least:
                 least, best = loss, copy.deepcopy(model.state_dict())
     model.eval().load_state_dict(best)
 
 
-def _loss(model: nn.Module, x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-    known = y.isfinite()
-    return ((model(x) - y.nan_to_num()) * weights)[known].square().mean()
+class _Pairs:
+    """The model's input, and the output wanted of it, in every case."""
 
+    def __init__(self, model: nn.Module, adapter: Channels, data: xr.Dataset) -> None:
+        needs = adapter.needs(model, data)
+        self._cases = cases = solved_cases(data, Layout.of(data, needs), needs, 1)
+        self._adapter, self._stepper = adapter, Stepper(adapter, needs, cases.layout, 1)
+        block, self._points, self._times = len(cases), cases.points, cases.times(1)
+        arrays = cases.initial(block), cases.static(block), cases.forcing(1, block)
+        fields, static, forcing, truth = (
+            torch.from_numpy(np.array(a)) for a in dask.compute(*arrays, cases.truth(1, block))
+        )
+        self._given = fields, static, forcing
+        inputs, targets = self._stepper.inputs(*self._given, self._times, 0, {}), []
+        for name, values in self._stepper.named(needs.outputs, truth[:, 0], 1).items():
+            offset, scale = adapter._decoding(name, inputs)
+            targets.append(((values - offset) / scale).reshape(block, -1, *inputs.space))
+        self._x, self._y = adapter._encode(inputs).nan_to_num(), torch.cat(targets, dim=1)
+        sizes = self._y.nan_to_num().transpose(0, 1).flatten(1).std(1).clamp_min(1e-6)
+        # Each channel counts alike.
+        self._weights = (sizes.mean() / sizes).view(-1, *(1 for _ in inputs.space))
 
-def _pairs(model: nn.Module, adapter: Channels, data: xr.Dataset) -> tuple[Tensor, Tensor]:
-    """The model's input and the output wanted of it, at every start."""
-    needs = adapter.needs(model, data)
-    cases = starts_in(data, Layout.of(data, needs), needs, 1)
-    block, stepper = len(cases), Stepper(adapter, needs, cases.layout, 1)
-    arrays = (
-        cases.initial(block),
-        cases.static(block),
-        cases.forcing(1, block),
-        cases.truth(1, block),
-    )
-    fields, static, forcing, truth = (torch.from_numpy(np.array(a)) for a in dask.compute(*arrays))
-    inputs, targets = stepper.inputs(fields, static, forcing, cases.times(1), 0, {}), []
-    for name, values in stepper.named(needs.outputs, truth[:, 0], 1).items():
-        offset, scale = adapter._decoding(name, inputs)
-        targets.append(((values - offset) / scale).reshape(block, -1, *inputs.space))
-    return adapter._encode(inputs).nan_to_num(), torch.cat(targets, dim=1)
+    def __len__(self) -> int:
+        return len(self._y)
+
+    def loss(self, model: nn.Module, rows: Tensor) -> Tensor:
+        together = self._stepper.needs.batched and self._points is None
+        parts = [rows] if together else rows.split(1)
+        return torch.stack([self._loss(model, part) for part in parts]).mean()
+
+    def _loss(self, model: nn.Module, rows: Tensor) -> Tensor:
+        points = None if self._points is None else int(self._points[int(rows)])
+        x, y, fields, static, forcing = (
+            values[rows][..., :points] for values in (self._x, self._y, *self._given)
+        )
+        times = None if self._times is None else self._times[rows.numpy()]
+        inputs = self._stepper.on_mesh(points).inputs(fields, static, forcing, times, 0, {})
+        errors = (self._adapter._forward(model, x, inputs) - y.nan_to_num()) * self._weights
+        return errors[y.isfinite()].square().mean()

@@ -89,8 +89,7 @@ class Interceptor(TorchFunctionMode):
         return perturb(self._noise, self._site("integral"), self._draws, area)
 
     def _site(self, kind: Kind) -> Site:
-        """Names a site after the innermost of the model's modules that is running."""
-        path = next((self._modules[id(m)] for m in _callers() if id(m) in self._modules), "")
+        path = running_module(self._modules)
         self.sites.append(Site(kind, path, self._calls[kind, path]))
         self._calls[kind, path] += 1
         return self.sites[-1]
@@ -105,6 +104,11 @@ class Interceptor(TorchFunctionMode):
             self.sites.append(site)
             self._stand_ins[id(value)] = perturb(self._noise, site, self._draws, value)
         return self._stand_ins[id(value)]
+
+
+def running_module(modules: Mapping[int, str]) -> str:
+    """The path of the innermost of a model's modules that is running, from their paths by ``id``."""
+    return next((modules[id(module)] for module in _callers() if id(module) in modules), "")
 
 
 def _callers() -> Iterator[nn.Module]:

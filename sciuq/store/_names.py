@@ -8,6 +8,7 @@ FORMAT_VERSION = 1
 VERSION_KEY = "sciuq_format_version"
 MEMBER = "number"
 LEAD = "prediction_timedelta"
+NOVELTY, FLAG = "novelty", "out_of_distribution"
 
 SUMMARIES = {
     "mean": "ensemble mean",
@@ -15,7 +16,7 @@ SUMMARIES = {
     "lower": "lower conformal bound",
     "upper": "upper conformal bound",
 }
-_RESERVED = ("time", "sample", MEMBER, LEAD, "level", "novelty", "out_of_distribution")
+_RESERVED = ("time", "sample", MEMBER, LEAD, "level", NOVELTY, FLAG)
 
 
 def check_output_names(names: Sequence[str]) -> None:
@@ -25,6 +26,10 @@ def check_output_names(names: Sequence[str]) -> None:
             f"The outputs {clashes} collide with names that sciuq generates. Give them other names, "
             "with open_dataset(..., rename=...) and in the adapter."
         )
+
+
+def online_factor(name: str) -> str:
+    return f"{name}_online_factor"
 
 
 def forecast_variables(ensemble: xr.Dataset) -> list[str]:

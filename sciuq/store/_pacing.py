@@ -32,16 +32,16 @@ def compute_by_lead(variables: Sequence[xr.Variable]) -> list[np.ndarray]:
     merged = HighLevelGraph.merge(*(array.dask for array in arrays))
     graph = dict(da.Array.__dask_optimize__(merged, keys))
 
-    units: dict[tuple[int, int], list[Any]] = defaultdict(list)
+    units: dict[tuple[Any, int], list[Any]] = defaultdict(list)
     for variable, of_variable in zip(variables, keys, strict=True):
         for key in of_variable if LEAD in variable.dims else ():
             index = dict(zip(variable.dims, key[1:], strict=True))
-            units[index.get("time", 0), index[LEAD]].append(key)
+            units[(index.get("sample", 0), index.get("time", 0)), index[LEAD]].append(key)
 
     # A task belongs to the first unit that needs it, and waits for an earlier one: so no cycle.
     name, seen = f"written-{tokenize([array.name for array in arrays])}", set()
     for (starts, lead), unit in sorted(units.items()):
-        gate = (name, starts, lead)
+        gate = (name, *starts, lead)
         earlier = units.get((starts, lead - _AHEAD))
         if earlier:
             graph[gate] = Task(gate, _first, None, *map(TaskRef, earlier))

@@ -75,7 +75,7 @@ def open_forecast(path: str | os.PathLike[str]) -> xr.Dataset:
         )
     ens = xr.open_zarr(target, consolidated=False, decode_timedelta=True)
     del ens.attrs[_COMPLETE_KEY]
-    return ens
+    return ens.assign_coords(ens.coords.to_dataset().compute().coords)
 
 
 def check_writable(path: str | os.PathLike[str], overwrite: bool) -> None:

@@ -8,7 +8,9 @@ import pandas as pd
 import xarray as xr
 from cartopy.io.shapereader import Reader
 from cartopy.mpl.geoaxes import GeoAxes
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from sciuq.data._grid import space_of
 from sciuq.store._names import LEAD
@@ -24,13 +26,11 @@ def lead_labels(leads: xr.DataArray) -> list[str]:
 
 
 def spread_maps(mean: xr.DataArray, spread: xr.DataArray) -> Figure:
-    """One start's spread at its first and last lead, under contours of the ensemble mean."""
+    """A grid's spread at the first and last lead of one start, under contours of the ensemble mean."""
     leads = sorted({0, spread.sizes[LEAD] - 1})
-    space = space_of(spread)
-    on_earth = set(space) == {"latitude", "longitude"}
+    on_earth = set(space_of(spread)) == {"latitude", "longitude"}
     figure = Figure(figsize=(5.5 * len(leads), 3.9), layout="constrained")
     top = float(spread.isel({LEAD: leads}).quantile(0.995)) or None
-    mesh = None
     for column, lead in enumerate(leads, 1):
         shade, lines = (array.isel({LEAD: lead}).compute() for array in (spread, mean))
         if on_earth:
@@ -39,18 +39,13 @@ def spread_maps(mean: xr.DataArray, spread: xr.DataArray) -> Figure:
             where = {"transform": ccrs.PlateCarree()}
         else:
             axes, where = figure.add_subplot(1, len(leads), column), {}
-        if len(space) == 2:
-            y, x = (shade[dim].values for dim in shade.dims)
-            mesh = axes.pcolormesh(x, y, shade, cmap="YlOrRd", vmin=0, vmax=top, **where)
-            if min(shade.shape) > 1:
-                axes.contour(x, y, lines, 8, colors="#1f4e79", linewidths=0.5, alpha=0.7, **where)
-        else:
-            axes.plot(shade.values.ravel())
-            axes.set(xlabel="point", ylabel="spread")
+        y, x = (shade[dim].values for dim in shade.dims)
+        mesh = axes.pcolormesh(x, y, shade, cmap="YlOrRd", vmin=0, vmax=top, **where)
+        if min(shade.shape) > 1:
+            axes.contour(x, y, lines, 8, colors="#1f4e79", linewidths=0.5, alpha=0.7, **where)
         axes.set_title(f"+{lead_labels(shade[LEAD])[0]}")
-    if mesh is not None:
-        bar = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.5, aspect=40)
-        bar.set_label(f"spread ({spread.attrs.get('units', 'no units')})", parse_math=False)
+    bar = figure.colorbar(mesh, ax=figure.axes, location="bottom", shrink=0.5, aspect=40)
+    bar.set_label(f"spread ({spread.attrs.get('units', 'no units')})", parse_math=False)
     return figure
 
 
@@ -86,17 +81,39 @@ def _map(figure: Figure, columns: int, column: int, field: xr.DataArray) -> GeoA
 def calibration_plots(scores: xr.Dataset, name: str) -> Figure:
     """Spread over skill by lead, and the rank histogram over all leads."""
     figure = Figure(figsize=(11, 2.8), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    labels = lead_labels(scores[LEAD])
-    for score, label in (("spread_skill", "points"), ("area_spread_skill", "area mean")):
-        left.plot(labels, scores[f"{name}_{score}"], marker="o", label=label)
-    left.axhline(1, color="0.5", lw=0.8)
-    left.set(title="Spread over skill (1 is right)", ylim=(0, max(1.5, left.get_ylim()[1])))
-    left.locator_params(axis="y", nbins=4)
-    left.set_xticks(range(0, len(labels), -(-len(labels) // 8)))
-    left.legend(frameon=False, loc="lower right")
+    if LEAD in scores.dims:
+        left, right = figure.subplots(1, 2)
+        _spread_skill(left, scores, name)
+    else:
+        right, scores = figure.subplots(), scores.expand_dims(LEAD)
     ranks = scores[f"{name}_rank_histogram"].mean(LEAD)
     right.bar(ranks["rank"], ranks, color="#1f4e79")
     right.axhline(1 / ranks.size, color="0.5", lw=0.8)
     right.set(title="Rank of the truth among the members (flat is right)", xticks=[1, ranks.size])
     return figure
+
+
+def novelty_plot(novelty: np.ndarray, threshold: float) -> Figure:
+    figure = Figure(figsize=(11, 2.2), layout="constrained")
+    axes, values = figure.subplots(), novelty.ravel()
+    edges = np.geomspace(min(0.5, values.min()), 1.2 * max(threshold, values.max()), 50)
+    parts = [values[values <= threshold], values[values > threshold]]
+    labels = ["like the calibration's", "out of distribution"]
+    axes.hist(parts, list(edges), stacked=True, color=["#1f4e79", "#d9541e"], label=labels)
+    axes.axvline(threshold, color="0.5", lw=0.8)
+    axes.set(xscale="log", xlabel="novelty (the median calibration case has 1)", ylabel="cases")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    axes.legend(frameon=False)
+    return figure
+
+
+def _spread_skill(axes: Axes, scores: xr.Dataset, name: str) -> None:
+    labels = lead_labels(scores[LEAD])
+    for score, label in (("spread_skill", "points"), ("area_spread_skill", "area mean")):
+        axes.plot(labels, scores[f"{name}_{score}"], marker="o", label=label)
+    axes.axhline(1, color="0.5", lw=0.8)
+    axes.set(title="Spread over skill (1 is right)", ylim=(0, max(1.5, axes.get_ylim()[1])))
+    axes.locator_params(axis="y", nbins=4)
+    axes.set_xticks(range(0, len(labels), -(-len(labels) // 8)))
+    axes.legend(frameon=False, loc="lower right")

@@ -10,8 +10,11 @@ import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from sciuq.store._names import LEAD, MEMBER, forecast_variables
-from sciuq.verification._plots import calibration_plots, lead_labels, spread_maps
+from sciuq.data._grid import space_of
+from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, forecast_variables
+from sciuq.verification._align import case_dims
+from sciuq.verification._pde_plots import mean_and_spread
+from sciuq.verification._plots import calibration_plots, lead_labels, novelty_plot, spread_maps
 
 _COLUMNS = {
     "crps": ("CRPS", ".4g"),
@@ -38,16 +41,18 @@ def channels(
 
 
 def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
-    """A header, then a row for each lead."""
+    """A header, then a row for each lead, or one for a steady problem."""
     shown = {key: column for key, column in _COLUMNS.items() if f"{name}_{key}" in scores}
-    rows = [
-        [
-            label,
-            *(format(scores[f"{name}_{key}"].values[i], form) for key, (_, form) in shown.items()),
-        ]
-        for i, label in enumerate(lead_labels(scores[LEAD]))
+    columns = [
+        [title, *(format(value, form) for value in scores[f"{name}_{key}"].values.ravel())]
+        for key, (title, form) in shown.items()
     ]
-    return [["Lead", *(title for title, _ in shown.values())], *rows]
+    leads = [["Lead", *lead_labels(scores[LEAD])]] if LEAD in scores.dims else []
+    return [list(row) for row in zip(*leads, *columns, strict=True)]
+
+
+def flagged(ens: xr.Dataset) -> str:
+    return f"{int(ens[FLAG].sum())} of {ens[FLAG].size} cases are out of distribution."
 
 
 def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
@@ -56,13 +61,16 @@ def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
         table = score_table(of_part, name)
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines += ["", title, *("  ".join(map(str.rjust, row, widths)) for row in table)]
-    return "\n".join(lines)
+    return "\n".join([*lines, "", flagged(ens)])
 
 
 def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) -> None:
-    starts = ens.indexes["time"]
+    along = case_dims(ens)
+    indexes = {"Samples" if dim == "sample" else "Starts": ens.indexes[dim] for dim in along}
     facts: dict[str, Any] = {
-        "Starts": f"{len(starts)}, from {starts[0]} to {starts[-1]}",
+        label: f"{len(index)}, from {index[0]} to {index[-1]}" for label, index in indexes.items()
+    }
+    facts |= {
         "Members": ens.sizes[MEMBER],
         "Noise": ens.attrs["noise"],
         "Seed": ens.attrs["seed"],
@@ -77,9 +85,7 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
                 if key in ens[name].attrs
             ),
             "coverage": ens[f"{name}_lower"].attrs["coverage"] if f"{name}_lower" in ens else None,
-            "map": _png(
-                spread_maps(*(part[f"{name}_{s}"].isel(time=-1) for s in ("mean", "spread")))
-            ),
+            **_picture(part.isel(dict.fromkeys(along, -1)), name),
             "plots": _png(calibration_plots(of_part, name)),
             "table": score_table(of_part, name),
         }
@@ -89,9 +95,26 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
         loader=PackageLoader("sciuq.verification", "."), autoescape=True, undefined=StrictUndefined
     )
     page = pages.get_template("report.html").render(
-        title=title, facts=facts, sections=sections, start=starts[-1]
+        title=title,
+        facts=facts,
+        sections=sections,
+        flagged=flagged(ens),
+        novelty=_png(novelty_plot(ens[NOVELTY].values, ens[FLAG].attrs["threshold"])),
     )
     path.write_text(page, encoding="utf-8")
+
+
+def _picture(case: xr.Dataset, name: str) -> dict[str, str]:
+    mean, spread = (case[f"{name}_{summary}"] for summary in ("mean", "spread"))
+    which = "".join(
+        f" {words} {case[dim].expand_dims(dim).to_index()[0]}"
+        for dim, words in (("sample", "of sample"), ("time", "from"))
+        if dim in case.coords
+    )
+    if LEAD in case.dims and len(space_of(spread)) == 2:
+        caption = f"The forecast{which}: spread in colour, and the ensemble mean in contours."
+        return {"map": _png(spread_maps(mean, spread)), "caption": caption}
+    return {"map": _png(mean_and_spread(mean, spread)), "caption": f"The forecast{which}."}
 
 
 def _png(figure: Figure) -> str:

@@ -13,10 +13,11 @@ from scores.continuous import interval_score
 from scores.probability import crps_for_ensemble
 
 from sciuq.data._grid import Grid, space_of
+from sciuq.data._meshes import Data, as_dataset
 from sciuq.store._names import LEAD, MEMBER, forecast_variables
 from sciuq.store._pacing import compute_by_lead
 from sciuq.store._zarr import open_forecast
-from sciuq.verification._align import case_dim, truth_for, with_all_axes
+from sciuq.verification._align import case_dims, truth_for, with_all_axes
 
 _BLOCK_BYTES = 2**22
 _SUMS = (
@@ -33,7 +34,7 @@ _SUMS = (
 
 
 def verify(
-    ens: xr.Dataset | str | os.PathLike[str], truth: xr.Dataset, *, by: str | None = None
+    ens: xr.Dataset | str | os.PathLike[str], truth: Data, *, by: str | None = None
 ) -> xr.Dataset:
     """Scores a forecast against the truth at each start plus lead, weighting by area.
 
@@ -50,24 +51,25 @@ def verify(
 
     Args:
         ens: A lazy forecast, an opened store, or a store's path.
-        by: Groups the cases, as in ``"time.season"``, or by a coordinate of the samples.
+        truth: A Dataset, or a list with one for each mesh.
+        by: Groups the cases, as in ``"time.season"`` or ``"out_of_distribution"``, or by a
+            coordinate of the samples.
     """
     ens = with_all_axes(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
     names = forecast_variables(ens)
     if not names or ens.sizes[MEMBER] < 2:
         raise ValueError(f"verify needs 2 or more members, along {MEMBER!r}. Forecast with more.")
+    truth, along = as_dataset(truth), case_dims(ens)
     groups = None if by is None else _groups(ens, by)
     lazy = [_case_sums(ens, name, truth) for name in names]
     values = compute_by_lead([array.variable for array in lazy])
     sums = [array.copy(data=value) for array, value in zip(lazy, values, strict=True)]
-    result = xr.Dataset(attrs={"members": ens.sizes[MEMBER], "cases": ens.sizes[case_dim(ens)]})
+    count = math.prod(ens.sizes[dim] for dim in along)
+    result = xr.Dataset(attrs={"members": ens.sizes[MEMBER], "cases": count})
     for name, cases in zip(names, sums, strict=True):
         _warn_of_holes(name, cases)
-        totals = (
-            cases.sum(case_dim(ens), skipna=False)
-            if groups is None
-            else cases.groupby(groups).sum(skipna=False)
-        )
+        cases = cases.drop_vars(along).stack(case=along, create_index=False)
+        totals = (cases if groups is None else cases.groupby(groups)).sum("case", skipna=False)
         result = result.assign(_scores(name, totals, ens))
     return result
 
@@ -77,12 +79,14 @@ def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:
         groups = ens[by]
     except (KeyError, AttributeError, TypeError):
         groups = None
-    if groups is None or groups.dims != (case_dim(ens),):
+    sizes = {dim: ens.sizes[dim] for dim in case_dims(ens)}
+    if groups is None or not groups.dims or not set(groups.dims) <= sizes.keys():
         raise ValueError(f"Cannot group the starts by {by!r}. Use a name such as 'time.season'.")
-    return groups.reset_coords(drop=True)
+    by_case = groups.variable.to_base_variable().set_dims(sizes).transpose(*sizes).values
+    return xr.DataArray(by_case.ravel(), dims="case", name=groups.name)
 
 
-def _coverage(ens: xr.Dataset, name: str) -> float | None:
+def coverage_of(ens: xr.Dataset, name: str) -> float | None:
     if f"{name}_lower" not in ens or f"{name}_upper" not in ens:
         return None
     if "coverage" not in ens[f"{name}_lower"].attrs:
@@ -94,13 +98,15 @@ def _coverage(ens: xr.Dataset, name: str) -> float | None:
 
 def _case_sums(ens: xr.Dataset, name: str, truth: xr.Dataset) -> xr.DataArray:
     """`_SUMS` and then the rank counts, along ``sum``, for each start, lead and level."""
-    members, coverage = ens[name], _coverage(ens, name)
+    members, coverage = ens[name], coverage_of(ens, name)
     space, count = space_of(members), ens.sizes[MEMBER]
     arrays = [members, truth_for(members, truth)]
     arrays += [] if coverage is None else [ens[f"{name}_lower"], ens[f"{name}_upper"]]
     field_bytes = 4 * count * math.prod(members.sizes[dim] for dim in space)
-    leads = max(members.chunksizes.get(LEAD, (1,)))
-    chunks = {case_dim(ens): max(1, _BLOCK_BYTES // (leads * field_bytes)), LEAD: leads, "level": 1}
+    leads = max(members.variable.chunksizes.get(LEAD, (1,)))
+    chunks, room = {LEAD: leads, "level": 1}, _BLOCK_BYTES // (leads * field_bytes)
+    for dim in reversed(case_dims(ens)):
+        chunks[dim], room = max(1, room), room // ens.sizes[dim]
     sums: xr.DataArray = xr.apply_ufunc(
         _block_sums,
         *(array.chunk({dim: chunks.get(str(dim), -1) for dim in array.dims}) for array in arrays),
@@ -203,7 +209,7 @@ def _scores(name: str, totals: xr.DataArray, ens: xr.Dataset) -> dict[str, xr.Da
         ),
         "rank_histogram": (ranks, "1"),
     }
-    if _coverage(ens, name) is not None:
+    if coverage_of(ens, name) is not None:
         scores |= {"coverage": (mean["covered"], "1"), "interval_score": (mean["interval"], units)}
     return {
         f"{name}_{key}": score.assign_attrs({"units": unit} if unit else {})

@@ -1,0 +1,114 @@
+"""Applies a calibration to what the model gave: to a rollout's blocks, or to one call on tensors."""
+
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sciuq import _sampling
+from sciuq._residual import PdeResidual
+from sciuq.adapters._stepper import Stepper
+from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._correction import Guide
+from sciuq.calibration._field_trials import relative_spread, signs_of
+from sciuq.calibration._novelty import Track
+from sciuq.calibration._predictors import Evidence
+from sciuq.calibration._setting import at_call, harmonics
+from sciuq.calibration._signs import by_place
+from sciuq.calibration._tensor_trials import recent_of_call, signs_of_call
+from sciuq.calibration._trials import recent_of
+from sciuq.noise._runner import Runner
+from sciuq.rollout import Start, State, warn_of_faults
+
+_LEAST_TRUST = 0.25  # in a call's rows, on average, that goes without a warning
+
+
+class Reading(NamedTuple):
+    """What the noise-free run of a block of cases tells, after a model call."""
+
+    evidence: Evidence
+    track: Track | None
+
+
+@dataclass(frozen=True, eq=False)
+class Finisher:
+    """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``."""
+
+    stepper: Stepper
+    calibration: Calibration | None
+    pooled: bool
+    residual: PdeResidual | None
+
+    def read(
+        self, call: int, start: Start, before: State | None, control: State, last: Reading | None
+    ) -> Reading:
+        fitted, signs = self._fitted, signs_of(self.stepper, self.residual, start, before, control)
+        seasons = harmonics(start.clock, fitted.cycles, len(start.labels))
+        evidence = Evidence(recent_of(start.fields.numpy()), by_place(signs.control), seasons)
+        if fitted.typical_spread is not None and control.spread is not None:
+            typical = at_call(fitted.typical_spread, call)
+            evidence = evidence._replace(size=relative_spread(by_place(control.spread), typical))
+        track = fitted.follow(last.track if last else None, signs)
+        return Reading(fitted.widened(evidence, track, signs), track)
+
+    def guide(self, call: int, start: Start, reading: Reading) -> Guide:
+        shape = self.stepper.on_mesh(start.points).shape
+        return self._fitted.guide(call, self.pooled, reading.evidence, shape)
+
+    def members(self, call: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
+        members, stepper = state.output, self.stepper.on_mesh(start.points)
+        warn_of_faults(members, start.masked, stepper.channels)
+        if guide is not None:
+            flat = members.reshape(*members.shape[:3], -1)
+            members = self._fitted.correction(call, self.pooled).correct(guide, flat, stepper.area)
+        return _limited(members, stepper)
+
+    def bounds(self, call: int, start: Start, reading: Reading, coverage: float) -> np.ndarray:
+        stepper = self.stepper.on_mesh(start.points)
+        bounds = self._fitted.bounds(call, self.pooled, reading.evidence, stepper.shape, coverage)
+        return _limited(bounds, stepper)
+
+    @property
+    def _fitted(self) -> Calibration:
+        assert self.calibration is not None
+        return self.calibration
+
+
+def _limited(values: np.ndarray, stepper: Stepper) -> np.ndarray:
+    shaped = values.reshape(*values.shape[:3], *stepper.shape)
+    return shaped.clip(stepper.least.numpy(), stepper.greatest.numpy())
+
+
+def pooled_for_tensors(fitted: Calibration, shape: tuple[int, ...], recent: np.ndarray) -> bool:
+    """Whether a call differs in shape from the calibration's. It warns if so."""
+    pooled = (shape, recent.shape[2]) != (fitted.output_shape, fitted.input_size)
+    moved = f"The input or the output, {shape}, differs in shape from the calibration's"
+    fitted.warn_of_stand_ins(1, moved if pooled else None)
+    channels, expected = shape[0] if len(shape) > 1 else 1, len(fitted.pooled[0].members.mode)
+    if channels != expected:
+        raise ValueError(
+            f"The model returned {channels} channels, but it was calibrated with {expected}. "
+            "Calibrate on inputs like these."
+        )
+    return pooled
+
+
+def corrected(
+    fitted: Calibration, runner: Runner, call: _sampling.Call, raw: np.ndarray
+) -> np.ndarray:
+    """Corrects the members of a call on tensors, ``(case, member, channel, place)``."""
+    control, hidden = _sampling.observed(runner, call, fitted.layers)
+    recent, signs = recent_of_call(call), signs_of_call(call, control, hidden)
+    pooled = pooled_for_tensors(fitted, tuple(control.shape[1:]), recent)
+    evidence = Evidence(recent, by_place(signs.control), np.empty((len(raw), 0)))
+    evidence = fitted.widened(evidence, fitted.follow(None, signs), signs)
+    if fitted.refit is None and np.mean(evidence.trust) < _LEAST_TRUST:
+        warnings.warn(
+            "These inputs are out of distribution: far from the calibration's. Their members are "
+            "widened, but by a guess. To be sure of the spread, use update or calibrate on such cases.",
+            stacklevel=3,
+        )
+    guide = fitted.guide(0, pooled, evidence, signs.control.shape[2:])
+    area = np.full(raw.shape[3], 1 / raw.shape[3])
+    return fitted.correction(0, pooled).correct(guide, raw, area)

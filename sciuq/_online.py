@@ -1,0 +1,157 @@
+"""Finds how often issued bounds missed, and takes an online step for each case not yet counted."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._rescale import OFFSETS, Online, stepped
+from sciuq.data._cases import samples_of
+from sciuq.data._grid import Grid, match_labels
+from sciuq.data._layout import Layout
+from sciuq.data._needs import Needs
+from sciuq.data._time import Timeline
+from sciuq.store._names import LEAD, online_factor
+from sciuq.verification._align import case_dims, truth_for, with_all_axes
+from sciuq.verification._scores import coverage_of
+
+
+class _Batch(NamedTuple):
+    """One variable at one lead, for the cases whose truth has come."""
+
+    name: str
+    lead: int
+    coverage: float
+    data: xr.Dataset
+    """``lower``, ``upper``, ``truth`` and ``factor``."""
+
+
+def after_steps(fitted: Calibration, needs: Needs, truth: xr.Dataset, issued: xr.Dataset) -> Online:
+    layout, issued = fitted.layout, with_all_axes(issued)
+    assert layout is not None
+    if issued.attrs.get("model_fingerprint", fitted.fingerprint) != fitted.fingerprint:
+        raise ValueError("issued is another model's forecast. Give one that this Forecaster made.")
+    names = [name for name in needs.outputs if coverage_of(issued, name) is not None]
+    if not names:
+        raise ValueError(
+            "issued has no bounds to check. Make the forecast with a coverage, as in coverage=0.9."
+        )
+    online = fitted.online or Online(
+        np.zeros((1, len(layout.channels(needs.outputs)))), np.empty(0, np.uint64)
+    )
+    seen = set(online.seen.tolist())
+    batches = [batch for name in names for batch in _batches(name, needs, issued, truth, seen)]
+    if not batches:
+        warnings.warn(
+            "The truth holds none of the times or samples that issued predicts, so nothing was "
+            "updated. Call update again when their truth has come.",
+            stacklevel=3,
+        )
+    leads = max([fitted.steps, len(online.logarithms), *(1 + batch.lead for batch in batches)])
+    logarithms = np.pad(online.logarithms, [(0, leads - len(online.logarithms)), (0, 0)], "edge")
+    for batch, data in zip(batches, dask.compute(*(batch.data for batch in batches)), strict=True):
+        channels = _channels(layout, needs, batch.name, data)
+        for key, issued_at, misses in _outcomes(batch._replace(data=data)):
+            if key not in seen:
+                seen.add(key)
+                at = batch.lead, channels
+                logarithms[at] = stepped(
+                    logarithms[at], issued_at, misses, batch.coverage, batch.lead
+                )
+    return Online(logarithms, np.array(sorted(seen), np.uint64))
+
+
+def _batches(
+    name: str, needs: Needs, issued: xr.Dataset, truth: xr.Dataset, seen: set[int]
+) -> Iterator[_Batch]:
+    lower, factor = issued[f"{name}_lower"], issued.get(online_factor(name))
+    if (
+        factor is None
+        and "ancillary_variables" in lower.attrs
+        and online_factor(name) in lower.attrs["ancillary_variables"]
+    ):
+        raise ValueError(f"issued has lost {online_factor(name)}. Keep it beside the bounds.")
+    bounds = xr.Dataset({"lower": lower, "upper": issued[f"{name}_upper"]})
+    bounds["factor"] = 1.0 if factor is None else factor.fillna(1)
+    if "sample" in bounds.dims:
+        bounds = bounds.isel(sample=bounds.indexes["sample"].isin(samples_of(truth)))
+    for lead, part in _by_lead(bounds, needs, truth):
+        if part.lower.size:
+            if "sample" not in part.dims:  # What has been counted need not be read.
+                keys = [_key(name, lead, str(time)) for time in part.indexes["time"]]
+                part = part.isel(time=[key not in seen for key in keys])
+            came = truth_for(part.lower.rename(name), truth) if part.lower.size else part.lower
+            yield _Batch(name, lead, coverage_of(issued, name) or 0, part.assign(truth=came))
+
+
+def _by_lead(
+    bounds: xr.Dataset, needs: Needs, truth: xr.Dataset
+) -> Iterator[tuple[int, xr.Dataset]]:
+    """Each lead, counting from 0, with the starts whose truth has come, in order."""
+    if needs.step is None:
+        yield 0, bounds
+        return
+    bounds, leads = bounds.sortby("time"), list(pd.Index(bounds[LEAD].values))
+    arrived = Timeline.of(truth).window(bounds.indexes["time"], leads) >= 0
+    for column, lead in enumerate(leads):
+        yield (
+            round(lead / needs.step) - 1,
+            bounds.isel({LEAD: [column], "time": arrived[:, column]}),
+        )
+
+
+def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.ndarray:
+    first = layout.slices(needs.outputs)[name].start
+    if name not in layout.levelled:
+        return np.array([first])
+    if "level" not in layout.grid.coords.indexes:
+        return np.asarray(first + np.arange(layout.width(name)))
+    levels = data.level if data.level.ndim else data.level.expand_dims("level")
+    return np.asarray(first + match_labels(layout.grid.coords.level, levels))
+
+
+def _outcomes(batch: _Batch) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For each case with truth: its digest and, by level, its factor's logarithm and its misses."""
+    data, along = batch.data, case_dims(batch.data)
+    area = Grid.of(data[["lower"]]).area()
+    data = data.transpose(*along, ..., *area.dims)
+    for index in np.ndindex(*(data.sizes[dim] for dim in along)):
+        case = data.isel(dict(zip(along, index, strict=True)))
+        lower, upper, truth = (
+            case[part].values.reshape(-1, area.size).astype(float)
+            for part in ("lower", "upper", "truth")
+        )
+        weights = np.isfinite(lower + upper + truth) * area.values.ravel()
+        if not weights.any(1).all():
+            continue
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beyond = np.log(np.abs(2 * truth - lower - upper) / (upper - lower))
+        # Truth that lies on a bound, as rain does on zero, is covered.
+        beyond = np.where((lower <= truth) & (truth <= upper), np.fmin(beyond, -1e-9), beyond)
+        misses = np.array([_beyond_each(*pair) for pair in zip(beyond, weights, strict=True)])
+        label = "@".join(str(data.indexes[dim][i]) for dim, i in zip(along, index, strict=True))
+        # Samples are often numbered afresh in each batch, so their truth tells them apart too.
+        content = truth[weights > 0].tobytes() if "sample" in along else b""
+        yield (
+            _key(batch.name, batch.lead, label, content),
+            np.log(case.factor.values.ravel()),
+            misses,
+        )
+
+
+def _beyond_each(logarithms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    passed = np.searchsorted(OFFSETS, np.nan_to_num(logarithms))
+    return np.asarray(
+        1 - np.bincount(passed, weights, len(OFFSETS) + 1).cumsum()[:-1] / weights.sum()
+    )
+
+
+def _key(name: str, lead: int, label: str, content: bytes = b"") -> int:
+    digest = hashlib.blake2b(f"{name}|{lead}|{label}|".encode() + content, digest_size=8)
+    return int.from_bytes(digest.digest())

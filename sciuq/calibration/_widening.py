@@ -1,0 +1,59 @@
+"""How large each case's error will be, and where: its level times its shape."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sciuq.calibration._level import Level
+from sciuq.calibration._novelty import Track
+from sciuq.calibration._setting import Setting, at_call
+from sciuq.calibration._shape import Shape
+from sciuq.calibration._signs import Signs, by_place
+
+FEWEST_CASES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Widening:
+    levels: Sequence[Level]
+    """By model call."""
+    shape: Shape | None
+
+    @classmethod
+    def fit(
+        cls,
+        signs: Sequence[Signs],
+        tracks: Sequence[Track],
+        truth: np.ndarray,
+        setting: Setting,
+        runs: np.ndarray,
+    ) -> tuple[Self | None, np.ndarray]:
+        """Fits truth ``(case, call, channel, place)``, and gives its errors' held-out sizes."""
+        if len(truth) < FEWEST_CASES:
+            warnings.warn(
+                f"Too few cases to fit the widening by novelty: there are {len(truth)}, and it takes "
+                f"{FEWEST_CASES} (300 are better). Unusual cases will be flagged, roughly, but their "
+                "spread and bounds will not widen. Calibrate on more, or use update.",
+                stacklevel=4,
+            )
+            return None, np.ones((*truth.shape[:3], 1), np.float32)
+        control = np.stack([by_place(of_call.control) for of_call in signs], axis=1)
+        shape = Shape.fit(signs, truth - control, setting)
+        levels, sizes = [], []
+        for call, (of_call, track) in enumerate(zip(signs, tracks, strict=True)):
+            level, verdict = Level.fit(track, control[:, call], truth[:, call], setting, runs)
+            levels.append(level)
+            sizes.append(verdict.level[..., None].astype(np.float32))
+            if shape is not None:
+                sizes[-1] = sizes[-1] * shape(of_call, call, setting.folds)
+        return cls(tuple(levels), shape), np.stack(sizes, axis=1)
+
+    def __call__(self, track: Track, signs: Signs) -> tuple[np.ndarray, np.ndarray]:
+        """The errors' size, to broadcast to ``(case, channel, place)``, and the trust in each case."""
+        level = at_call(self.levels, track.calls - 1)
+        verdict = level(track, by_place(signs.control))
+        shape = 1.0 if self.shape is None else self.shape(signs, track.calls - 1)
+        return verdict.level[..., None] * shape, verdict.trust[:, None, None]
