@@ -3,7 +3,7 @@
     python benchmarks/darcy.py
 
 Of the training file's cases, 500 train the FNO and 300 are held out for all three methods. The
-other 200, and the test file's 50, are scored.
+other 200, and the test file's 50, are scored. So are those 50 at twice the resolution.
 """
 
 import copy
@@ -75,7 +75,7 @@ def uqno_width(model, x, errors):
     return lambda new: best[1] * best[2](new).detach().abs().numpy()
 
 
-def compare(model, processor, held_out, test):
+def compare(model, processor, held_out, tests):
     def bare(x):
         return processor.postprocess(model(x).detach(), {})[0]
 
@@ -83,20 +83,26 @@ def compare(model, processor, held_out, test):
     began = time.perf_counter()
     uq = sciuq.wrap(model, adapter).calibrate(dataset(*held_out))
     print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s")
-    ens = uq.predict(dataset(*test), coverage=0.9).compute()
-    print(f"The members' spread/skill: {sciuq.verify(ens, dataset(*test)).u_spread_skill:.2f}")
+    errors = held_out[1] - bare(held_out[0])
+    constant, learn = conformal(errors.abs().numpy()), uqno_width(model, held_out[0], errors)
+    for test in tests:
+        ens = uq.predict(dataset(*test), coverage=0.9).compute()
+        centre, truth, learnt = bare(test[0]).numpy(), test[1].numpy(), learn(test[0])
+        print(
+            f"\nOn {truth.shape[2:]} points, the FNO's relative error is "
+            f"{np.linalg.norm(centre - truth) / np.linalg.norm(truth):.3f}, the members' spread/skill "
+            f"{sciuq.verify(ens, dataset(*test)).u_spread_skill:.2f}, and "
+            f"{ens.out_of_distribution.mean():.0%} of the cases are flagged."
+        )
+        bounds = {
+            "UQNO": (centre - learnt, centre + learnt),
+            "Split conformal": (centre - constant, centre + constant),
+            "sciuq": (ens.u_lower.values[:, None], ens.u_upper.values[:, None]),
+        }
+        table(bounds, truth)
 
-    errors, centre, truth = held_out[1] - bare(held_out[0]), bare(test[0]).numpy(), test[1].numpy()
-    print(f"The FNO's relative error: {np.linalg.norm(centre - truth) / np.linalg.norm(truth):.3f}")
-    constant, learnt = (
-        conformal(errors.abs().numpy()),
-        uqno_width(model, held_out[0], errors)(test[0]),
-    )
-    bounds = {
-        "UQNO": (centre - learnt, centre + learnt),
-        "Split conformal": (centre - constant, centre + constant),
-        "sciuq": (ens.u_lower.values[:, None], ens.u_upper.values[:, None]),
-    }
+
+def table(bounds, truth):
     scores = {name: yardsticks.interval_score(*pair, truth).mean() for name, pair in bounds.items()}
     print("\n| 90% bounds | Coverage | Interval score | Over UQNO's |\n|---|---|---|---|")
     for name, (lower, upper) in bounds.items():
@@ -109,4 +115,5 @@ def compare(model, processor, held_out, test):
 if __name__ == "__main__":
     torch.manual_seed(0)
     x, y = read("darcy_train_16.pt", "darcy_test_16.pt")
-    compare(*train_fno(x[:500], y[:500]), (x[500:800], y[500:800]), (x[800:], y[800:]))
+    tests = [(x[800:], y[800:]), read("darcy_test_32.pt")]
+    compare(*train_fno(x[:500], y[:500]), (x[500:800], y[500:800]), tests)

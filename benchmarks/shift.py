@@ -30,7 +30,7 @@ MEMBERS, SOLVED, DRAWS = 8, 20, 5
 SHIFTS = {
     "darcy": {
         "No shift": {},
-        # The method was developed on these five, and frozen before any other shift here was run.
+        # The method was developed on these thirteen.
         "Contrast × 1.7": {"contrast": 1.02},
         "Contrast × 2.4": {"contrast": 1.44},
         "Rougher: length ÷ 2": {"length": 0.1},
@@ -45,6 +45,15 @@ SHIFTS = {
         "A hole anywhere": {"margin": 0.05},
         "Contrast × 1.7, rougher, two holes": {"contrast": 1.02, "length": 0.1, "holes": 2},
         "Twice the resolution": {"size": 48},
+        # It was frozen before these eight were run.
+        "Contrast × 0.5": {"contrast": 0.3},
+        "Uniform rock": {"contrast": 0.0},
+        "Nearly level: length × 8": {"length": 1.6},
+        "Rougher: length ÷ 4": {"length": 0.05},
+        "A tiny hole": {"radius": (0.03, 0.05)},
+        "A huge hole": {"radius": (0.28, 0.35)},
+        "Ten holes anywhere": {"holes": 10, "margin": 0.1},
+        "Contrast × 3, three holes": {"contrast": 1.8, "holes": 3},
     },
     "burgers": {
         "No shift": {},

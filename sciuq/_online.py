@@ -42,9 +42,8 @@ def after_steps(fitted: Calibration, needs: Needs, truth: xr.Dataset, issued: xr
         raise ValueError(
             "issued has no bounds to check. Make the forecast with a coverage, as in coverage=0.9."
         )
-    online = fitted.online or Online(
-        np.zeros((1, len(layout.channels(needs.outputs)))), np.empty(0, np.uint64)
-    )
+    width = len(layout.channels(needs.outputs))
+    online = fitted.online or Online(np.zeros((1, width)), np.empty(0, np.uint64))
     seen = set(online.seen.tolist())
     batches = [batch for name in names for batch in _batches(name, needs, issued, truth, seen)]
     if not batches:
@@ -71,11 +70,7 @@ def _batches(
     name: str, needs: Needs, issued: xr.Dataset, truth: xr.Dataset, seen: set[int]
 ) -> Iterator[_Batch]:
     lower, factor = issued[f"{name}_lower"], issued.get(online_factor(name))
-    if (
-        factor is None
-        and "ancillary_variables" in lower.attrs
-        and online_factor(name) in lower.attrs["ancillary_variables"]
-    ):
+    if factor is None and lower.attrs.get("ancillary_variables") == online_factor(name):
         raise ValueError(f"issued has lost {online_factor(name)}. Keep it beside the bounds.")
     bounds = xr.Dataset({"lower": lower, "upper": issued[f"{name}_upper"]})
     bounds["factor"] = 1.0 if factor is None else factor.fillna(1)
@@ -100,10 +95,8 @@ def _by_lead(
     bounds, leads = bounds.sortby("time"), list(pd.Index(bounds[LEAD].values))
     arrived = Timeline.of(truth).window(bounds.indexes["time"], leads) >= 0
     for column, lead in enumerate(leads):
-        yield (
-            round(lead / needs.step) - 1,
-            bounds.isel({LEAD: [column], "time": arrived[:, column]}),
-        )
+        part = bounds.isel({LEAD: [column], "time": arrived[:, column]})
+        yield round(lead / needs.step) - 1, part
 
 
 def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.ndarray:
@@ -138,18 +131,15 @@ def _outcomes(batch: _Batch) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         label = "@".join(str(data.indexes[dim][i]) for dim, i in zip(along, index, strict=True))
         # Samples are often numbered afresh in each batch, so their truth tells them apart too.
         content = truth[weights > 0].tobytes() if "sample" in along else b""
-        yield (
-            _key(batch.name, batch.lead, label, content),
-            np.log(case.factor.values.ravel()),
-            misses,
-        )
+        key = _key(batch.name, batch.lead, label, content)
+        yield key, np.log(case.factor.values.ravel()), misses
 
 
 def _beyond_each(logarithms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted share of the logarithms that is above each of `OFFSETS`."""
     passed = np.searchsorted(OFFSETS, np.nan_to_num(logarithms))
-    return np.asarray(
-        1 - np.bincount(passed, weights, len(OFFSETS) + 1).cumsum()[:-1] / weights.sum()
-    )
+    inside = np.bincount(passed, weights, len(OFFSETS) + 1).cumsum()[:-1]
+    return np.asarray(1 - inside / weights.sum())
 
 
 def _key(name: str, lead: int, label: str, content: bytes = b"") -> int:

@@ -1,11 +1,9 @@
 """`wrap`, `load`, and the `Forecaster` that they return."""
 
-import numbers
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,35 +12,36 @@ import xarray as xr
 from torch import Tensor
 
 from sciuq import _sampling
+from sciuq._arguments import (
+    check_counts,
+    checked_autocast,
+    checked_device,
+    checked_residual,
+    checked_seed,
+    checked_sources,
+)
 from sciuq._ensemble import ensemble
 from sciuq._fingerprint import fingerprint
-from sciuq._finish import corrected, pooled_for_tensors
+from sciuq._finish import corrected
+from sciuq._fitting import calibrated, updated
 from sciuq._graph import Rollout
-from sciuq._online import after_steps
 from sciuq._residual import PdeResidual
 from sciuq._wrapped import Wrapped
 from sciuq.adapters import _registry
 from sciuq.adapters._protocol import Adapter
 from sciuq.calibration import _saved
-from sciuq.calibration._field_trials import field_trials
-from sciuq.calibration._procedure import calibrate, refit
-from sciuq.calibration._tensor_trials import as_channels, channel_names, tensor_trials
-from sciuq.calibration._trials import Trials, check_enough, spaced
+from sciuq.calibration._tensor_trials import as_channels, channel_names
 from sciuq.calibration._tuning import describe
-from sciuq.data._cases import FEWEST_CASES, Cases, cases_at, forecast_starts, solved_cases
-from sciuq.data._layout import Layout
-from sciuq.data._meshes import Data, as_dataset, is_data
+from sciuq.data._cases import cases_at, forecast_starts
+from sciuq.data._meshes import Data, as_dataset
 from sciuq.data._needs import Needs, as_names
 from sciuq.data._time import Timeline
-from sciuq.noise._source import Noise, Site
-from sciuq.noise._weights import weight_matrices
+from sciuq.noise._source import Noise
 from sciuq.rollout import warn_of_faults
 from sciuq.store._names import FORMAT_VERSION, VERSION_KEY
 
 __all__ = ["Forecaster", "load", "wrap"]
 
-_CALIBRATION_MEMBERS = 6
-_MOST_CASES, _MOST_BYTES = 2048, 2**31  # that calibrate takes on, unless it is given times
 _UNCHOSEN = "the first of Attention, Quadrature, Weights and Initial that reaches the model"
 
 
@@ -60,21 +59,12 @@ class Forecaster:
         own, fitted = self._wrapped, self._wrapped.calibration
         kinds = Counter(site.kind for site in list(own.sites))
         noise = fitted.noise if fitted else own.noise
-        status = (
-            f"calibrated on {fitted.cases} cases, to step {fitted.steps}"
-            if fitted
-            else "not calibrated"
-        )
-        if fitted and fitted.refit:
-            status += f"; scale refitted on {fitted.refit.cases}"
-        if fitted and fitted.online:
-            status += f"; {len(fitted.online.seen)} online steps"
         lines = {
             "model": type(own.model).__name__,
             "adapter": own.adapter or "none",
             "sites": ", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none found yet",
             "noise": _UNCHOSEN if noise is None else describe(noise),
-            "status": status,
+            "status": fitted.describe() if fitted else "not calibrated",
         }
         if fitted:
             lines["novelty"] = fitted.describe_novelty()
@@ -86,8 +76,8 @@ class Forecaster:
         Each row of the batch is a case, labelled by its place. The members are corrected if the
         calibration was on tensors.
         """
-        _check_counts(members=members)
-        call, seed = _sampling.Call(args, kwargs), _checked_seed(seed)
+        check_counts(members=members)
+        call, seed = _sampling.Call(args, kwargs), checked_seed(seed)
         fitted = self._wrapped.fitted(on_tensors=True)
         runner, labels = self._wrapped.runner(fitted), [str(row) for row in range(len(call))]
         call = call.map(lambda x: x.to(runner.device)) if self._wrapped.device else call
@@ -127,31 +117,8 @@ class Forecaster:
             pde_residual: ``pde_residual(inputs, prediction)`` takes two Datasets, of one ``sample``
                 at one model call, and returns a DataArray that is zero where the equation holds.
         """
-        own, members = self._wrapped, _CALIBRATION_MEMBERS if members is None else members
-        _check_counts(members=members, steps=1 if steps is None else steps)
-        if members < 2:
-            raise ValueError("calibrate measures spread, so it needs members=2 or more.")
-        if own.noise == ():
-            raise ValueError(
-                "There is no noise to calibrate. Wrap the model with some, or leave noise out."
-            )
-        own = replace(own, residual=_checked_residual(pde_residual, is_data(data)))
-        gather: Callable[[], Trials]
-        if is_data(data):
-            data = as_dataset(data)
-            own = replace(own, adapter=_registry.pinned(own.adapter, data))
-            needs = own.needs(data)
-            steps, layout = steps or needs.leads, Layout.of(data, needs)
-            cases = _solved(data, layout, needs, steps, times, members)
-            check_enough(len(cases))
-            engine = own.engine(own.quiet_runner(), needs, layout, min(steps, needs.leads))
-            gather = partial(field_trials, engine, cases, steps, own.residual)
-        else:
-            steps, layout = _check_timeless(steps, times, "(x, y) batches"), None
-            gather = partial(tensor_trials, own.quiet_runner(), data)
-        weights, mark = list(weight_matrices(own.model)), fingerprint(own.model)
-        fitted = calibrate(gather, own.noise, members, weights, mark, layout, steps)
-        return Forecaster(replace(own, calibration=fitted))
+        own = replace(self._wrapped, residual=checked_residual(pde_residual))
+        return Forecaster(calibrated(own, data, steps, times, members))
 
     def update(
         self, truth: Data | Iterable[Any], *, issued: xr.Dataset | None = None
@@ -164,29 +131,7 @@ class Forecaster:
             issued: A forecast with bounds, made earlier. ``truth`` then need only hold what came
                 about, and each case and lead in it takes one online step, however often it is given.
         """
-        own, fitted = self._wrapped, self._wrapped.calibration
-        if fitted is None:
-            raise ValueError("update needs a calibration. Call calibrate first.")
-        if is_data(truth) == (fitted.layout is None):
-            kind = "batches of (x, y)" if fitted.layout is None else "a Dataset"
-            raise TypeError(f"The calibration was on {kind}, so give update {kind} too.")
-        if issued is not None and not (is_data(truth) and isinstance(issued, xr.Dataset)):
-            raise TypeError("issued is a Dataset from forecast, predict or open_forecast.")
-        if not is_data(truth):
-            trials = tensor_trials(own.runner(own.fitted(on_tensors=True)), truth, like=fitted)
-            pooled = pooled_for_tensors(fitted, trials.output_shape, trials.recent)
-            fitted = refit(fitted, trials, _CALIBRATION_MEMBERS, pooled)
-        elif issued is None:
-            needs = own.needs(data := as_dataset(truth))
-            engine, finisher = own.prepare(data, needs, fitted.steps)
-            layout = engine.stepper.layout
-            cases = _solved(data, layout, needs, fitted.steps, None, _CALIBRATION_MEMBERS)
-            trials = field_trials(engine, cases, fitted.steps, own.residual, like=fitted)
-            fitted = refit(fitted, trials, _CALIBRATION_MEMBERS, finisher.pooled)
-        else:
-            needs = own.needs(data := as_dataset(truth))
-            fitted = replace(fitted, online=after_steps(fitted, needs, data, issued))
-        return Forecaster(replace(own, calibration=fitted))
+        return Forecaster(updated(self._wrapped, truth, issued))
 
     def forecast(
         self,
@@ -210,7 +155,7 @@ class Forecaster:
             coverage: Adds conformal bounds that hold the truth this often, such as 0.9.
             variables: The outputs to keep; left out, all.
         """
-        _check_counts(steps=steps)
+        check_counts(steps=steps)
         needs = self._wrapped.needs(data := as_dataset(data))
         if needs.step is None:
             raise ValueError(
@@ -263,8 +208,8 @@ class Forecaster:
         coverage: float | None,
         variables: Sequence[str] | None,
     ) -> xr.Dataset:
-        _check_counts(members=members)
-        own, seed = self._wrapped, _checked_seed(seed)
+        check_counts(members=members)
+        own, seed = self._wrapped, checked_seed(seed)
         names = needs.outputs if variables is None else as_names(variables)
         if not names or set(names) - set(needs.outputs):
             raise ValueError(
@@ -278,15 +223,14 @@ class Forecaster:
         engine, finisher = own.prepare(data, needs, steps)
         cases = cases_at(data, engine.stepper.layout, needs, starts)
         rollout = Rollout(engine, cases, engine.stepper.calls(steps), members, seed)
-        calibrated = finisher.calibration is not None
+        fitted = finisher.calibration is not None
+        noise = _UNCHOSEN if own.noise is None and not fitted else describe(engine.runner.noise)
         return ensemble(rollout, finisher, cases, steps, coverage, names).assign_attrs(
             {VERSION_KEY: FORMAT_VERSION},
             seed=seed,
-            noise=_UNCHOSEN
-            if own.noise is None and not calibrated
-            else describe(engine.runner.noise),
+            noise=noise,
             model_fingerprint=fingerprint(own.model),
-            calibrated=int(calibrated),
+            calibrated=int(fitted),
         )
 
 
@@ -313,10 +257,12 @@ def wrap(
     """
     module, adapter = _registry.resolve(model, adapter)
     if batch_size is not None:
-        _check_counts(batch_size=batch_size)
-    sources = None if noise is None else _sources(noise)
+        check_counts(batch_size=batch_size)
+    sources = None if noise is None else checked_sources(noise)
     return Forecaster(
-        Wrapped(module, adapter, sources, _device(device), _half(autocast), batch_size)
+        Wrapped(
+            module, adapter, sources, checked_device(device), checked_autocast(autocast), batch_size
+        )
     )
 
 
@@ -339,7 +285,7 @@ def load(
         pde_residual: Needed only if `Forecaster.calibrate` was given one.
         device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
     """
-    calibration, saved = _saved.load(path, () if noise is None else _sources(noise))
+    calibration, saved = _saved.load(path, () if noise is None else checked_sources(noise))
     if calibration.reads_residual and pde_residual is None:
         raise ValueError(
             "The calibration used a pde_residual, whose code cannot be saved. Supply it again, in "
@@ -357,72 +303,6 @@ def load(
             f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and "
             f"this one has {mark}. Load the weights it was fitted with, or calibrate again."
         )
-    residual = _checked_residual(pde_residual, on_data=True)
+    residual = checked_residual(pde_residual)
     adapter = _registry.matching(saved, own.adapter) if saved and own.adapter else own.adapter
     return Forecaster(replace(own, adapter=adapter, calibration=calibration, residual=residual))
-
-
-def _solved(
-    data: xr.Dataset, layout: Layout, needs: Needs, steps: int, times: Any, members: int
-) -> Cases:
-    if needs.step is None:
-        _check_timeless(steps, times, "a steady problem")
-    cases = solved_cases(data, layout, needs, steps, times)
-    if times is not None:
-        return cases
-    fitting = _MOST_BYTES // (members * steps * layout.row_bytes(needs.outputs))
-    return cases.take(spaced(len(cases), min(_MOST_CASES, max(FEWEST_CASES, fitting))))
-
-
-def _checked_residual(residual: PdeResidual | None, on_data: bool) -> PdeResidual | None:
-    if residual is not None and not callable(residual):
-        raise TypeError(f"pde_residual is a function of (inputs, prediction), not {residual!r}.")
-    if residual is not None and not on_data:
-        raise ValueError(
-            "pde_residual reads Datasets. Give wrap an adapter, and calibrate on a Dataset."
-        )
-    return residual
-
-
-def _check_timeless(steps: int | None, times: Any, what: str) -> int:
-    if steps not in (None, 1) or times is not None:
-        raise ValueError(f"steps and times do not apply to {what}. Leave them out.")
-    return 1
-
-
-def _sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
-    sources = tuple(noise) if isinstance(noise, list | tuple) else (noise,)
-    for source in sources:
-        if isinstance(source, type) or not isinstance(source, Noise):
-            raise TypeError(f"noise takes sources such as sciuq.noise.Attention(), not {source!r}.")
-    if sum(source.accepts(Site("attention")) for source in sources) > 1:
-        raise ValueError("Only one source can sample attention. Keep one of them.")
-    return sources
-
-
-def _device(device: str | torch.device | None) -> torch.device | None:
-    try:
-        return None if device is None else torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"The device {device!r} cannot be used: {error}. Try 'cpu'.") from error
-
-
-def _half(autocast: torch.dtype | str | bool | None) -> torch.dtype | None:
-    if not autocast:
-        return None
-    name = "bfloat16" if autocast is True else str(autocast).removeprefix("torch.")
-    if name not in ("bfloat16", "float16"):
-        raise ValueError(f"autocast is torch.bfloat16, torch.float16 or None, not {autocast!r}.")
-    return torch.bfloat16 if name == "bfloat16" else torch.float16
-
-
-def _check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, numbers.Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
-
-
-def _checked_seed(seed: int) -> int:
-    if not isinstance(seed, numbers.Integral):
-        raise ValueError(f"seed must be a whole number, not {seed!r}.")
-    return int(seed)

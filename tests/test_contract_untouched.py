@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -95,7 +96,9 @@ def test_training_mode_warns_and_leaves_the_statistics_alone():
     assert_same_state(model, before)
 
 
-def test_global_seeds_and_thread_counts_are_left_alone(calibrated, data):
+def test_global_seeds_and_thread_counts_are_left_alone(calibrated, data, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     for scheduler in ("threads", "synchronous"):
         calibrated.forecast(data, steps=2, times=data.time[1:]).compute(scheduler=scheduler)

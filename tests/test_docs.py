@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 from toys import Mixer, raw, weather
@@ -10,6 +11,7 @@ from toys import Mixer, raw, weather
 import sciuq
 from sciuq._recipe_schema import Recipe
 from sciuq.data._yaml import read_yaml
+from sciuq.examples import simulate_darcy
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,6 +31,26 @@ def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeyp
         exec(block, names)
     assert names["scores"].z_crps.notnull().all()
     assert "calibrated on 56 cases" in repr(names["uq"])
+
+
+def test_the_page_on_shift_runs(calibrated, data):
+    def cases(count, **options):
+        return simulate_darcy(count, size=8, **options)
+
+    names = {"sciuq": sciuq, "np": np, "xr": xr, "fno": Mixer(2, 1), "held_out": cases(20)}
+    names |= {
+        "new_cases": cases(5, contrast=3, seed=1),
+        "twenty_solved_cases": cases(20, contrast=3),
+    }
+    names["adapter"] = sciuq.Channels(["log_k", "mask"], ["u"])
+    first, daily, residual = blocks("docs/shift.md", "python")
+    exec(first + residual, names)
+    assert names["ens"].out_of_distribution.all()
+
+    names |= {"uq": calibrated, "era": data, "days": data.time.values[90:93]}
+    with pytest.warns(UserWarning, match="beyond the calibration"):
+        exec(daily, names)
+    assert "6 online steps" in repr(names["uq"])
 
 
 def test_the_example_on_tensors_runs():

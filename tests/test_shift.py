@@ -161,6 +161,39 @@ def test_members_of_tensors_widen_with_a_warning_and_no_global_state_moves():
     assert refitted.sample(x).std(0).mean() / usual == pytest.approx(3, rel=0.2)
 
 
+class Blind(nn.Module):
+    """Solves −u'' = a, but for a bias wherever the input passes 3, which no calibration case does."""
+
+    def forward(self, x):
+        steps = torch.eye(32).diff(dim=0, prepend=torch.zeros(1, 32), append=torch.zeros(1, 32))
+        wrong = 0.2 * torch.sin(40 * x) + 2.0 * (x > 3)
+        return (x + wrong) @ torch.linalg.inv(steps.T @ steps)
+
+
+def poisson(samples, seed, bump=0.0):
+    rng = np.random.default_rng(seed)
+    a = rng.uniform(-3, 3, (samples, 32))
+    a[:, 12:20] = np.where(a[:, 12:20] > 0, 3 * bump, 0) + (1 - bump) * a[:, 12:20]
+    u = np.linalg.solve(2 * np.eye(32) - np.eye(32, k=1) - np.eye(32, k=-1), a.T).T
+    return xr.Dataset({"a": (("sample", "x"), a), "u": (("sample", "x"), u)})
+
+
+def test_a_law_learnt_from_the_truth_shows_errors_that_novelty_does_not(monkeypatch, tmp_path):
+    model, test = Blind().eval(), poisson(50, seed=1, bump=1.01)
+    wrapped = sciuq.wrap(model, STEADY, noise=NOISE)
+    wrapped.calibrate(poisson(1000, seed=0), members=2).save(tmp_path)
+    monkeypatch.setattr("sciuq.calibration._law._MOST_LEFT", 0)
+    with_law, without = sciuq.load(tmp_path, model), wrapped.calibrate(poisson(1000, 0), members=2)
+    assert width(predicted(with_law, test)) > 3 * width(predicted(without, test))
+    usual = poisson(300, seed=2)
+    # Here a case's points err as one, so the standard error is 0.017.
+    assert covered(predicted(with_law, usual), usual) == pytest.approx(0.9, abs=0.05)
+
+
+def test_no_law_is_kept_where_the_truth_has_none(uq):
+    assert uq._wrapped.calibration.widening.law is None
+
+
 class Faulty(nn.Module):
     """Its error is a ripple whose size neither its inputs' spectrum nor a layer gives away."""
 

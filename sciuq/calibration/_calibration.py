@@ -54,9 +54,15 @@ class Calibration:
         """The hidden layers that the noise-free run must observe."""
         return () if self.novelty is None else tuple(self.novelty.layers)
 
+    def describe(self) -> str:
+        parts = [f"calibrated on {self.cases} cases, to step {self.steps}"]
+        parts += [f"scale refitted on {self.refit.cases}"] if self.refit else []
+        parts += [f"{len(self.online.seen)} online steps"] if self.online else []
+        return "; ".join(parts)
+
     def describe_novelty(self) -> str:
         if self.novelty is None:
-            return "not measured: the calibration is older than this feature"
+            return "not in this calibration; calibrate again to measure it"
         read = [f"{len(self.layers)} hidden layers" if self.layers else "the outputs"]
         read = ["the inputs"] * (self.novelty.of_inputs is not None) + read
         effect = "widens" if self.widening else "too few cases to widen"

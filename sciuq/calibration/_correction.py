@@ -80,7 +80,7 @@ class Correction:
     anchor: Anchor | None = None
 
     def guide(self, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
-        features = self.predictors and self.predictors(evidence, shape)
+        features = self.predictors(evidence, shape) if self.predictors else None
         return Guide(
             evidence.control,
             _shifted(self.members.shift, evidence, features),
@@ -101,7 +101,7 @@ class Correction:
         self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The bounds' centre and half-width."""
-        features = self.predictors and self.predictors(evidence, shape)
+        features = self.predictors(evidence, shape) if self.predictors else None
         width = self._root(self.bounds.width, evidence, features)
         reach = quantile_for(self.bounds.quantiles, coverage, cases)[:, None] * width
         return _shifted(self.bounds.shift, evidence, features), reach

@@ -2,29 +2,31 @@
 
 Within the calibration's range it is a ridge regression on the case's features. That says whether a
 case is easy or hard, but is no guide to how much harder an unseen one is. So it stops near the
-range's edge, and from there the level also grows as a power of the hidden layers' distance.
+range's edge, and from there the level also grows as a power of the hidden layers' distance. A
+residual, the user's or the learnt law's, gives a second opinion there: error grows in proportion to it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from sciuq.calibration._law import sizes_of
 from sciuq.calibration._novelty import FALSE_ALARMS, Track, upper
 from sciuq.calibration._predictors import with_constant
 from sciuq.calibration._regression import FieldRidge, Fit
 from sciuq.calibration._setting import Setting
-from sciuq.calibration._signs import known_mean
+from sciuq.calibration._signs import Signs, by_place, known_mean
 
 # Cases within the range cannot show these, so they are constants: see docs/shift.md.
 _POWER, _COMPOUNDING, _ENERGY, _MARGIN = 0.75, 0.2, 0.2, 0.17
 _USUAL_TAIL = (
-    0.45  # the most that the log distance's top tenth starts at, in the problems that set them
+    0.45  # the log distance of the 90th percentile, at most, in the problems that set them
 )
 _RAMP = 0.3  # in log distance, from the range's edge to no trust
 _FURTHEST, _REACH = 4.0, 1.5  # of a feature, in deviations; of the regression, over its range
 _LEAST_EXPLAINED = 0.2  # of the variance of the log error, for the regression to be kept
-_RESIDUAL_EMPHASIS = 4.0
+_EMPHASIS, _VOTES = 4.0, 4.0  # of a residual in the regression; of a perfect one, beyond the range
 
 
 class Verdict(NamedTuple):
@@ -48,73 +50,69 @@ class Level:
     span: np.ndarray
     """``(2, channel)``: the least and the greatest that the regression may give."""
     edges: np.ndarray
-    """Where the range ends, for each of `_gauges`."""
+    """Where the range ends, in the logarithms of the novelty, the strain and each residual."""
     weights: np.ndarray
-    """On their logarithms. Where the calibration's own distances vary widely, a long one means less."""
+    """On those. Where the calibration's own distances vary widely, a long one means less."""
     climate: np.ndarray
     """``(3, channel)``: the truth's mean and variance, and the typical error."""
-    residual_weight: np.ndarray
-    """How well the PDE residual follows the error, from 0 to 1."""
+    votes: np.ndarray
+    """``(residual, channel)``: each one's say beyond the range, where the strain's is 1."""
 
     @classmethod
     def fit(
-        cls,
-        track: Track,
-        control: np.ndarray,
-        truth: np.ndarray,
-        setting: Setting,
-        runs: np.ndarray,
+        cls, track: Track, signs: Signs, truth: np.ndarray, setting: Setting, runs: np.ndarray
     ) -> tuple[Self, Verdict]:
-        """Fits ``(case, channel, place)``, and gives the cases' held-out verdict."""
-        errors = np.sqrt(known_mean(np.square(truth - control, dtype=float), setting.area))
+        """Fits truth ``(case, channel, place)``, and gives the cases' held-out verdict."""
+        squares = np.square(truth - by_place(signs.control), dtype=float)
+        errors = np.sqrt(known_mean(squares, setting.area))
         logarithm = np.log(errors + 0.01 * errors.mean(0) + 1e-30)
-        target = logarithm - logarithm.mean(0)
+        target, gauges = logarithm - logarithm.mean(0), _gauges(track, signs)
         faint = 0.05 * np.median(np.nan_to_num(track.moments[:, 1]), axis=0) + 1e-30
-        features = np.ma.masked_invalid(_features(track, faint))
+        features = np.ma.masked_invalid(_features(track, gauges, faint))
         centre, deviation = features.mean(0).filled(0), features.std(0).filled(0)
         scale = np.where(deviation > 1e-4 * np.abs(centre) + 1e-30, deviation, np.inf)
         if not setting.stationary:
             scale[: track.spectra[0].size] = np.inf
-        standard = _standardised(track, faint, centre, scale)
-        channels = target.shape[1]
+        standard = _standardised(features.data, centre, scale, gauges)
         fit = _regression(standard, target, setting)
 
+        # If unusual cases have not erred more, the range holds every case that was seen.
+        share = FALSE_ALARMS if fit.coefficients.any() else 0
+        weights = np.ones(gauges.shape[1])
+        weights[:2] = _USUAL_TAIL / np.maximum(np.quantile(gauges[:, :2], 0.9, axis=0), _USUAL_TAIL)
+        residuals = standard[:, _residuals(centre, gauges)] / _EMPHASIS
+        correlation = residuals.T @ target / len(target) / (target.std(0) + 1e-30)
         mean = known_mean(truth, setting.area).mean(0)
         variance = known_mean((truth - mean[:, None]) ** 2, setting.area).mean(0)
         typical = np.sqrt(np.mean(np.exp(2 * (logarithm - fit.held_out)), axis=0))
-        weights = np.ones(len(_gauges(track)))
-        tails = np.log(np.quantile([track.novelty, track.strain], 0.9, axis=1))
-        weights[:2] = _USUAL_TAIL / np.maximum(tails, _USUAL_TAIL)
         level = cls(
             faint,
             centre,
             scale,
-            fit.coefficients,
-            _REACH * np.quantile(fit.held_out, [0.01, 0.99], axis=0),
-            np.array([upper(gauge, runs, FALSE_ALARMS) for gauge in _gauges(track)]),
-            weights,
-            np.stack([mean, variance, typical]),
-            np.zeros(channels),
+            slopes=fit.coefficients,
+            span=_REACH * np.quantile(fit.held_out, [0.01, 0.99], axis=0),
+            edges=np.array([upper(gauge, runs, share) for gauge in gauges.T]),
+            weights=weights,
+            climate=np.stack([mean, variance, typical]),
+            votes=_VOTES * correlation.clip(0, 1) ** 2,
         )
-        if track.residual is not None:
-            product = standard[:, -1] @ target / (len(target) * _RESIDUAL_EMPHASIS)
-            level = replace(level, residual_weight=(product / (target.std(0) + 1e-30)).clip(0, 1))
-        return level, level._verdict(fit.held_out, track, control)
+        return level, level._verdict(fit.held_out, track, signs)
 
-    def __call__(self, track: Track, control: np.ndarray) -> Verdict:
-        standard = _standardised(track, self.faint, self.centre, self.scale)
-        return self._verdict(standard @ self.slopes, track, control)
+    def __call__(self, track: Track, signs: Signs) -> Verdict:
+        gauges = _gauges(track, signs)
+        features = _features(track, gauges, self.faint)
+        standard = _standardised(features, self.centre, self.scale, gauges)
+        return self._verdict(standard @ self.slopes, track, signs)
 
-    def _verdict(self, regressed: np.ndarray, track: Track, control: np.ndarray) -> Verdict:
-        within = regressed.clip(*self.span)
-        power = _POWER + _COMPOUNDING * (1 - 1 / track.calls)
-        beyond = within + (power * self.weights[1] * np.log(track.strain))[:, None]
-        beyond += _ENERGY * self._energy(track)[:, None]
-        if track.residual is not None:
-            by_residual = np.log(track.residual + 1e-30)[:, None] - self.centre[-1]
-            beyond += self.residual_weight * (by_residual - beyond)
-        beyond = np.clip(beyond + _MARGIN, *self._limits(within, control))
-        past = (self.weights * np.log(np.stack(_gauges(track), 1) / self.edges)).max(1)
+    def _verdict(self, regressed: np.ndarray, track: Track, signs: Signs) -> Verdict:
+        within, gauges = regressed.clip(*self.span), _gauges(track, signs)
+        power = (_POWER + _COMPOUNDING * (1 - 1 / track.calls)) * self.weights[1]
+        by_strain = within + (power * gauges[:, 1] + _ENERGY * self._energy(track))[:, None]
+        by_residual = gauges[:, 2:] - self.centre[_residuals(self.centre, gauges)]
+        total = by_strain + np.nan_to_num(by_residual) @ self.votes
+        beyond = total / (1 + np.isfinite(by_residual) @ self.votes) + _MARGIN
+        beyond = np.clip(beyond, *self._limits(within, by_place(signs.control)))
+        past = np.nan_to_num(self.weights * (gauges - self.edges)).max(1)
         doubt = (past / _RAMP).clip(0, 1)
         return Verdict(np.exp(within + doubt[:, None] * (beyond - within)), 1 - doubt)
 
@@ -143,21 +141,29 @@ def _regression(features: np.ndarray, target: np.ndarray, setting: Setting) -> F
     return Fit(fit.coefficients * telling, fit.held_out * telling)
 
 
-def _gauges(track: Track) -> list[np.ndarray]:
-    residual = [] if track.residual is None else [track.residual + 1e-30]
-    return [track.novelty, track.strain, *residual]
+def _gauges(track: Track, signs: Signs) -> np.ndarray:
+    """``(case, gauge)``: the logarithms of the novelty, the strain and any residuals."""
+    columns = [track.novelty, track.strain]
+    columns += [] if track.residual is None else [track.residual]
+    columns += [] if signs.defects is None else [sizes_of(signs.defects)]
+    return np.log(np.column_stack(columns) + 1e-30)
 
 
-def _features(track: Track, faint: np.ndarray) -> np.ndarray:
-    parts = [track.spectra.reshape(len(track.strain), -1), np.log(track.moments[:, 1] + faint)]
-    return np.column_stack([*parts, *np.log(_gauges(track)[2:])])
+def _features(track: Track, gauges: np.ndarray, faint: np.ndarray) -> np.ndarray:
+    parts = [track.spectra.reshape(len(gauges), -1), np.log(track.moments[:, 1] + faint)]
+    return np.column_stack([*parts, gauges[:, 2:]])
+
+
+def _residuals(centre: np.ndarray, gauges: np.ndarray) -> slice:
+    """Where they are among the features."""
+    return slice(len(centre) - (gauges.shape[1] - 2), None)
 
 
 def _standardised(
-    track: Track, faint: np.ndarray, centre: np.ndarray, scale: np.ndarray
+    features: np.ndarray, centre: np.ndarray, scale: np.ndarray, gauges: np.ndarray
 ) -> np.ndarray:
-    """The residual is made larger than the rest, so that the ridge shrinks it less."""
-    offsets = np.nan_to_num(_features(track, faint) - centre, posinf=0, neginf=0)
+    """Residuals are made larger than the rest, so that the ridge shrinks them less."""
+    offsets = np.nan_to_num(features - centre, posinf=0, neginf=0)
     standard = (offsets / scale).clip(-_FURTHEST, _FURTHEST)
-    standard[:, -1] *= 1 if track.residual is None else _RESIDUAL_EMPHASIS
+    standard[:, _residuals(centre, gauges)] *= _EMPHASIS
     return np.asarray(standard)

@@ -101,7 +101,7 @@ class Novelty:
 
 def upper(values: np.ndarray, runs: np.ndarray, share: float) -> float:
     """The conformal bound that only this share of runs passes, at any of their starts."""
-    highest = np.zeros(runs.max() + 1)
+    highest = np.full(runs.max() + 1, -np.inf)
     np.maximum.at(highest, runs, values)
     ranked = np.sort(highest[np.unique(runs)])
     return float(ranked[min(len(ranked), math.ceil((1 - share) * (len(ranked) + 1))) - 1])

@@ -14,7 +14,9 @@ import safetensors.numpy
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift
 from sciuq.calibration._distance import Distance
+from sciuq.calibration._law import Law
 from sciuq.calibration._level import Level
+from sciuq.calibration._network import Networks
 from sciuq.calibration._novelty import Novelty
 from sciuq.calibration._predictors import Predictors
 from sciuq.calibration._rescale import Online, Refit
@@ -43,6 +45,8 @@ _RECORDS: dict[str, Any] = {
         Widening,
         Level,
         Shape,
+        Law,
+        Networks,
         Refit,
         Online,
         Bank,

@@ -1,10 +1,9 @@
 """The shape of a case's error: where in the domain it is large, with a root mean square of 1.
 
-A small network reads each point's inputs and prediction, and their surroundings at a few scales.
-Those scales are shares of the domain, so the network serves any resolution, and any mesh.
+A small network reads each point's inputs, prediction and defect, and their surroundings at a few
+scales. Those scales are shares of the domain, so the network serves any resolution, and any mesh.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +12,15 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
+from torch import Tensor
 
+from sciuq.calibration._network import MOST_POINTS, Networks
 from sciuq.calibration._setting import Folds, Setting, scales
 from sciuq.calibration._signs import Signs, by_place, known_mean, moments
 
-_NETS, _WIDTH = 3, 32
-_UPDATES, _BATCH = 600, 768
+_NETS, _WIDTH, _UPDATES = 3, 32, 900
 _MOST_FIELDS = 4  # of the inputs, and of the outputs, that the network reads
-_MOST_POINTS, _MOST_READ = 2**17, 2**22  # that it is trained on; that are read to draw those
+_MOST_READ = 2**22  # points, from which those to train on are drawn
 _CHUNK = 2**16  # points whose features are held at once, unless one case has more
 _NEAR, _FAR = 1.5, 4.0  # in the calibration's grid points
 _LEAST_GAIN = 0.01  # in log likelihood per point, over each place's mean error
@@ -34,10 +34,8 @@ class Shape:
     inputs: np.ndarray
     """``(2, channel)``: the inputs' mean and deviation; no channels if they lie on another grid."""
     calls: int
-    standard: np.ndarray
-    """``(2, feature)``: the features' mean and deviation."""
-    weights: Sequence[np.ndarray]
-    """For each layer ``(net, 1 + before, after)``. Each net was kept from a third of the cases."""
+    networks: Networks | None = None
+    """Each was kept from a third of the cases."""
 
     @classmethod
     def fit(cls, signs: Sequence[Signs], errors: np.ndarray, setting: Setting) -> Self | None:
@@ -47,29 +45,31 @@ class Shape:
         mean, deviation = moments(aligned.swapaxes(0, 1)[None])[0]
         grid = None if setting.on_mesh else first.control.shape[2:]
         inputs = np.stack([mean, np.maximum(deviation, 1e-4 * np.abs(mean) + 1e-30)])
-        shape = cls(grid, inputs, len(signs), np.empty((2, 0)), ())
+        shape = cls(grid, inputs, len(signs))
         features, sizes, usual, cases = shape._sample(signs, errors, setting)
-        mean, deviation = features.mean(0), features.std(0)
-        shape = replace(shape, standard=np.stack([mean, np.where(deviation > 1e-4, deviation, 1)]))
-        features = shape._standardised(features)
         trains = folds.train[:-1].reshape(_NETS, -1, len(errors)).min(1)[:, cases] > 0
         if not trains.any(1).all():
             return None
-        shape = replace(shape, weights=_trained(features, sizes, trains))
-        guess = shape._logarithms(features)[_net_of(folds)[cases], range(len(cases))]
+        networks = Networks.fit(
+            features, sizes, trains, _losses, width=_WIDTH, updates=_UPDATES, furthest=_FURTHEST
+        )
+        guess = networks(features)[_net_of(folds)[cases], range(len(cases))]
         losses = [_loss(sizes, np.log(usual[..., way])) for way in range(3)]
         losses[2] += 1 / len(errors)  # What a mean gains by being scored on its own cases.
-        return shape if min(losses) - _loss(sizes, guess) > _LEAST_GAIN else None
+        wins = min(losses) - _loss(sizes, guess) > _LEAST_GAIN
+        return replace(shape, networks=networks) if wins else None
 
     def __call__(self, signs: Signs, call: int, folds: Folds | None = None) -> np.ndarray:
         """``(case, channel, place)``. With ``folds``, the cases are the calibration's."""
+        assert self.networks is not None
         control, parts = by_place(signs.control), []
         for rows in _chunks(np.arange(len(control)), control.shape[2]):
             features = self._features(signs, rows, call)
-            if features.shape[-1] != self.standard.shape[1]:  # Other axes, or other inputs.
+            if (
+                features.shape[-1] != self.networks.standard.shape[1]
+            ):  # Other axes, or other inputs.
                 return np.ones(control.shape, np.float32)
-            by_net = self._logarithms(self._standardised(features).reshape(-1, features.shape[-1]))
-            by_net = by_net.reshape(_NETS, *features.shape[:2], -1)
+            by_net = self.networks(features)
             held_out = None if folds is None else (_net_of(folds)[rows], range(len(rows)))
             parts.append(by_net.mean(0) if held_out is None else by_net[held_out])
         sizes = np.exp(np.concatenate(parts).swapaxes(1, 2).clip(-20, 20))
@@ -92,7 +92,7 @@ class Shape:
             means, known = known_mean(np.moveaxis(sizes, 0, -1)), np.isfinite(sizes).mean((0, 1))
             usual = np.maximum(scales(means, known, setting.shape), _FLOOR).T
             for rows in _chunks(chosen, places):
-                kept = rng.random((len(rows), places)) < _MOST_POINTS / (drawn * calls * places)
+                kept = rng.random((len(rows), places)) < MOST_POINTS / (drawn * calls * places)
                 row, place = np.nonzero(kept & np.isfinite(sizes[rows]).any(1))
                 features = self._features(of_call, rows, call)[row, place]
                 parts.append((features, sizes[rows[row], :, place], usual[place], rows[row]))
@@ -113,18 +113,10 @@ class Shape:
         parts = [values, stage]
         if self.grid is not None and len(self.grid) == len(space):
             parts += _surroundings(values, self.grid)
+        for defects in () if signs.defects is None else signs.defects[rows].swapaxes(0, 1):
+            size = np.sqrt(np.square(by_place(defects), dtype=float).mean(-1)) + 1e-30
+            parts.append(np.abs(defects) / size.reshape(*size.shape, *ones))
         return by_place(np.concatenate(parts, axis=1, dtype=np.float32)).swapaxes(1, 2)
-
-    def _standardised(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray((features - self.standard[0]) / self.standard[1]).clip(
-            -_FURTHEST, _FURTHEST
-        )
-
-    def _logarithms(self, features: np.ndarray) -> np.ndarray:
-        """From ``(point, feature)`` to ``(net, point, channel)``."""
-        weights = [torch.tensor(layer) for layer in self.weights]
-        blocks = torch.from_numpy(features).float().split(_CHUNK // 8)
-        return torch.cat([_forward(weights, block) for block in blocks], dim=1).numpy()
 
 
 def _some(fields: np.ndarray) -> np.ndarray:
@@ -170,39 +162,11 @@ def _net_of(folds: Folds) -> np.ndarray:
 
 
 def _loss(sizes: np.ndarray, logarithms: np.ndarray) -> float:
+    return _losses(torch.tensor(logarithms), torch.tensor(sizes)).nanmean().item()
+
+
+def _losses(logarithms: Tensor, sizes: Tensor) -> Tensor:
     """Minus a Laplace log likelihood, which a few large errors sway less than a Gaussian one."""
-    return float(known_mean((np.maximum(sizes, _FLOOR) * np.exp(-logarithms) + logarithms).ravel()))
-
-
-def _forward(weights: Sequence[torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-    for depth, layer in enumerate(weights):
-        x = (x.relu() if depth else x) @ layer[:, 1:] + layer[:, :1]
-    return x
-
-
-@torch.inference_mode(False)
-@torch.enable_grad()
-def _trained(features: np.ndarray, sizes: np.ndarray, trains: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Minimises `_loss` for all the nets at once, each on its own points, ``(net, point)``."""
-    rng, widths = np.random.default_rng(0), [features.shape[1], _WIDTH, _WIDTH, sizes.shape[1]]
-    x, y = (torch.tensor(array, dtype=torch.float32) for array in (features, sizes))
-    known, y = y.isfinite(), y.nan_to_num().clamp_min(_FLOOR)
-    weights = [
-        torch.tensor(
-            rng.normal(0, 0.7 / a**0.5, (_NETS, 1 + a, b)).astype("f4"), requires_grad=True
-        )
-        for a, b in itertools.pairwise(widths)
-    ]
-    updates = min(_UPDATES, max(20, 8 * len(x) // _BATCH))
-    optimizer = torch.optim.AdamW(weights, weight_decay=0.1)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 0.01, total_steps=updates, pct_start=0.1
+    return sizes.clamp_min(_FLOOR) * torch.exp(-logarithms.clamp(-10, 10)) + logarithms.clamp(
+        -10, 10
     )
-    draws = np.stack([rng.choice(np.flatnonzero(train), (updates, _BATCH)) for train in trains], 1)
-    for rows in torch.from_numpy(draws):
-        guess = _forward(weights, x[rows]).clamp(-10, 10)
-        optimizer.zero_grad()
-        ((y[rows] * torch.exp(-guess) + guess) * known[rows]).mean().backward()
-        optimizer.step()
-        schedule.step()
-    return tuple(layer.detach().numpy() for layer in weights)

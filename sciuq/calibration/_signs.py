@@ -22,10 +22,12 @@ class Signs(NamedTuple):
     hidden: Hidden
     residual: np.ndarray | None = None
     """``(case,)``: the mean square of the user's PDE residual."""
+    defects: np.ndarray | None = None
+    """``(case, blur, channel, *shape)``: how the control breaks the learnt law, if there is one."""
 
 
 def joined_signs(parts: Sequence[Signs]) -> Signs:
-    inputs, control, hidden, residual = zip(*parts, strict=True)
+    inputs, control, hidden, residual, _ = zip(*parts, strict=True)
     squares = None if residual[0] is None else np.concatenate(residual)
     return Signs(np.concatenate(inputs), np.concatenate(control), joined_rows(hidden), squares)
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from sciuq.calibration._law import Law
 from sciuq.calibration._level import Level
 from sciuq.calibration._novelty import Track
 from sciuq.calibration._setting import Setting, at_call
@@ -21,6 +22,8 @@ class Widening:
     levels: Sequence[Level]
     """By model call."""
     shape: Shape | None
+    law: Law | None
+    """Only in a calibration of one model call."""
 
     @classmethod
     def fit(
@@ -41,19 +44,28 @@ class Widening:
             )
             return None, np.ones((*truth.shape[:3], 1), np.float32)
         control = np.stack([by_place(of_call.control) for of_call in signs], axis=1)
+        law = Law.fit(signs[0], truth[:, 0], setting) if len(signs) == 1 else None
+        signs = [_with_defects(law, of_call) for of_call in signs]
         shape = Shape.fit(signs, truth - control, setting)
         levels, sizes = [], []
         for call, (of_call, track) in enumerate(zip(signs, tracks, strict=True)):
-            level, verdict = Level.fit(track, control[:, call], truth[:, call], setting, runs)
+            level, verdict = Level.fit(track, of_call, truth[:, call], setting, runs)
             levels.append(level)
             sizes.append(verdict.level[..., None].astype(np.float32))
             if shape is not None:
                 sizes[-1] = sizes[-1] * shape(of_call, call, setting.folds)
-        return cls(tuple(levels), shape), np.stack(sizes, axis=1)
+        return cls(tuple(levels), shape, law), np.stack(sizes, axis=1)
 
     def __call__(self, track: Track, signs: Signs) -> tuple[np.ndarray, np.ndarray]:
         """The errors' size, to broadcast to ``(case, channel, place)``, and the trust in each case."""
         level = at_call(self.levels, track.calls - 1)
-        verdict = level(track, by_place(signs.control))
+        verdict = level(track, signs := _with_defects(self.law, signs, track.calls))
         shape = 1.0 if self.shape is None else self.shape(signs, track.calls - 1)
         return verdict.level[..., None] * shape, verdict.trust[:, None, None]
+
+
+def _with_defects(law: Law | None, signs: Signs, calls: int = 1) -> Signs:
+    """The law ties a prediction to the start, so of a later call it knows nothing."""
+    if law is None:
+        return signs
+    return signs._replace(defects=law(signs) * (1 if calls == 1 else np.nan))

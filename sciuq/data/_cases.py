@@ -210,7 +210,7 @@ class Trajectories(Cases):
             sample, start = divmod(i, len(chunks[1]))
             key, source = (name, sample, start, *rest), TaskRef((array.name, i, *rest))
             tasks[key] = Task(key, _split_rows, source, chunks[0][sample])
-        graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[list-item]
+        graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[arg-type, list-item]
         return da.Array(graph, name, (*chunks, *array.chunks[1:]), dtype=array.dtype)
 
     def times(self, lead: int) -> pd.Index | None:

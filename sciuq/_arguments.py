@@ -1,0 +1,53 @@
+"""Checks the arguments of the public functions, and gives each one form."""
+
+import numbers
+from collections.abc import Sequence
+
+import torch
+
+from sciuq._residual import PdeResidual
+from sciuq.noise._source import Noise, Site
+
+
+def checked_sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
+    sources = tuple(noise) if isinstance(noise, list | tuple) else (noise,)
+    for source in sources:
+        if isinstance(source, type) or not isinstance(source, Noise):
+            raise TypeError(f"noise takes sources such as sciuq.noise.Attention(), not {source!r}.")
+    if sum(source.accepts(Site("attention")) for source in sources) > 1:
+        raise ValueError("Only one source can sample attention. Keep one of them.")
+    return sources
+
+
+def checked_device(device: str | torch.device | None) -> torch.device | None:
+    try:
+        return None if device is None else torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"The device {device!r} cannot be used: {error}. Try 'cpu'.") from error
+
+
+def checked_autocast(autocast: torch.dtype | str | bool | None) -> torch.dtype | None:
+    if not autocast:
+        return None
+    name = "bfloat16" if autocast is True else str(autocast).removeprefix("torch.")
+    if name not in ("bfloat16", "float16"):
+        raise ValueError(f"autocast is torch.bfloat16, torch.float16 or None, not {autocast!r}.")
+    return torch.bfloat16 if name == "bfloat16" else torch.float16
+
+
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
+
+
+def checked_seed(seed: int) -> int:
+    if not isinstance(seed, numbers.Integral):
+        raise ValueError(f"seed must be a whole number, not {seed!r}.")
+    return int(seed)
+
+
+def checked_residual(residual: PdeResidual | None) -> PdeResidual | None:
+    if residual is not None and not callable(residual):
+        raise TypeError(f"pde_residual is a function of (inputs, prediction), not {residual!r}.")
+    return residual
