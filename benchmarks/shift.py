@@ -45,7 +45,7 @@ SHIFTS = {
         "A hole anywhere": {"margin": 0.05},
         "Contrast × 1.7, rougher, two holes": {"contrast": 1.02, "length": 0.1, "holes": 2},
         "Twice the resolution": {"size": 48},
-        # It was frozen before these eight were run.
+        # These eight played no part in it.
         "Contrast × 0.5": {"contrast": 0.3},
         "Uniform rock": {"contrast": 0.0},
         "Nearly level: length × 8": {"length": 1.6},
@@ -57,6 +57,7 @@ SHIFTS = {
     },
     "burgers": {
         "No shift": {},
+        # One constant was set with these six in view.
         "Viscosity ÷ 3": {"viscosity": (0.004, 0.008)},
         "Viscosity × 3": {"viscosity": (0.04, 0.08)},
         "Amplitude × 2": {"amplitude": 1.0},
@@ -64,13 +65,25 @@ SHIFTS = {
         "Rougher: spectrum k⁻¹": {"decay": 1.0},
         "A mean flow of 0.3": {"drift": 0.3},
         "Twice the resolution": {"size": 128},
+        # These six played no part.
+        "Viscosity ÷ 6": {"viscosity": (0.002, 0.004)},
+        "Viscosity × 6": {"viscosity": (0.08, 0.16)},
+        "Amplitude × 3": {"amplitude": 1.5},
+        "Amplitude ÷ 5": {"amplitude": 0.1},
+        "Very rough: spectrum k⁻⁰·⁵": {"decay": 0.5},
+        "Smoother: spectrum k⁻⁴": {"decay": 4.0},
     },
     "plates": {
         "No shift": {},
+        # The features of a mesh, and one constant, were set with these three in view.
         "Five to seven lobes": {"lobes": (5, 7)},
         "Lobes twice as deep": {"depth": 0.3},
         "Squeezed to half": {"aspect": 2.0},
         "Twice the resolution": {"spacing": 0.0275},
+        # These three played no part.
+        "Eight to ten lobes": {"lobes": (8, 10)},
+        "Round": {"depth": 0.0},
+        "Four to six deeper lobes, squeezed": {"lobes": (4, 6), "depth": 0.2, "aspect": 1.3},
     },
 }
 

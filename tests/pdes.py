@@ -1,4 +1,4 @@
-"""A simulated problem whose error is known: it grows with the input, point by point."""
+"""Small simulated problems whose errors are known."""
 
 import numpy as np
 import torch
@@ -68,6 +68,23 @@ def runs(samples, seed=0, rate=(0.5, 0.9), times=4):
             "x": range(6),
         },
     )
+
+
+class Blind(nn.Module):
+    """Solves −u'' = a, but for a bias wherever the input passes 3, which no calibration case does."""
+
+    def forward(self, x):
+        steps = torch.eye(32).diff(dim=0, prepend=torch.zeros(1, 32), append=torch.zeros(1, 32))
+        wrong = 0.2 * torch.sin(40 * x) + 2.0 * (x > 3)
+        return (x + wrong) @ torch.linalg.inv(steps.T @ steps)
+
+
+def poisson(samples, seed, bump=0.0):
+    rng = np.random.default_rng(seed)
+    a = rng.uniform(-3, 3, (samples, 32))
+    a[:, 12:20] = np.where(a[:, 12:20] > 0, 3 * bump, 0) + (1 - bump) * a[:, 12:20]
+    u = np.linalg.solve(2 * np.eye(32) - np.eye(32, k=1) - np.eye(32, k=-1), a.T).T
+    return xr.Dataset({"a": (("sample", "x"), a), "u": (("sample", "x"), u)})
 
 
 def covered(ens, truth):

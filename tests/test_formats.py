@@ -1,24 +1,42 @@
 """What a release wrote opens in every later one. The samples are simulated, and never rewritten.
 
-Each was made from ``weather(370)`` and ``Mixer(4, 2)``; its store is its calibration's forecast.
+Each folder's store is its calibration's forecast. Version 2 has a law, a shape and both updates.
 """
 
 from pathlib import Path
 
 import pytest
 import xarray as xr
+from pdes import Blind, poisson
 from toys import Mixer, weather
 
 import sciuq
 
-VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
+FORMATS = Path(__file__).parent / "formats"
+OPTIONS = {"members": 3, "seed": 7, "coverage": 0.9}
+JOBS = {
+    "version1": (Mixer(4, 2), lambda uq: uq.forecast(weather(370), steps=1, **OPTIONS), 10),
+    "version2": (Blind().eval(), lambda uq: uq.predict(poisson(4, 3, bump=1.01), **OPTIONS), 8),
+}
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", sorted(FORMATS.iterdir()), ids=lambda folder: folder.name)
 def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
+    model, forecast, variables = JOBS[folder.name]
     stored = sciuq.open_forecast(folder / "forecast.zarr").compute()
-    uq = sciuq.load(folder / "calibration", Mixer(4, 2))
-    again = uq.forecast(weather(370), steps=1, members=3, seed=7, coverage=0.9).compute()
-    xr.testing.assert_allclose(again[list(stored)], stored, atol=1e-4)
-    assert len(stored) == 10
+    again = forecast(sciuq.load(folder / "calibration", model)).compute()
+    xr.testing.assert_allclose(
+        again[list(stored)], stored, rtol=1e-3 if "novelty" in stored else 1e-5, atol=1e-4
+    )
+    assert len(stored) == variables
     assert stored.attrs["seed"] == 7
+
+
+def test_a_calibration_of_version_1_takes_both_updates(tmp_path):
+    model, data = Mixer(4, 2), weather(40)
+    uq = sciuq.load(FORMATS / "version1" / "calibration", model)
+    issued = uq.forecast(data, steps=1, times=data.time[1:-1], coverage=0.9)
+    for updated in (uq.update(3 * data), uq.update(3 * data, issued=issued)):
+        updated.save(tmp_path)
+        ens = sciuq.load(tmp_path, model).forecast(data, steps=1, times=issued.time)
+        assert ens.a_spread.mean() > 2 * issued.a_spread.mean()

@@ -6,7 +6,7 @@ import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from pdes import NOISE, STEADY, Doubler, covered, lines, width
+from pdes import NOISE, STEADY, Blind, Doubler, covered, lines, poisson, width
 from torch import nn
 from toys import Function, raw, seeded
 
@@ -118,6 +118,32 @@ def test_a_model_that_shows_no_layers_is_still_widened(model):
     assert covered(predicted(uq, test := lines(50, seed=1, amplitude=6)), test) > 0.8
 
 
+class Differentiating(Doubler):
+    def forward(self, x):
+        with torch.enable_grad():
+            x = x.clone().requires_grad_()
+            return (x * torch.autograd.grad(super().forward(x).sum(), x)[0]).detach()
+
+
+class Mapped(Doubler):
+    def forward(self, x):
+        return torch.vmap(super().forward)(x[:, None])[:, 0]
+
+
+class Compiled(Doubler):
+    def __init__(self):
+        super().__init__()
+        self.mix = torch.compile(self.mix, backend="eager", fullgraph=True)
+
+
+@pytest.mark.parametrize("kind", [Differentiating, Mapped, Compiled])
+def test_reading_the_layers_breaks_no_model(kind):
+    uq = sciuq.wrap(kind().eval(), STEADY, noise=NOISE).calibrate(lines(12), members=2)
+    ens = predicted(uq, test := lines(5, seed=1, amplitude=20))
+    assert ens.out_of_distribution.all()
+    assert xr.corr(ens.u_mean, test.u) > 0.99
+
+
 def test_a_layer_whose_first_axis_is_not_the_cases_is_not_read():
     class Turned(Doubler):
         def forward(self, x):
@@ -159,23 +185,6 @@ def test_members_of_tensors_widen_with_a_warning_and_no_global_state_moves():
     assert torch.equal(torch.random.get_rng_state(), state)
     refitted = uq.update([(x, 2 * x + 3 * (y - 2 * x))])
     assert refitted.sample(x).std(0).mean() / usual == pytest.approx(3, rel=0.2)
-
-
-class Blind(nn.Module):
-    """Solves −u'' = a, but for a bias wherever the input passes 3, which no calibration case does."""
-
-    def forward(self, x):
-        steps = torch.eye(32).diff(dim=0, prepend=torch.zeros(1, 32), append=torch.zeros(1, 32))
-        wrong = 0.2 * torch.sin(40 * x) + 2.0 * (x > 3)
-        return (x + wrong) @ torch.linalg.inv(steps.T @ steps)
-
-
-def poisson(samples, seed, bump=0.0):
-    rng = np.random.default_rng(seed)
-    a = rng.uniform(-3, 3, (samples, 32))
-    a[:, 12:20] = np.where(a[:, 12:20] > 0, 3 * bump, 0) + (1 - bump) * a[:, 12:20]
-    u = np.linalg.solve(2 * np.eye(32) - np.eye(32, k=1) - np.eye(32, k=-1), a.T).T
-    return xr.Dataset({"a": (("sample", "x"), a), "u": (("sample", "x"), u)})
 
 
 def test_a_law_learnt_from_the_truth_shows_errors_that_novelty_does_not(monkeypatch, tmp_path):

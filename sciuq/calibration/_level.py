@@ -19,11 +19,12 @@ from sciuq.calibration._setting import Setting
 from sciuq.calibration._signs import Signs, by_place, known_mean
 
 # Cases within the range cannot show these, so they are constants: see docs/shift.md.
-_POWER, _COMPOUNDING, _ENERGY, _MARGIN = 0.75, 0.2, 0.2, 0.17
+_POWER, _COMPOUNDING, _ENERGY, _MARGIN = 0.75, 0.3, 0.2, 0.17
 _USUAL_TAIL = (
     0.45  # the log distance of the 90th percentile, at most, in the problems that set them
 )
-_RAMP = 0.3  # in log distance, from the range's edge to no trust
+_OUTER = 1 / 3  # the share of the calibration cases in which the level has begun to turn
+_RAMP = 0.3  # in log distance, over which the level turns, and trust is lost
 _FURTHEST, _REACH = 4.0, 1.5  # of a feature, in deviations; of the regression, over its range
 _LEAST_EXPLAINED = 0.2  # of the variance of the log error, for the regression to be kept
 _EMPHASIS, _VOTES = 4.0, 4.0  # of a residual in the regression; of a perfect one, beyond the range
@@ -50,11 +51,16 @@ class Level:
     span: np.ndarray
     """``(2, channel)``: the least and the greatest that the regression may give."""
     edges: np.ndarray
-    """Where the range ends, in the logarithms of the novelty, the strain and each residual."""
+    """``(2, gauge)``: where the level turns from the regression's, and where the range ends.
+
+    The gauges are the logarithms of the novelty, the strain and each residual.
+    """
     weights: np.ndarray
     """On those. Where the calibration's own distances vary widely, a long one means less."""
     climate: np.ndarray
     """``(3, channel)``: the truth's mean and variance, and the typical error."""
+    largest: np.ndarray
+    """Where the range of the predictions' amplitude ends, in its logarithm."""
     votes: np.ndarray
     """``(residual, channel)``: each one's say beyond the range, where the strain's is 1."""
 
@@ -77,7 +83,7 @@ class Level:
         fit = _regression(standard, target, setting)
 
         # If unusual cases have not erred more, the range holds every case that was seen.
-        share = FALSE_ALARMS if fit.coefficients.any() else 0
+        shares = (_OUTER, FALSE_ALARMS) if fit.coefficients.any() else (0, 0)
         weights = np.ones(gauges.shape[1])
         weights[:2] = _USUAL_TAIL / np.maximum(np.quantile(gauges[:, :2], 0.9, axis=0), _USUAL_TAIL)
         residuals = standard[:, _residuals(centre, gauges)] / _EMPHASIS
@@ -85,15 +91,18 @@ class Level:
         mean = known_mean(truth, setting.area).mean(0)
         variance = known_mean((truth - mean[:, None]) ** 2, setting.area).mean(0)
         typical = np.sqrt(np.mean(np.exp(2 * (logarithm - fit.held_out)), axis=0))
+        variance = np.maximum(variance, typical**2)
+        amplitude = _amplitude(signs, mean, variance)
         level = cls(
             faint,
             centre,
             scale,
             slopes=fit.coefficients,
             span=_REACH * np.quantile(fit.held_out, [0.01, 0.99], axis=0),
-            edges=np.array([upper(gauge, runs, share) for gauge in gauges.T]),
+            edges=np.array([[upper(gauge, runs, share) for gauge in gauges.T] for share in shares]),
             weights=weights,
             climate=np.stack([mean, variance, typical]),
+            largest=np.array([upper(x, runs, FALSE_ALARMS) for x in amplitude.T]),
             votes=_VOTES * correlation.clip(0, 1) ** 2,
         )
         return level, level._verdict(fit.held_out, track, signs)
@@ -111,10 +120,15 @@ class Level:
         by_residual = gauges[:, 2:] - self.centre[_residuals(self.centre, gauges)]
         total = by_strain + np.nan_to_num(by_residual) @ self.votes
         beyond = total / (1 + np.isfinite(by_residual) @ self.votes) + _MARGIN
-        beyond = np.clip(beyond, *self._limits(within, by_place(signs.control)))
-        past = np.nan_to_num(self.weights * (gauges - self.edges)).max(1)
-        doubt = (past / _RAMP).clip(0, 1)
-        return Verdict(np.exp(within + doubt[:, None] * (beyond - within)), 1 - doubt)
+        amplitude = _amplitude(signs, *self.climate[:2])
+        beyond = np.clip(beyond, *self._limits(within, amplitude))
+        if (
+            signs.defects is not None
+        ):  # Past the largest answers seen, model and law both fall short.
+            beyond += (amplitude - self.largest).clip(0, 1)
+        past = np.nan_to_num(self.weights * (gauges - self.edges[:, None])).max(2)
+        turned, doubt = (past / _RAMP).clip(0, 1)
+        return Verdict(np.exp(within + turned[:, None] * (beyond - within)), 1 - doubt)
 
     def _energy(self, track: Track) -> np.ndarray:
         """How much stronger than usual the inputs are, in logarithm, on average over their bands."""
@@ -122,13 +136,11 @@ class Level:
         excess = track.spectra.reshape(len(track.strain), -1)[:, bands] - self.centre[bands]
         return known_mean(excess.clip(-2, 2), np.isfinite(self.scale[bands]))
 
-    def _limits(self, within: np.ndarray, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _limits(self, within: np.ndarray, amplitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For its amplitude, no forecast is better than the best, or worse than an unrelated one."""
-        mean, variance, typical = self.climate
-        square = known_mean((control - mean[:, None]) ** 2)
-        amplitude = np.log((square + 1e-60) / (variance + 1e-60)) / 2 * (variance > 0)
+        _, variance, typical = self.climate
         least = self.span[0] + np.maximum(amplitude, -1)
-        unrelated = np.log(np.sqrt(variance + square + 1e-60) / typical)
+        unrelated = (np.log(variance) + np.logaddexp(0, 2 * amplitude)) / 2 - np.log(typical)
         return least, np.maximum(np.maximum(unrelated, within), least)
 
 
@@ -139,6 +151,12 @@ def _regression(features: np.ndarray, target: np.ndarray, setting: Setting) -> F
     fit = FieldRidge(features, setting.folds).fit(target, np.ones(target.shape[1]))
     telling = (target - fit.held_out).var(0) < (1 - _LEAST_EXPLAINED) * target.var(0)
     return Fit(fit.coefficients * telling, fit.held_out * telling)
+
+
+def _amplitude(signs: Signs, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """``(case, channel)``: the log of the prediction's distance from the mean, in deviations."""
+    squares = known_mean((by_place(signs.control) - mean[:, None]) ** 2)
+    return np.asarray(np.log(squares / variance + 1e-30) / 2)
 
 
 def _gauges(track: Track, signs: Signs) -> np.ndarray:

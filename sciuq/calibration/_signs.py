@@ -10,6 +10,7 @@ from scipy.fft import dctn
 from sciuq.noise._observe import Hidden, joined_rows
 
 _MOST_LAYERS = 8
+_QUANTILES = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
 
 
 class Signs(NamedTuple):
@@ -39,7 +40,10 @@ def choose_layers(observe: Callable[[np.ndarray], Hidden], cases: int) -> tuple[
     layer whose first axis is not the cases' does not.
     """
     rows = np.array([0, cases // 2, cases - 1])
-    first, second = observe(rows), observe(rows[1:])
+    try:
+        first, second = observe(rows), observe(rows[1:])
+    except (RuntimeError, ValueError):  # As inside vmap. A fault of the model's own will recur.
+        return ()
     usable = []
     for name, values in first.items():
         rounding = 1e-2 * np.ptp(values, axis=0).max()
@@ -88,8 +92,12 @@ def spectra(fields: np.ndarray, space: tuple[int, ...] | None) -> np.ndarray:
 
     Args:
         space: The calibration's grid. Waves too short for it are left out, so that another
-            resolution gives the same. ``None`` is a mesh, whose one band is the deviation.
+            resolution gives the same. ``None`` is a mesh. Its bands are the deviation, and the
+            steps between some quantiles.
     """
+    if space is None:
+        steps = np.diff(np.nanquantile(by_place(fields), _QUANTILES, axis=2), axis=0)
+        return np.concatenate([moments(fields), steps.swapaxes(0, 1)], axis=1)
     if not space or len(space) != fields.ndim - 2:
         return moments(fields)
     axes = tuple(range(2, fields.ndim))

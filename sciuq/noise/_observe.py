@@ -68,7 +68,7 @@ class Observer(TorchFunctionMode):
 
 
 def _moments(x: Tensor, rows: int) -> np.ndarray:
-    kept = x[..., :: -(-x.shape[-1] // _MOST_CHANNELS)].float()
+    kept = x.detach()[..., :: -(-x.shape[-1] // _MOST_CHANNELS)].float()
     deviation, mean = torch.std_mean(kept.reshape(rows, -1, kept.shape[-1]), 1, correction=0)
     return torch.stack([mean, deviation], 1).cpu().numpy()
 

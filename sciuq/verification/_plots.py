@@ -104,6 +104,7 @@ def novelty_plot(novelty: np.ndarray, threshold: float) -> Figure:
     axes.set(xscale="log", xlabel="novelty (the median calibration case has 1)", ylabel="cases")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    axes.locator_params(axis="y", integer=True, nbins=4)
     axes.legend(frameon=False)
     return figure
 

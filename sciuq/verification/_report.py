@@ -68,7 +68,10 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
     along = case_dims(ens)
     indexes = {"Samples" if dim == "sample" else "Starts": ens.indexes[dim] for dim in along}
     facts: dict[str, Any] = {
-        label: f"{len(index)}, from {index[0]} to {index[-1]}" for label, index in indexes.items()
+        label: f"{len(index)}, from {index[0]} to {index[-1]}"
+        if len(index) > 1
+        else f"1, {index[0]}"
+        for label, index in indexes.items()
     }
     facts |= {
         "Members": ens.sizes[MEMBER],
