@@ -2,7 +2,7 @@
 
     python benchmarks/shift.py darcy
     python benchmarks/shift.py burgers
-    python benchmarks/shift.py plates
+    python benchmarks/shift.py plates --cases 100
 
 Each uses its recipe's model and calibration cases. No method sees a shifted case's truth, except
 sciuq in the column for ``update``.
@@ -86,13 +86,6 @@ SHIFTS = {
         "Four to six deeper lobes, squeezed": {"lobes": (4, 6), "depth": 0.2, "aspect": 1.3},
     },
 }
-
-
-def darcy_residual(inputs, prediction):
-    """``∇·(k ∇u) + 1``, by central differences, away from the holes."""
-    k, u = np.exp(inputs.log_k), prediction.u
-    flow = sum((k * u.differentiate(axis)).differentiate(axis) for axis in "xy")
-    return (flow + 1).where(inputs["mask"].rolling(x=5, y=5, center=True).max() == 0)
 
 
 class Problem:
@@ -188,18 +181,14 @@ def main():
     parser.add_argument("problem", choices=SHIFTS)
     parser.add_argument("--cases", type=int, default=200, help="for each shift")
     parser.add_argument("--out", type=Path, help="the weights' folder; left out: out/NAME")
-    parser.add_argument("--residual", action="store_true", help="give sciuq Darcy's PDE residual")
     parser.add_argument("--alone", action="store_true", help="skip UQNO and update")
     arguments = parser.parse_args()
-    if arguments.residual and arguments.problem != "darcy":
-        parser.error("--residual is for darcy alone")
     torch.manual_seed(0)
     problem, began = Problem(arguments.problem, arguments.out), time.perf_counter()
     uq = sciuq.wrap(problem.model, problem.job.adapter).calibrate(
         problem.job.parts["calibrate"],
         steps=problem.steps,
         members=problem.job.recipe.calibrate.members,
-        pde_residual=darcy_residual if arguments.residual else None,
     )
     print(f"{uq}\ncalibrate took {time.perf_counter() - began:.0f} s\n")
     peers = Peers(problem, with_uqno=arguments.problem != "plates" and not arguments.alone)

@@ -1,5 +1,6 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -82,7 +83,7 @@ def _arrays(
     readings: dict[tuple[int, int], TaskRef] = {}
     guides: dict[tuple[int, int], TaskRef] = {}
     for i, chain in enumerate(rollout.control(fitted.layers) if fitted else []):
-        for call, pair in enumerate(zip([None, *chain], chain, strict=False)):
+        for call, pair in enumerate(itertools.pairwise([None, *chain])):
             at, given, last = (i, call), (shared, call, start(i)), readings.get((i, call - 1))
             readings[at] = rollout.add("reading", at, Finisher.read, *given, *pair, last)
             guides[at] = rollout.add("guide", at, Finisher.guide, *given, readings[at])

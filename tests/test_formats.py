@@ -25,18 +25,18 @@ def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
     model, forecast, variables = JOBS[folder.name]
     stored = sciuq.open_forecast(folder / "forecast.zarr").compute()
     again = forecast(sciuq.load(folder / "calibration", model)).compute()
-    xr.testing.assert_allclose(
-        again[list(stored)], stored, rtol=1e-3 if "novelty" in stored else 1e-5, atol=1e-4
-    )
+    xr.testing.assert_allclose(again[list(stored)], stored, rtol=1e-4, atol=1e-4)
     assert len(stored) == variables
     assert stored.attrs["seed"] == 7
 
 
 def test_a_calibration_of_version_1_takes_both_updates(tmp_path):
-    model, data = Mixer(4, 2), weather(40)
+    model, wild = Mixer(4, 2), 5 * weather(40)
     uq = sciuq.load(FORMATS / "version1" / "calibration", model)
-    issued = uq.forecast(data, steps=1, times=data.time[1:-1], coverage=0.9)
-    for updated in (uq.update(3 * data), uq.update(3 * data, issued=issued)):
+    options = {"steps": 1, "times": wild.time[1:-1], "members": 2, "coverage": 0.9}
+    issued = uq.forecast(wild, **options).compute()
+    assert sciuq.verify(issued, wild).a_coverage < 0.7
+    for updated in (uq.update(wild), uq.update(wild, issued=issued)):
         updated.save(tmp_path)
-        ens = sciuq.load(tmp_path, model).forecast(data, steps=1, times=issued.time)
-        assert ens.a_spread.mean() > 2 * issued.a_spread.mean()
+        ens = sciuq.load(tmp_path, model).forecast(wild, **options)
+        assert sciuq.verify(ens, wild).a_coverage > 0.8

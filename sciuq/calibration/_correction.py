@@ -144,9 +144,8 @@ def _to_size(departures: np.ndarray, guide: Guide, anchor: Anchor, area: np.ndar
     wanted = (size * anchor.corrected**trust * anchor.bare ** (1 - trust))[:, None]
     actual = np.sqrt(known_mean(np.square(departures), area))
     grip = (np.maximum(anchor.grip, 1 - trust) * (1 - np.linalg.norm(shares, axis=-1)))[:, None]
-    return np.asarray(np.divide(wanted, actual, np.ones_like(actual), where=actual > 0) ** grip)[
-        ..., None
-    ]
+    ratio = np.divide(wanted, actual, np.ones_like(actual), where=actual > 0)
+    return np.asarray(ratio**grip)[..., None]
 
 
 def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Trials from the cases of a Dataset."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -98,14 +99,11 @@ def _quiet_run(
     rollout, points = Rollout(engine, cases, calls, 1, SEED), engine.stepper.shape[-1]
     given, tasks = rollout.share("reader", (engine.stepper, residual)), []
     for block, chain in enumerate(rollout.control(layers)):
-        steps = enumerate(zip([None, *chain], chain, strict=False))
-        start = rollout.start(block)
-        tasks.append(
-            [
-                rollout.add("signs", (block, i), _read, given, start, *pair, points)
-                for i, pair in steps
-            ]
+        steps, job = (
+            itertools.pairwise([None, *chain]),
+            (_read, given, rollout.start(block), points),
         )
+        tasks.append([rollout.add("signs", (block, i), *job, *two) for i, two in enumerate(steps)])
     signs: list[Signs] = []
     spreads = []
     for of_call in zip(*rollout.compute(tasks), strict=True):
@@ -119,9 +117,9 @@ def _quiet_run(
 def _read(
     given: tuple[Stepper, PdeResidual | None],
     start: Start,
+    points: int,
     before: State | None,
     control: State,
-    points: int,
 ) -> tuple[Signs, np.ndarray | None]:
     signs = signs_of(*given, start, before, control)
     inputs = padded(signs.inputs if before is None else signs.inputs[:, :0].copy(), points)
