@@ -2,7 +2,7 @@
 
     python benchmarks/shift.py darcy
     python benchmarks/shift.py burgers
-    python benchmarks/shift.py plates --cases 100
+    python benchmarks/shift.py plates --cases 100 --alone --initial 0.3
 
 Each uses its recipe's model and calibration cases. No method sees a shifted case's truth, except
 sciuq in the column for ``update``.
@@ -182,10 +182,12 @@ def main():
     parser.add_argument("--cases", type=int, default=200, help="for each shift")
     parser.add_argument("--out", type=Path, help="the weights' folder; left out: out/NAME")
     parser.add_argument("--alone", action="store_true", help="skip UQNO and update")
+    parser.add_argument("--initial", type=float, help="white initial noise, in place of tuning")
     arguments = parser.parse_args()
     torch.manual_seed(0)
     problem, began = Problem(arguments.problem, arguments.out), time.perf_counter()
-    uq = sciuq.wrap(problem.model, problem.job.adapter).calibrate(
+    noise = arguments.initial and sciuq.noise.Initial(arguments.initial, "white")
+    uq = sciuq.wrap(problem.model, problem.job.adapter, noise=noise).calibrate(
         problem.job.parts["calibrate"],
         steps=problem.steps,
         members=problem.job.recipe.calibrate.members,

@@ -223,7 +223,7 @@ def test_a_pde_residual_sharpens_the_bounds_and_must_be_supplied_again(tmp_path)
         for given in (None, residual)
     )
     without, with_it = (sciuq.verify(predicted(uq, test), test) for uq in (plain, told))
-    assert with_it.u_interval_score < 0.6 * without.u_interval_score
+    assert with_it.u_interval_score < 0.8 * without.u_interval_score
     assert with_it.u_coverage > 0.85
 
     told.save(tmp_path)

@@ -12,7 +12,7 @@ from sciuq.calibration._level import Level
 from sciuq.calibration._novelty import Track
 from sciuq.calibration._setting import Setting, at_call
 from sciuq.calibration._shape import Shape
-from sciuq.calibration._signs import Signs, by_place
+from sciuq.calibration._signs import Signs, by_place, known_mean
 
 FEWEST_CASES = 64
 
@@ -46,6 +46,7 @@ class Widening:
         control = np.stack([by_place(of_call.control) for of_call in signs], axis=1)
         law = Law.fit(signs[0], truth[:, 0], setting) if len(signs) == 1 else None
         signs = [_with_defects(law, of_call) for of_call in signs]
+        truth = truth - _gross_bias(control, truth - control)
         shape = Shape.fit(signs, truth - control, setting)
         levels, sizes = [], []
         for call, (of_call, track) in enumerate(zip(signs, tracks, strict=True)):
@@ -62,6 +63,19 @@ class Widening:
         verdict = level(track, signs := _with_defects(self.law, signs, track.calls))
         shape = 1.0 if self.shape is None else self.shape(signs, track.calls - 1)
         return verdict.level[..., None] * shape, verdict.trust[:, None, None]
+
+
+def _gross_bias(control: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The errors' line on the control at each place, for the channels where that is most of them.
+
+    The correction will remove it, and could not if it were taken for the size of the error.
+    """
+    x, y = (np.moveaxis(np.where(np.isfinite(errors), a, np.nan), 0, -1) for a in (control, errors))
+    x = x - known_mean(x)[..., None]
+    slope = known_mean(x * y) / (known_mean(x**2) + 1e-60)
+    line = np.nan_to_num(known_mean(y)[..., None] + slope[..., None] * x)
+    left, whole = (np.nansum(np.square(a, dtype=float), axis=(2, 3)) for a in (y - line, y))
+    return np.moveaxis(line * (left < whole / 2)[..., None, None], -1, 0).astype(np.float32)
 
 
 def _with_defects(law: Law | None, signs: Signs, calls: int = 1) -> Signs:
