@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from sciuq.data._open import open_dataset
     from sciuq.forecaster import Forecaster, load, wrap
     from sciuq.noise import Noise
-    from sciuq.store._zarr import open_forecast, write
+    from sciuq.store._read import open_forecast
+    from sciuq.store._write import write
     from sciuq.verification._scores import verify
 
 __version__ = "0.1.0"
@@ -38,10 +39,10 @@ _HOMES = {
     "Forecaster": "forecaster",
     "load": "forecaster",
     "open_dataset": "data._open",
-    "open_forecast": "store._zarr",
+    "open_forecast": "store._read",
     "verify": "verification._scores",
     "wrap": "forecaster",
-    "write": "store._zarr",
+    "write": "store._write",
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from sciuq._residual import PdeResidual
+from sciuq._workers import fault_of, is_for_workers
 from sciuq.noise._source import Noise, Site
 
 
@@ -20,10 +21,16 @@ def checked_sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
 
 
 def checked_device(device: str | torch.device | None) -> torch.device | None:
-    try:
-        return None if device is None else torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"The device {device!r} cannot be used: {error}. Try 'cpu'.") from error
+    if device is None:
+        return None
+    if not (fault := fault_of(device)):
+        return torch.empty(0, device=device).device
+    if is_for_workers(device):
+        return torch.device(device)
+    raise ValueError(
+        f"The device {device!r} cannot be used: {fault}. Try 'cpu' or, if only a cluster's workers "
+        "have GPUs, open its Client first and ask for 'cuda'."
+    )
 
 
 def checked_autocast(autocast: torch.dtype | str | bool | None) -> torch.dtype | None:

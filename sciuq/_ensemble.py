@@ -1,133 +1,224 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
-import itertools
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.task_spec import TaskRef
+from dask.task_spec import List
 
 from sciuq._finish import Finisher, Reading
-from sciuq._graph import Rollout
-from sciuq.calibration._rescale import Online
+from sciuq._graph import Rollout, padded
+from sciuq._moments import Moments
 from sciuq.data._cases import Cases
 from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.streaming._tasks import Chunks, ref
+
+_FAN_IN = 8  # groups of members that one task sums
 
 
-def ensemble(
-    rollout: Rollout,
-    finisher: Finisher,
-    cases: Cases,
-    steps: int,
-    coverage: float | None,
-    names: Sequence[str],
-) -> xr.Dataset:
-    members, bounds, novelty = _arrays(rollout, finisher, coverage)
-    layout, steady, variables = cases.layout, cases.needs.step is None, {}
-    fitted, lead = finisher.calibration, [] if steady else [LEAD]
+class _Cut(NamedTuple):
+    """The part of a call's output, ``(case, member, channel, lead, *space)``, that is one variable."""
 
-    def variable(values: da.Array, dims: Sequence[str], attrs: dict[str, Any]) -> xr.Variable:
-        return xr.Variable((*cases.dims, *dims), cases.unflattened(values), attrs)
+    channels: slice
+    leads: int
+    points: int
 
-    for name, channels in layout.slices(cases.needs.outputs).items():
-        if name not in names:
-            continue
-        levels = channels if name in layout.levelled else channels.start
-        pick = (slice(None), slice(None), 0 if steady else slice(steps), levels)
-        dims, attrs = (*lead, *layout.dims(name)), dict(layout.attrs[name])
-        variables[name] = variable(members[pick], (MEMBER, *dims), attrs)
-        summaries = _moments(members[pick])
-        if bounds is not None:
-            summaries |= {"lower": bounds[pick][:, 0], "upper": bounds[pick][:, 1]}
-        for summary, values in summaries.items():
-            described = _summary_attrs(name, attrs, summary, coverage)
-            variables[f"{name}_{summary}"] = variable(values, dims, described)
-        if bounds is not None and fitted and fitted.online:
-            factors = _factors(fitted.online, steps, members)[pick[1:]]
-            described = {"long_name": f"factor on the spread of {name} from online updates"}
-            variables[online_factor(name)] = variable(factors, dims[: factors.ndim - 1], described)
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """``(case, member, lead, channel, *space)``."""
+        return padded(values[:, :, self.channels, : self.leads].swapaxes(2, 3), self.points)
+
+
+class Ensemble:
+    """The variables of one forecast. The rollout's helper is the finisher."""
+
+    def __init__(
+        self, rollout: Rollout, finisher: Finisher, steps: int, coverage: float | None
+    ) -> None:
+        self._rollout, self._fitted, self._coverage = rollout, finisher.calibration, coverage
+        self._cases, self._layout, self._steps = rollout.cases, rollout.cases.layout, steps
+        self._lead = [] if rollout.cases.needs.step is None else [LEAD]
+        (self._leads,) = da.core.normalize_chunks(rollout.stepper.leads, (steps,))
+
+    def dataset(self, names: Sequence[str]) -> xr.Dataset:
+        cases, layout, variables = self._cases, self._layout, dict[str, xr.Variable]()
+        for name in cases.needs.outputs:
+            variables |= self._variables(name) if name in names else {}
+        members = np.arange(self._rollout.groups[-1].stop)
+        coords = cases.coords() | {MEMBER: (MEMBER, members, {"standard_name": "realization"})}
+        if self._lead:
+            coords[LEAD] = (LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"})
+        result = xr.Dataset(variables | self._novelty(), coords)
+        result = result.assign_coords(layout.grid.coords.coords)
+        levelled = layout.levelled.intersection(names)
+        return result if levelled else result.drop_dims("level", errors="ignore")
+
+    @cached_property
+    def _readings(self) -> da.Array:
+        rollout = self._rollout
+
+        def read(block: int, call: int) -> tuple[Any, ...]:
+            control = ref(rollout.control, block, 0, call)
+            before = ref(rollout.control, block, 0, call - 1) if call else None
+            last = rollout.before("reading", block, call)
+            return Finisher.read, call, ref(rollout.starts, block), before, control, last
+
+        return rollout.tasks("reading", [rollout.calls], read, rollout.starts, rollout.control)
+
+    @cached_property
+    def _members(self) -> da.Array:
+        rollout = self._rollout
+        guides = [self._from_readings("guide", Finisher.guide)] if self._fitted else []
+
+        def finish(block: int, group: int, call: int) -> tuple[Any, ...]:
+            guide = ref(guides[0], block, call) if guides else None
+            state = ref(rollout.members, block, group, call)
+            return Finisher.members, ref(rollout.starts, block), state, guide
+
+        counts = len(rollout.groups), rollout.calls
+        return rollout.tasks("members", counts, finish, rollout.starts, rollout.members, *guides)
+
+    @cached_property
+    def _bounds(self) -> da.Array:
+        assert self._coverage is not None
+        bounds = partial(Finisher.bounds, coverage=self._coverage)
+        return self._from_readings(f"bounds{self._coverage}", bounds)
+
+    def _from_readings(self, name: str, func: Callable[..., Any]) -> da.Array:
+        starts, readings = self._rollout.starts, self._readings
+
+        def task(block: int, call: int) -> tuple[Any, ...]:
+            return func, call, ref(starts, block), ref(readings, block, call)
+
+        return self._rollout.tasks(name, [self._rollout.calls], task, starts, readings)
+
+    def _variables(self, name: str) -> dict[str, xr.Variable]:
+        layout, members, groups = self._layout, self._members, self._rollout.groups
+        channels = layout.slices(self._cases.needs.outputs)[name]
+        cuts = [_Cut(channels, leads, layout.grid.shape[-1]) for leads in self._leads]
+        attrs = dict(layout.attrs[name])
+        variables = {
+            name: self._field(
+                name,
+                name,
+                lambda block, group, call: (cuts[call], ref(members, block, group, call)),
+                members,
+                attrs,
+                tuple(map(len, groups)),
+            )
+        }
+        sums = self._sums(name, cuts)
+
+        def moment(kind: str, block: int, call: int) -> tuple[Any, ...]:
+            parts = (ref(sums, block, part, call) for part in range(sums.numblocks[1]))
+            return _moment, kind, List(*parts)
+
+        def bound(side: int, block: int, call: int) -> tuple[Any, ...]:
+            return _side, side, cuts[call], ref(self._bounds, block, call)
+
+        summaries = {"mean": (partial(moment, "mean"), sums)}
+        if groups[-1].stop > 1:
+            summaries["spread"] = partial(moment, "spread"), sums
+        if self._coverage is not None:
+            summaries |= {
+                kind: (partial(bound, side), self._bounds)
+                for side, kind in enumerate(("lower", "upper"))
+            }
+        for kind, (make, source) in summaries.items():
+            described = _summary_attrs(name, attrs, kind, self._coverage)
+            label = f"{name}_{kind}{described.get('coverage', '')}"
+            variables[f"{name}_{kind}"] = self._field(label, name, make, source, described)
+        if self._coverage is not None and self._fitted and self._fitted.online:
+            factors = self._fitted.online.factors(range(self._steps))[:, channels]
+            variables[online_factor(name)] = self._factors(name, factors)
             for side in ("lower", "upper"):
                 variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
-    if novelty is not None and fitted and fitted.novelty:
-        threshold = np.float32(fitted.novelty.threshold)
-        described = {"long_name": "distance from the calibration cases, over their median one"}
-        variables[NOVELTY] = variable(novelty, (), described | {"units": "1"})
-        flag = {
-            "long_name": "whether novelty is above the threshold",
-            "threshold": float(threshold),
-        }
-        variables[FLAG] = variable(novelty > threshold, (), flag)
-    coords = cases.coords() | {
-        MEMBER: (MEMBER, np.arange(members.shape[1]), {"standard_name": "realization"})
-    }
-    if not steady:
-        coords[LEAD] = (LEAD, _leads(cases, steps), {"standard_name": "forecast_period"})
-    result = xr.Dataset(variables, coords).assign_coords(layout.grid.coords.coords)
-    return (
-        result
-        if layout.levelled.intersection(names)
-        else result.drop_dims("level", errors="ignore")
-    )
+        return variables
 
+    def _sums(self, name: str, cuts: Sequence[_Cut]) -> da.Array:
+        """The `Moments` of a few groups at a time, so that no task holds all the members."""
+        members, groups = self._members, range(len(self._rollout.groups))
 
-def _arrays(
-    rollout: Rollout, finisher: Finisher, coverage: float | None
-) -> tuple[da.Array, da.Array | None, da.Array | None]:
-    """The members, the bounds and the novelty."""
-    shared, states, start = rollout.share("finisher", finisher), rollout.members(), rollout.start
-    fitted = finisher.calibration
-    readings: dict[tuple[int, int], TaskRef] = {}
-    guides: dict[tuple[int, int], TaskRef] = {}
-    for i, chain in enumerate(rollout.control(fitted.layers) if fitted else []):
-        for call, pair in enumerate(itertools.pairwise([None, *chain])):
-            at, given, last = (i, call), (shared, call, start(i)), readings.get((i, call - 1))
-            readings[at] = rollout.add("reading", at, Finisher.read, *given, *pair, last)
-            guides[at] = rollout.add("guide", at, Finisher.guide, *given, readings[at])
-    members = rollout.array(
-        "members",
-        lambda i, j, call: (
-            Finisher.members,
-            shared,
-            call,
-            start(i),
-            states[i][j][call],
-            guides.get((i, call)),
-        ),
-    )
-    bounds = novelty = None
-    if coverage is not None:
-        bound = partial(Finisher.bounds, coverage=coverage)
-        bounds = rollout.array(
-            f"bounds{coverage}",
-            lambda i, _, call: (bound, shared, call, start(i), readings[i, call]),
-            width=2,
+        def task(block: int, part: int, call: int) -> tuple[Any, ...]:
+            some = groups[part * _FAN_IN : (part + 1) * _FAN_IN]
+            return _summed, cuts[call], List(*(ref(members, block, group, call) for group in some))
+
+        counts = math.ceil(len(groups) / _FAN_IN), self._rollout.calls
+        return self._rollout.tasks(f"{name}_sums{self._steps}", counts, task, members)
+
+    def _field(
+        self,
+        label: str,
+        name: str,
+        make: Callable[..., tuple[Any, ...]],
+        source: da.Array,
+        attrs: dict[str, Any],
+        members: tuple[int, ...] = (),
+    ) -> xr.Variable:
+        """A variable with the dimensions of the output ``name``.
+
+        Args:
+            make: Takes a block, a group if there are members, and a call.
+        """
+        chunks = {MEMBER: members} if members else {}
+        chunks |= dict.fromkeys(self._lead, self._leads)
+        indices, first_call = 1 + len(chunks), () if self._lead else (0,)
+        sizes = zip(self._layout.dims(name), self._layout.shape(name), strict=True)
+        chunks |= {dim: (size,) for dim, size in sizes}
+        values = self._rollout.values(
+            f"{label}-{self._steps}",
+            tuple(chunks.values()),
+            lambda *index: make(*index[:indices], *first_call),
+            source,
         )
-    if fitted and fitted.novelty:
-        novelty = rollout.by_case(NOVELTY, _novelty, [readings[i, 0] for i in range(len(states))])
-    return members, bounds, novelty
+        return xr.Variable((*self._cases.dims, *chunks), values, attrs)
+
+    def _factors(self, name: str, factors: np.ndarray) -> xr.Variable:
+        sizes = dict.fromkeys(self._lead, self._steps)
+        sizes |= {"level": factors.shape[1]} if name in self._layout.levelled else {}
+        chunks: Chunks = tuple((size,) for size in sizes.values())
+
+        def task(block: int, *_: int) -> tuple[Any, ...]:
+            count = len(range(len(self._cases))[self._rollout.rows(block)])
+            return np.repeat, factors[None], count, 0
+
+        values = self._rollout.values(f"{online_factor(name)}-{self._steps}", chunks, task)
+        described = {"long_name": f"factor on the spread of {name} from online updates"}
+        return xr.Variable((*self._cases.dims, *sizes), values, described)
+
+    def _novelty(self) -> dict[str, xr.Variable]:
+        if self._fitted is None or self._fitted.novelty is None:
+            return {}
+        rollout, readings, dims = self._rollout, self._readings, self._cases.dims
+        threshold = np.float32(self._fitted.novelty.threshold)
+        novelty = rollout.values(NOVELTY, (), lambda i: (_novelty, ref(readings, i)), readings)
+        described = {"long_name": "distance from the calibration cases, over their median one"}
+        flag = {"long_name": "whether novelty is above the threshold"}
+        return {
+            NOVELTY: xr.Variable(dims, novelty, described | {"units": "1"}),
+            FLAG: xr.Variable(dims, novelty > threshold, flag | {"threshold": float(threshold)}),
+        }
+
+
+def _summed(_: Finisher, cut: _Cut, groups: list[np.ndarray]) -> Moments:
+    return Moments.of([cut(group) for group in groups])
+
+
+def _moment(kind: str, parts: list[Moments]) -> np.ndarray:
+    return Moments.mean(parts) if kind == "mean" else Moments.spread(parts)
+
+
+def _side(side: int, cut: _Cut, bounds: np.ndarray) -> np.ndarray:
+    return cut(bounds)[:, side]
 
 
 def _novelty(reading: Reading) -> np.ndarray:
     assert reading.track is not None
-    return reading.track.novelty.astype(np.float32)
-
-
-def _factors(online: Online, steps: int, like: da.Array) -> da.Array:
-    """``(case, lead, channel)``, chunked like the members."""
-    factors = online.factors(range(steps)).astype(np.float32)
-    return da.broadcast_to(factors, (len(like), *factors.shape), (like.chunks[0], *factors.shape))
-
-
-def _moments(members: da.Array) -> dict[str, da.Array]:
-    """Summed in float64: a spread of 1 Pa about 100,000 Pa is lost in float32."""
-    moments = {"mean": members.mean(axis=1, dtype=float)}
-    if members.shape[1] > 1:
-        moments["spread"] = members.std(axis=1, ddof=1, dtype=float)
-    return {name: moment.astype(np.float32) for name, moment in moments.items()}
+    return reading.track.novelty
 
 
 def _summary_attrs(

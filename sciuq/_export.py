@@ -12,7 +12,7 @@ from earth2studio.models.px.utils import PrognosticMixin
 from earth2studio.utils.coords import coord_array, coord_array_like, handshake_dataarray
 from earth2studio.utils.cupy import from_torch
 
-from sciuq._finish import Finisher, Reading
+from sciuq._finish import Reading
 from sciuq._wrapped import Wrapped
 from sciuq.data._conventions import standardize
 from sciuq.data._layout import Layout
@@ -91,7 +91,7 @@ class Prognostic(PrognosticMixin):
         runner = wrapped.runner(wrapped.fitted(on_tensors=False))
         self._engine = wrapped.engine(runner, self._needs, self._layout, self._fitted.leads)
         self._quiet = self._engine.quiet(self._fitted.layers)
-        self._finisher = Finisher(self._engine.stepper, self._fitted, False, wrapped.residual)
+        self._finisher = wrapped.finisher(self._engine, self._fitted, False)
         return self
 
     def set_rng(self, seed: int, reset: bool = True) -> None:
@@ -170,9 +170,7 @@ class Prognostic(PrognosticMixin):
             control = self._quiet.step(row.start, row.control, forcing, times, **options)
             reading = self._finisher.read(call, row.start, row.control, control, row.reading)
             guide = self._finisher.guide(call, row.start, reading)
-            outputs.append(
-                self._finisher.members(call, row.start, member, guide)[0, 0].swapaxes(0, 1)
-            )
+            outputs.append(self._finisher.members(row.start, member, guide)[0, 0].swapaxes(0, 1))
             rows.append(replace(row, member=member, control=control, reading=reading))
         emitted = torch.from_numpy(np.stack(outputs)).float()
         values = emitted.to(like.e2s.to_torch()[0].device, copy=True).reshape(signature.shape)

@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sciuq import _sampling
-from sciuq._residual import PdeResidual
 from sciuq.adapters._stepper import Stepper
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Guide
-from sciuq.calibration._field_trials import relative_spread, signs_of
+from sciuq.calibration._field_trials import Reader, relative_spread
 from sciuq.calibration._novelty import Track
 from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._setting import at_call, harmonics
 from sciuq.calibration._signs import by_place
 from sciuq.calibration._tensor_trials import recent_of_call, signs_of_call
-from sciuq.calibration._trials import recent_of
 from sciuq.noise._runner import Runner
 from sciuq.rollout import Start, State, warn_of_faults
 
@@ -29,45 +27,72 @@ class Reading(NamedTuple):
 
     evidence: Evidence
     track: Track | None
+    control: np.ndarray
+    """``(case, channel, point)``. The evidence's may be of cells."""
 
 
 @dataclass(frozen=True, eq=False)
 class Finisher:
     """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``."""
 
-    stepper: Stepper
+    reader: Reader
     calibration: Calibration | None
     pooled: bool
-    residual: PdeResidual | None
+
+    def __dask_tokenize__(self) -> tuple[bool, bool]:
+        return self.calibration is None, self.pooled  # The engine's token stands for the rest.
 
     def read(
         self, call: int, start: Start, before: State | None, control: State, last: Reading | None
     ) -> Reading:
-        fitted, signs = self._fitted, signs_of(self.stepper, self.residual, start, before, control)
+        fitted, reader = self._fitted, self.reader
+        signs, spread = reader.signs(start, before, control), reader.spread(control)
         seasons = harmonics(start.clock, fitted.cycles, len(start.labels))
-        evidence = Evidence(recent_of(start.fields.numpy()), by_place(signs.control), seasons)
-        if fitted.typical_spread is not None and control.spread is not None:
+        recent = last.evidence.recent if last else reader.recent(start)
+        evidence = Evidence(recent, by_place(signs.control), seasons)
+        if fitted.typical_spread is not None and spread is not None:
             typical = at_call(fitted.typical_spread, call)
-            evidence = evidence._replace(size=relative_spread(by_place(control.spread), typical))
+            evidence = evidence._replace(size=relative_spread(by_place(spread), typical))
         track = fitted.follow(last.track if last else None, signs)
-        return Reading(fitted.widened(evidence, track, signs), track)
+        return Reading(
+            fitted.widened(evidence, track, signs), track, by_place(control.output[:, 0])
+        )
 
     def guide(self, call: int, start: Start, reading: Reading) -> Guide:
-        shape = self.stepper.on_mesh(start.points).shape
-        return self._fitted.guide(call, self.pooled, reading.evidence, shape)
+        shape, area = self.reader.shape(start), self.reader.area(start.points)
+        guide = self._fitted.guide(call, self.pooled, reading.evidence, shape, area)
+        if not self.reader.cells:
+            return guide
+        return Guide(
+            reading.control,
+            reading.control + self._at_points(guide.centre - guide.control),
+            self._at_points(guide.stretch),
+            self._at_points(guide.mode),
+            guide.sizing,
+            self._at_points(guide.gain) if isinstance(guide.gain, np.ndarray) else guide.gain,
+        )
 
-    def members(self, call: int, start: Start, state: State, guide: Guide | None) -> np.ndarray:
-        members, stepper = state.output, self.stepper.on_mesh(start.points)
+    def members(self, start: Start, state: State, guide: Guide | None) -> np.ndarray:
+        members, stepper = state.output, self.reader.stepper.on_mesh(start.points)
         warn_of_faults(members, start.masked, stepper.channels)
         if guide is not None:
-            flat = members.reshape(*members.shape[:3], -1)
-            members = self._fitted.correction(call, self.pooled).correct(guide, flat, stepper.area)
+            members = guide.correct(members.reshape(*members.shape[:3], -1), stepper.area)
         return _limited(members, stepper)
 
     def bounds(self, call: int, start: Start, reading: Reading, coverage: float) -> np.ndarray:
-        stepper = self.stepper.on_mesh(start.points)
-        bounds = self._fitted.bounds(call, self.pooled, reading.evidence, stepper.shape, coverage)
-        return _limited(bounds, stepper)
+        evidence, shape = reading.evidence, self.reader.shape(start)
+        bounds = self._fitted.bounds(call, self.pooled, evidence, shape, coverage)
+        if self.reader.cells:
+            bounds = reading.control[:, None] + self._at_points(bounds - evidence.control[:, None])
+        return _limited(bounds, self.reader.stepper.on_mesh(start.points))
+
+    def _at_points(self, values: np.ndarray) -> np.ndarray:
+        """From ``(..., cell)`` to ``(..., point)``."""
+        if values.shape[-1] == 1:
+            return values
+        cells, fine = self.reader.cells, self.reader.stepper.shape
+        coarse = values.reshape(*values.shape[:-1], *cells.shape(fine))
+        return cells.interpolated(coarse, fine).reshape(*values.shape[:-1], -1)
 
     @property
     def _fitted(self) -> Calibration:
@@ -77,6 +102,8 @@ class Finisher:
 
 def _limited(values: np.ndarray, stepper: Stepper) -> np.ndarray:
     shaped = values.reshape(*values.shape[:3], *stepper.shape)
+    if not stepper.needs.limits:
+        return shaped
     return shaped.clip(stepper.least.numpy(), stepper.greatest.numpy())
 
 
@@ -109,6 +136,5 @@ def corrected(
             "widened, but by a guess. To be sure of the spread, use update or calibrate on such cases.",
             stacklevel=3,
         )
-    guide = fitted.guide(0, pooled, evidence, signs.control.shape[2:])
     area = np.full(raw.shape[3], 1 / raw.shape[3])
-    return fitted.correction(0, pooled).correct(guide, raw, area)
+    return fitted.guide(0, pooled, evidence, signs.control.shape[2:], area).correct(raw, area)

@@ -8,23 +8,22 @@ from typing import Any
 import xarray as xr
 
 from sciuq._arguments import check_counts
-from sciuq._fingerprint import fingerprint
 from sciuq._finish import pooled_for_tensors
 from sciuq._online import after_steps
 from sciuq._wrapped import Wrapped
 from sciuq.adapters import _registry
+from sciuq.calibration._budget import affordable, within_budget
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._field_trials import field_trials
 from sciuq.calibration._procedure import calibrate, refit
 from sciuq.calibration._tensor_trials import tensor_trials
-from sciuq.calibration._trials import Trials, check_enough, spaced
-from sciuq.data._cases import FEWEST_CASES, Cases, solved_cases
+from sciuq.calibration._trials import Trials, check_enough
+from sciuq.data._cases import solved_cases
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import Data, as_dataset, is_data
 from sciuq.noise._weights import weight_matrices
 
 _MEMBERS = 6
-_MOST_CASES, _MOST_BYTES = 2048, 2**31  # that a fit takes on, unless it is given times
 
 
 def calibrated(
@@ -47,10 +46,10 @@ def calibrated(
             _check_timeless(steps, times, "a steady problem")
         steps, layout = steps or needs.leads, Layout.of(data, needs)
         cases = solved_cases(data, layout, needs, steps, times)
-        cases = _affordable(cases, steps, members) if times is None else cases
         check_enough(len(cases))
+        cases, cells = within_budget(cases, steps, members, all_asked=times is not None)
         engine = own.engine(own.quiet_runner(), needs, layout, min(steps, needs.leads))
-        gather = partial(field_trials, engine, cases, steps, own.residual)
+        gather = partial(field_trials, engine, cases, steps, own.residual, cells)
     else:
         _check_timeless(steps, times, "(x, y) batches")
         if own.residual is not None:
@@ -58,8 +57,8 @@ def calibrated(
                 "pde_residual reads Datasets. Give wrap an adapter, and calibrate on a Dataset."
             )
         steps, layout, gather = 1, None, partial(tensor_trials, own.quiet_runner(), data)
-    weights, mark = list(weight_matrices(own.model)), fingerprint(own.model)
-    fitted = calibrate(gather, own.noise, members, weights, mark, layout, steps)
+    weights = list(weight_matrices(own.model))
+    fitted = calibrate(gather, own.noise, members, weights, own.fingerprint, layout, steps)
     return replace(own, calibration=fitted)
 
 
@@ -93,13 +92,10 @@ def _refitted(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Calibrati
             f"The truth holds no whole case: {needs.history} times of history, then the {steps} "
             "steps that were calibrated. Give longer stretches of it."
         )
-    trials = field_trials(engine, _affordable(cases, steps, _MEMBERS), steps, own.residual, fitted)
+    cells = finisher.reader.cells
+    cases = affordable(cases, steps, _MEMBERS, cells)
+    trials = field_trials(engine, cases, steps, own.residual, cells, fitted)
     return refit(fitted, trials, _MEMBERS, finisher.pooled)
-
-
-def _affordable(cases: Cases, steps: int, members: int) -> Cases:
-    fitting = _MOST_BYTES // (members * steps * cases.layout.row_bytes(cases.needs.outputs))
-    return cases.take(spaced(len(cases), min(_MOST_CASES, max(FEWEST_CASES, fitting))))
 
 
 def _check_timeless(steps: int | None, times: Any, what: str) -> None:

@@ -1,160 +1,157 @@
 """Lays rollouts out as a Dask graph: a chain of steps for each block of cases and members."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import TaskRef
 from dask.tokenize import tokenize
 
+from sciuq._fingerprint import noise_token
 from sciuq.data._cases import Cases
 from sciuq.data._needs import Needs
-from sciuq.rollout import Engine, State
+from sciuq.rollout import Engine
+from sciuq.streaming._parcel import Openable, Parcel
+from sciuq.streaming._tasks import Chunks, Make, Origin, constant, lazy, ref
 
-_TASK_BYTES, _TASK_ROWS = 2**23, 256  # the most state that one task holds
+_TASK_BYTES, _TASK_ROWS = 2**21, 256  # the most state that one task holds
+_TASK_WORK = 2**33  # weights times points times rows: well under a second on one core
+_FEWEST_BLOCKS = 4  # so that a short job is still shared out, and resumed
 
 
 class Rollout:
-    """Lazy rollouts of some cases. Every array made from one shares its steps with the others."""
+    """Lazy rollouts of some cases. Every array made from one shares its steps with the others.
 
-    def __init__(self, engine: Engine, cases: Cases, calls: int, members: int, seed: int) -> None:
+    Its arrays hold one object a chunk. Their first axis counts the blocks of cases.
+
+    Args:
+        helper: What the functions given to `tasks` get as their first argument. Like the engine, it
+            goes to each worker once.
+        layers: The hidden layers that the noise-free run observes.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        cases: Cases,
+        calls: int,
+        members: int,
+        seed: int,
+        helper: Any,
+        layers: tuple[str, ...] = (),
+    ) -> None:
         _check_feedback(cases.needs, calls)
-        rows = max(engine.rows(_TASK_BYTES, _TASK_ROWS), engine.batch_size or 2)
-        block = cases.block(max(1, rows // members))
-        self._blocks = [slice(i, i + block) for i in range(0, len(cases), block)]
-        self._groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
-        self._engine, self._cases, self._seed, self._labels = engine, cases, seed, cases.labels
-        # The first lead of each call
-        self._leads = [1 + call * engine.stepper.leads for call in range(calls)]
-        self._initial, self._static = cases.initial(block), cases.static(block)
-        self._forcing = [cases.forcing(lead, block) for lead in self._leads]
-        self._sources: list[Any] = [self._initial, self._static, *self._forcing]
-        self._token = tokenize(
-            engine.token,
-            engine.runner.noise,
-            self._labels,
-            cases.points,
-            members,
-            seed,
-            rows,
-            *(array.name for array in self._sources),
+        rows, self.block = _task_size(engine, cases, members)
+        self.cases, self.calls, self.stepper, self._seed = cases, calls, engine.stepper, seed
+        self.groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
+        self.blocks = math.ceil(len(cases) / self.block)
+        self._labels = cases.labels
+        leads = [1 + call * engine.stepper.leads for call in range(calls)]  # the first of each call
+        self._times = [cases.times(lead) for lead in leads]
+        self._inputs = [cases.initial(self.block), cases.static(self.block)]
+        self._forcing = [cases.forcing(lead, self.block) for lead in leads]
+        self.token = tokenize(
+            (engine.token, noise_token(engine.runner.noise), helper, layers),
+            (self._labels, cases.points, members, seed, rows),
+            [array.name for array in (*self._inputs, *self._forcing)],
         )
-        self._tasks: dict[Any, Any] = {}
-        self._starts = self._start()
+        shared = {"member": engine, "control": engine.quiet(layers), "helper": helper}
+        self._shared = constant(f"shared-{self.token}", Parcel(shared, engine.parcels()))
 
-    def members(self) -> list[list[list[TaskRef]]]:
-        """Each `State`, by block of cases, group of members and call."""
-        return self._chains("member", self._engine, self._groups)
+    @cached_property
+    def starts(self) -> da.Array:
+        """Each `Start`, by block."""
+        clock, points = self.cases.clock, self.cases.points
 
-    def control(self, layers: tuple[str, ...]) -> list[list[TaskRef]]:
-        """Each `State` of the noise-free run, with these layers, by block of cases and call."""
-        quiet = self._engine.quiet(layers)
-        return [chains[0] for chains in self._chains("control", quiet, [range(1)])]
+        def start(block: int) -> tuple[Any, ...]:
+            rows, size = self.rows(block), None if points is None else int(points[block])
+            given = self._labels[rows], None if clock is None else clock[rows], size
+            return Engine.start, *(ref(array, block) for array in self._inputs), *given
 
-    def start(self, block: int) -> TaskRef:
-        return self._starts[block]
+        return self._tasks("start", [], "member", start, self._inputs)
 
-    def add(
-        self, name: str, index: tuple[int, ...], func: Callable[..., Any], *args: Any, **kwargs: Any
-    ) -> TaskRef:
-        """Adds a task to the graph."""
-        key: Any = (f"{name}-{self._token}", *index)
-        self._tasks[key] = Task(key, func, *args, **kwargs)
-        return TaskRef(key)
+    @cached_property
+    def members(self) -> da.Array:
+        """Each `State`, by block, group of members and call."""
+        return self._chains("member", self.groups)
 
-    def share(self, name: str, value: object) -> TaskRef:
-        """Puts something large into the graph once, for many tasks to use."""
-        key = f"{name}-{self._token}"
-        self._tasks[key] = DataNode(key, value)
-        return TaskRef(key)
+    @cached_property
+    def control(self) -> da.Array:
+        """Each `State` of the noise-free run, likewise, in one group."""
+        return self._chains("control", [range(1)])
 
-    def array(
-        self, name: str, block: Callable[[int, int, int], tuple[Any, ...]], width: int | None = None
+    def rows(self, block: int) -> slice:
+        return slice(block * self.block, (block + 1) * self.block)
+
+    def tasks(self, name: str, counts: Sequence[int], make: Make, *after: da.Array) -> da.Array:
+        """A grid of tasks for each block. Their functions get the helper before their arguments."""
+        return self._tasks(name, counts, "helper", make, after)
+
+    def before(self, name: str, *index: int) -> TaskRef | None:
+        """The task of the call before, in the grid of this name. Calls are its last axis."""
+        key: Any = self._name(name), *index[:-1], index[-1] - 1
+        return TaskRef(key) if index[-1] else None
+
+    def values(
+        self, name: str, chunks: Chunks, make: Make, *after: da.Array, dtype: Any = np.float32
     ) -> da.Array:
-        """A lazy ``(case, member, lead, channel, *space)``.
+        """A lazy array of numbers, with the cases' own dimensions before these chunks.
 
         Args:
-            block: From the indices of a block of cases, a group of members and a call, gives a
-                function and its arguments, whose result is ``(case, member, channel, lead, *space)``.
-            width: The size of the second axis, if it is not the members'.
+            make: Takes a block, then the other indices. Its function gives that block's cases along
+                a first axis, and does not get the helper.
         """
-        stepper = self._engine.stepper
-        field_shape = (len(stepper.channels), *stepper.layout.grid.shape)
-        chunks = (
-            self._initial.chunks[0],
-            tuple(map(len, self._groups)) if width is None else (width,),
-            (stepper.leads,) * len(self._leads),
-            *((size,) for size in field_shape),
-        )
-        for index in np.ndindex(*map(len, chunks)):
-            self.add(name, index, _as_chunk, field_shape, *block(*index[:3]))
-        return self._collected(name, chunks)
+        along = self.cases.chunks(self.block)
 
-    def by_case(self, name: str, func: Callable[[Any], np.ndarray], of: list[TaskRef]) -> da.Array:
-        """A lazy ``(case,)``, from a function of one task for each block."""
-        for block, task in enumerate(of):
-            self.add(name, (block,), func, task)
-        return self._collected(name, self._initial.chunks[:1])
+        def chunk(*index: int) -> tuple[Any, ...]:
+            block = 0
+            for sizes, i in zip(along, index, strict=False):
+                block = block * len(sizes) + i
+            shape = tuple(sizes[i] for sizes, i in zip((*along, *chunks), index, strict=True))
+            return _shaped, shape, dtype, *make(block, *index[len(along) :])
 
-    def compute(self, tasks: list[list[TaskRef]]) -> list[list[Any]]:
-        """Runs tasks now, on the active scheduler."""
-        key = self.add("gathered", (), list, List(*(List(*row) for row in tasks))).key
-        graph = HighLevelGraph.from_collections(key[0], dict(self._tasks), self._sources)  # type: ignore[index, arg-type]
-        return list(Delayed(key, graph, layer=key[0]).compute())  # type: ignore[index]
+        origin = Origin(self.token, len(along), len(self.groups))
+        return lazy(self._name(name), (*along, *chunks), chunk, after, dtype, origin)
 
-    def raw(self) -> da.Array:
-        """The members as the model gave them."""
-        states = self.members()
-        return self.array("raw", lambda i, j, call: (_output, states[i][j][call]))
+    def _tasks(
+        self, name: str, counts: Sequence[int], user: str, make: Make, after: Sequence[da.Array]
+    ) -> da.Array:
+        def task(*index: int) -> tuple[Any, ...]:
+            return _call, ref(self._shared), user, *make(*index)
 
-    def _collected(self, name: str, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
-        full_name = f"{name}-{self._token}"
-        graph = HighLevelGraph.from_collections(full_name, dict(self._tasks), self._sources)
-        return da.Array(graph, full_name, chunks, meta=np.empty((0,) * len(chunks), np.float32))
+        chunks = tuple((1,) * count for count in (self.blocks, *counts))
+        origin = Origin(self.token, 1, len(self.groups))
+        return lazy(self._name(name), chunks, task, [self._shared, *after], origin=origin)
 
-    def _start(self) -> list[TaskRef]:
-        engine = self.share("member-engine", self._engine)
-        clock, points = self._cases.clock, self._cases.points
-        return [
-            self.add(
-                "start",
-                (i,),
-                Engine.start,
-                engine,
-                _chunk(self._initial, i),
-                _chunk(self._static, i),
-                self._labels[rows],
-                None if clock is None else clock[rows],
-                None if points is None else int(points[i]),
+    def _chains(self, user: str, groups: list[range]) -> da.Array:
+        def step(block: int, group: int, call: int) -> tuple[Any, ...]:
+            when = self._times[call]
+            return (
+                partial(Engine.step, members=groups[group], seed=self._seed, call=call),
+                ref(self.starts, block),
+                self.before(f"{user}-step", block, group, call),
+                ref(self._forcing[call], block),
+                None if when is None else when[self.rows(block)],
             )
-            for i, rows in enumerate(self._blocks)
-        ]
 
-    def _chains(self, name: str, engine: Engine, groups: list[range]) -> list[list[list[TaskRef]]]:
-        shared = self.share(f"{name}-engine", engine)
-        times = [self._cases.times(lead) for lead in self._leads]
-        chains: list[list[list[TaskRef]]] = [[[] for _ in groups] for _ in self._blocks]
-        for i, j, call in np.ndindex(len(self._blocks), len(groups), len(self._leads)):
-            chain = chains[i][j]
-            chain.append(
-                self.add(
-                    f"{name}-step",
-                    (i, j, call),
-                    Engine.step,
-                    shared,
-                    self._starts[i],
-                    chain[-1] if chain else None,
-                    _chunk(self._forcing[call], i),
-                    None if (when := times[call]) is None else when[self._blocks[i]],
-                    members=groups[j],
-                    seed=self._seed,
-                    call=call,
-                )
-            )
-        return chains
+        counts = len(groups), self.calls
+        return self._tasks(f"{user}-step", counts, user, step, [self.starts, *self._forcing])
+
+    def _name(self, name: str) -> str:
+        return f"{name}-{self.token}"
+
+
+def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
+    """The most members and the most cases in a task. No scheduler has a say, so none changes a byte."""
+    work = engine.weights * math.prod(cases.layout.grid.shape)
+    rows = min(engine.rows(_TASK_BYTES, _TASK_ROWS), _TASK_WORK // max(1, work))
+    # Two members at least, so that a task can tell whether they differ.
+    least = engine.batch_size or (2 if engine.device.type == "cpu" else max(2, engine.batch))
+    block = min(rows // members, math.ceil(len(cases) / _FEWEST_BLOCKS))
+    return max(rows, least), cases.block(max(1, block, least // members))
 
 
 def _check_feedback(needs: Needs, calls: int) -> None:
@@ -166,20 +163,18 @@ def _check_feedback(needs: Needs, calls: int) -> None:
         )
 
 
-def _chunk(array: da.Array, block: int) -> TaskRef:
-    return TaskRef((array.name, block, *(0,) * (array.ndim - 1)))
+def _call(shared: Openable, user: str, func: Callable[..., Any], *args: Any) -> Any:
+    return func(shared.open()[user], *args)
 
 
-def _output(state: State) -> np.ndarray:
-    return state.output
-
-
-def _as_chunk(shape: tuple[int, ...], func: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
-    """A function's result with its leads before its channels, and a small mesh padded."""
-    return padded(func(*args).swapaxes(2, 3).astype(np.float32, copy=False), shape[-1])
+def _shaped(
+    shape: tuple[int, ...], dtype: Any, func: Callable[..., np.ndarray], *args: Any
+) -> np.ndarray:
+    return func(*args).astype(dtype, copy=False).reshape(shape)
 
 
 def padded(values: np.ndarray, points: int) -> np.ndarray:
+    """A small mesh's values, with NaN for the points that it lacks."""
     if missing := points - values.shape[-1]:
         return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=np.nan)
     return values

@@ -1,20 +1,27 @@
 """What a `Forecaster` holds, and how that becomes the machinery of one job."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import torch
 import xarray as xr
 from dask.tokenize import tokenize
 from torch import nn
 
+from sciuq import __version__
 from sciuq._fingerprint import fingerprint, structure
 from sciuq._finish import Finisher
 from sciuq._residual import PdeResidual
+from sciuq._workers import fault_of
 from sciuq.adapters import _registry
 from sciuq.adapters._protocol import Adapter
 from sciuq.adapters._stepper import Stepper
+from sciuq.calibration import _saved
 from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._cells import Cells
+from sciuq.calibration._field_trials import Reader
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import moves
 from sciuq.data._needs import Needs
@@ -36,6 +43,14 @@ class Wrapped:
     residual: PdeResidual | None = None
     sites: dict[Site, None] = field(default_factory=dict)
 
+    def now(self) -> Self:
+        """For one job. The user may have changed the weights since the last."""
+        return replace(self)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.model)
+
     def needs(self, data: xr.Dataset) -> Needs:
         if self.adapter is None:
             raise ValueError(
@@ -55,14 +70,14 @@ class Wrapped:
                 stacklevel=3,
             )
             return None
-        if fitted.fingerprint != fingerprint(self.model):
+        if fitted.fingerprint != self.fingerprint:
             warnings.warn(
                 "The model's weights have changed since calibration. Calibrate again.", stacklevel=3
             )
         return fitted
 
     def quiet_runner(self) -> Runner:
-        return Runner(frozen(self.model, self.device), (), self.sites, self.autocast)
+        return self._runner(())
 
     def runner(self, fitted: Calibration | None) -> Runner:
         noise = fitted.noise if fitted else self.noise
@@ -73,20 +88,23 @@ class Wrapped:
         for source in noise or ():
             if needs_bank(source):
                 bank_of(source)  # Raises now, rather than when a lazy forecast is computed.
-        return Runner(frozen(self.model, self.device), noise, self.sites, self.autocast)
+        return self._runner(noise)
 
     def engine(self, runner: Runner, needs: Needs, layout: Layout, leads: int) -> Engine:
         assert self.adapter is not None
-        model = (
-            fingerprint(self.model),
-            structure(self.model),
-            str(runner.device),
-            str(self.autocast),
+        device, fitted = self.device or runner.device, self.calibration
+        token = tokenize(
+            (self.fingerprint, structure(self.model), device.type, str(self.autocast)),
+            (_registry.settings(self.adapter), layout.to_json(), leads, self.batch_size),
+            (_saved.digest(fitted) if fitted else self.noise is None, self.residual, __version__),
         )
-        settings = self.adapter, layout.to_json(), leads, self.noise is None, self.batch_size
         stepper = Stepper(self.adapter, needs, layout, leads)
-        token = tokenize(model, settings, self.calibration, self.residual)
-        return Engine(runner, stepper, self.batch_size, token)
+        weights = sum(weight.numel() for weight in self.model.parameters())
+        return Engine(runner, stepper, self.batch_size, token, device, weights)
+
+    def finisher(self, engine: Engine, fitted: Calibration | None, pooled: bool) -> Finisher:
+        cells = fitted.cells.on(engine.stepper.layout.grid.shape) if fitted else Cells()
+        return Finisher(Reader(engine.stepper, self.residual, cells), fitted, pooled)
 
     def prepare(self, data: xr.Dataset, needs: Needs, steps: int) -> tuple[Engine, Finisher]:
         """For a forecast on ``data``, with a warning wherever the calibration does not apply."""
@@ -99,4 +117,8 @@ class Wrapped:
         else:
             layout, leads = Layout.of(data, needs), min(steps, needs.leads)
         engine = self.engine(self.runner(fitted), needs, layout, leads)
-        return engine, Finisher(engine.stepper, fitted, pooled, self.residual)
+        return engine, self.finisher(engine, fitted, pooled)
+
+    def _runner(self, noise: tuple[Noise, ...] | None) -> Runner:
+        here = None if self.device is None or fault_of(self.device) else self.device
+        return Runner(frozen(self.model, here), noise, self.sites, self.autocast)

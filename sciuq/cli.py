@@ -17,6 +17,13 @@ app = typer.Typer(
 
 Out = Annotated[Path | None, typer.Option(help="The folder for the results. Left out: out/NAME.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run's results.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Start so many worker processes. Left out: use threads.")
+]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a running Dask scheduler.")]
+Device = Annotated[
+    str | None, typer.Option(help="Where the model runs. With cuda, each worker takes one GPU.")
+]
 
 
 @app.command()
@@ -32,17 +39,21 @@ def run(
     recipe: Annotated[Path, typer.Argument(help="A YAML file, or the name of a shipped recipe.")],
     out: Out = None,
     overwrite: Overwrite = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    device: Device = None,
 ) -> None:
-    """Calibrate, forecast, score and report, as a recipe says."""
+    """Calibrate, forecast, score and report, as a recipe says. Run it again to resume."""
     from sciuq._recipe_schema import Recipe
     from sciuq.data._yaml import read_yaml
+    from sciuq.streaming._connect import Cluster
 
-    path = _find(recipe)
+    path, cluster = _find(recipe), Cluster(workers, scheduler)
     settings = read_yaml(path, Recipe)
 
     from sciuq.recipe import run
 
-    run(settings, path.parent, out or Path("out", path.stem), overwrite)
+    run(settings, path.parent, out or Path("out", path.stem), overwrite, cluster, device)
 
 
 def _find(recipe: Path) -> Path:

@@ -20,8 +20,7 @@ from sciuq._arguments import (
     checked_seed,
     checked_sources,
 )
-from sciuq._ensemble import ensemble
-from sciuq._fingerprint import fingerprint
+from sciuq._ensemble import Ensemble
 from sciuq._finish import corrected
 from sciuq._fitting import calibrated, updated
 from sciuq._graph import Rollout
@@ -38,7 +37,7 @@ from sciuq.data._needs import Needs, as_names
 from sciuq.data._time import Timeline
 from sciuq.noise._source import Noise
 from sciuq.rollout import warn_of_faults
-from sciuq.store._names import FORMAT_VERSION, VERSION_KEY
+from sciuq.store._names import CALIBRATION_KEY, FORMAT_VERSION, MODEL_KEY, VERSION_KEY
 
 __all__ = ["Forecaster", "load", "wrap"]
 
@@ -78,7 +77,7 @@ class Forecaster:
         """
         check_counts(members=members)
         call, seed = _sampling.Call(args, kwargs), checked_seed(seed)
-        fitted = self._wrapped.fitted(on_tensors=True)
+        fitted = self._wrapped.now().fitted(on_tensors=True)
         runner, labels = self._wrapped.runner(fitted), [str(row) for row in range(len(call))]
         call = call.map(lambda x: x.to(runner.device)) if self._wrapped.device else call
         drawn = runner.choosing(
@@ -112,7 +111,7 @@ class Forecaster:
             data: Cases that the model was not trained on: a Dataset, a list with one for each mesh,
                 or batches of ``(x, y)``.
             steps: How many leads to calibrate; left out, those of one model call.
-            times: The starts to use. Left out, all: at most 2,048, and fewer on a large grid.
+            times: The starts to use. Left out, all: at most 2,048, or 256 on a large grid.
             members: How many to run for each case; left out, 6.
             pde_residual: ``pde_residual(inputs, prediction)`` takes two Datasets, of one ``sample``
                 at one model call, and returns a DataArray that is zero where the equation holds.
@@ -131,7 +130,7 @@ class Forecaster:
             issued: A forecast with bounds, made earlier. ``truth`` then need only hold what came
                 about, and each case and lead in it takes one online step, however often it is given.
         """
-        return Forecaster(updated(self._wrapped, truth, issued))
+        return Forecaster(updated(self._wrapped.now(), truth, issued))
 
     def forecast(
         self,
@@ -195,7 +194,7 @@ class Forecaster:
         """
         from sciuq._export import Prognostic
 
-        return Prognostic(self._wrapped, static)
+        return Prognostic(self._wrapped.now(), static)
 
     def _ensemble(
         self,
@@ -209,7 +208,7 @@ class Forecaster:
         variables: Sequence[str] | None,
     ) -> xr.Dataset:
         check_counts(members=members)
-        own, seed = self._wrapped, checked_seed(seed)
+        own, seed = self._wrapped.now(), checked_seed(seed)
         names = needs.outputs if variables is None else as_names(variables)
         if not names or set(names) - set(needs.outputs):
             raise ValueError(
@@ -222,16 +221,14 @@ class Forecaster:
             coverage = float(coverage)
         engine, finisher = own.prepare(data, needs, steps)
         cases = cases_at(data, engine.stepper.layout, needs, starts)
-        rollout = Rollout(engine, cases, engine.stepper.calls(steps), members, seed)
-        fitted = finisher.calibration is not None
+        fitted, calls = finisher.calibration, engine.stepper.calls(steps)
+        layers = fitted.layers if fitted else ()
+        rollout = Rollout(engine, cases, calls, members, seed, finisher, layers)
         noise = _UNCHOSEN if own.noise is None and not fitted else describe(engine.runner.noise)
-        return ensemble(rollout, finisher, cases, steps, coverage, names).assign_attrs(
-            {VERSION_KEY: FORMAT_VERSION},
-            seed=seed,
-            noise=noise,
-            model_fingerprint=fingerprint(own.model),
-            calibrated=int(fitted),
-        )
+        attrs = {VERSION_KEY: FORMAT_VERSION, "seed": seed, "noise": noise}
+        attrs |= {MODEL_KEY: own.fingerprint, "calibrated": int(fitted is not None)}
+        attrs |= {CALIBRATION_KEY: _saved.digest(fitted)} if fitted else {}
+        return Ensemble(rollout, finisher, steps, coverage).dataset(names).assign_attrs(attrs)
 
 
 def wrap(
@@ -298,7 +295,7 @@ def load(
     if adapter is None and saved is not None:
         adapter = _registry.from_json(saved)
     own = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)._wrapped
-    if calibration.fingerprint != (mark := fingerprint(own.model)):
+    if calibration.fingerprint != (mark := own.fingerprint):
         raise ValueError(
             f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and "
             f"this one has {mark}. Load the weights it was fitted with, or calibrate again."

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import dask
 import numpy as np
 import torch
 import xarray as xr
 from rich.console import Console
 from torch import nn
 
+from sciuq._arguments import checked_device
+from sciuq._recipe_folder import Results
 from sciuq._recipe_parts import built, check_separate, cut, opened
 from sciuq._recipe_schema import Part, Recipe
 from sciuq._weights_file import load_weights, save_weights
@@ -19,8 +22,10 @@ from sciuq.calibration._trials import check_enough
 from sciuq.data._cases import solved_cases
 from sciuq.data._layout import Layout
 from sciuq.examples._training import moments, train
-from sciuq.forecaster import Forecaster, wrap
-from sciuq.store._zarr import check_writable, open_forecast, write
+from sciuq.forecaster import Forecaster, load, wrap
+from sciuq.store._read import open_forecast
+from sciuq.store._write import write
+from sciuq.streaming._connect import Cluster
 from sciuq.verification._report import scores_as_text, write_report
 from sciuq.verification._scores import verify
 
@@ -57,8 +62,8 @@ class Job:
         if recipe.forecast.coverage:
             check_coverage(recipe.forecast.coverage, calibrating)
 
-    def model(self) -> nn.Module:
-        """The recipe's model, with its weights loaded or trained."""
+    def model(self, trained: Path | None = None) -> nn.Module:
+        """The recipe's model, with its weights loaded or trained, unless it has been already."""
         settings, training = self.recipe.model, self.recipe.model.train
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(training.seed if training else 0)
@@ -68,7 +73,9 @@ class Job:
                     f"{settings.factory} made a {type(model).__name__}. "
                     "Name one that makes a torch.nn.Module."
                 )
-            if training:
+            if trained:
+                load_weights(model, trained)
+            elif training:
                 options = training.model_dump(exclude={*Part.model_fields, "seed"})
                 train(model, self.adapter, self.parts["train"], **options)
             elif settings.weights:
@@ -99,34 +106,42 @@ class Job:
         return NeuralOperator(**settings, coords=given.coords, latent=np.stack(axes, -1))
 
 
-def run(recipe: Recipe, folder: Path, out: Path, overwrite: bool) -> None:
-    """Leaves ``forecast.zarr``, ``report.html``, ``scores.nc`` and ``calibration`` in ``out``."""
+def run(
+    recipe: Recipe, folder: Path, out: Path, overwrite: bool, cluster: Cluster, device: str | None
+) -> None:
+    """Leaves its results in ``out``. If it was interrupted there, it goes on from where it was."""
     console, asked = Console(markup=False, highlight=False, soft_wrap=True), recipe.forecast
-    store = out / "forecast.zarr"
-    results = [store, out / "report.html", out / "scores.nc"]
-    results += [out / "weights.safetensors"] if recipe.model.train else []
-    if not overwrite and (taken := next(filter(Path.exists, results), None)):
-        raise FileExistsError(f"{taken} exists. Choose another --out, or pass --overwrite.")
-    check_writable(store, overwrite)
+    results = Results(out, recipe, overwrite)
     console.print("Preparing the data")
     job = Job(recipe, folder)
-    out.mkdir(parents=True, exist_ok=True)
-    console.print("Training the model" if recipe.model.train else "Loading the model")
-    model = job.model()
-    if recipe.model.train:
-        save_weights(model, out / "weights.safetensors")
+    with cluster.connected():
+        device = str(checked_device(device)) if device else None
+        trained = results.weights if results.has("weights") else None
+        training = recipe.model.train and not trained
+        console.print("Training the model" if training else "Loading the model")
+        with dask.config.set(scheduler="threads"):
+            model = job.model(trained)
+        results.note()
+        if training:
+            save_weights(model, results.weights)
+            results.note("weights")
+        if results.has("calibration"):
+            uq = load(results.calibration, model, adapter=job.adapter, device=device)
+        else:
+            uq = wrap(model, job.adapter, device=device).calibrate(
+                job.parts["calibrate"], steps=asked.steps, members=recipe.calibrate.members
+            )
+            uq.save(results.calibration)
+            results.note("calibration")
+        ens = job.ensemble(uq)
+        console.print(f"Forecasting {asked.members} members in {ens.novelty.size} cases")
+        write(ens, results.store, overwrite=results.replacing)
+        results.note("store")
 
-    uq = wrap(model, job.adapter).calibrate(
-        job.parts["calibrate"], steps=asked.steps, members=recipe.calibrate.members
-    )
-    uq.save(out / "calibration")
-    ens = job.ensemble(uq)
-    console.print(f"Forecasting {asked.members} members in {ens.novelty.size} cases")
-    write(ens, store, overwrite=overwrite)
-
-    ens = open_forecast(store)
-    scores = verify(ens, job.parts["forecast"])
-    scores.to_netcdf(out / "scores.nc")
-    write_report(out / "report.html", recipe.title, ens, scores)
-    console.print(scores_as_text(ens, scores), end="\n\n")
-    console.print(f"Forecast: {store}\nReport:   {out / 'report.html'}")
+        ens = open_forecast(results.store)
+        scores = verify(ens, job.parts["forecast"])
+        scores.to_netcdf(results.scores)
+        write_report(results.report, recipe.title, ens, scores)
+        results.note("report")
+        console.print(scores_as_text(ens, scores), end="\n\n")
+    console.print(f"Forecast: {results.store}\nReport:   {results.report}")

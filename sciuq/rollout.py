@@ -1,8 +1,6 @@
 """The one model step, which calibration and forecasts alike repeat."""
 
 import math
-import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,11 +13,15 @@ import torch
 from dask.utils import SerializableLock
 from torch import Tensor
 
+from sciuq._workers import all_threads, model_parcel, torch_threads
 from sciuq.adapters._stepper import Stepper
+from sciuq.noise._fields import bank_of, needs_bank
 from sciuq.noise._intercept import perturb
 from sciuq.noise._observe import Hidden, Observer, joined_rows
 from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
+from sciuq.streaming._parcel import Parcel, Shelf
+from sciuq.streaming._warn import warn
 
 __all__: list[str] = []
 
@@ -41,6 +43,10 @@ class Start:
     points: int | None = None
     """Among meshes of differing size a block is one case, cut to its own points."""
 
+    def __sizeof__(self) -> int:
+        """By this a worker knows what it holds, and what would be dear to move."""
+        return self.fields.nbytes + self.static.nbytes + self.masked.nbytes
+
 
 @dataclass(frozen=True)
 class State:
@@ -54,6 +60,11 @@ class State:
     spread: np.ndarray | None = None
     """The model's own estimate of its error, by row, if it has one."""
     hidden: Hidden = field(default_factory=dict)
+    sites: Sequence[Site] = ()
+    """Those that the noise has met in this process."""
+
+    def __sizeof__(self) -> int:
+        return self.fields.nbytes + self.output.nbytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +76,32 @@ class Engine:
     batch_size: int | None
     token: str
     """Stands for all of the above but the noise, in the names of tasks."""
+    device: torch.device
+    """Where the model is to run. If this machine lacks it, the workers have it."""
+    weights: int
+    """How many the model has."""
     layers: tuple[str, ...] = ()
     """The hidden layers to observe."""
     lock: SerializableLock = field(default_factory=SerializableLock)
     finished: list[None] = field(default_factory=list)
     """Empty until a first call has ended."""
+    packed: Shelf = field(default_factory=Shelf)
 
     def quiet(self, layers: tuple[str, ...]) -> "Engine":
         """The engine of the noise-free run."""
         return replace(self, runner=self.runner.using(()), layers=layers)
+
+    def parcels(self) -> list[Parcel]:
+        """The model, and the fields that its noise resamples: what a worker should get only once."""
+        banks = [bank_of(source) for source in self.runner.noise if needs_bank(source)]
+        model = self.packed.parcel(self.runner.model, partial(model_parcel, device=self.device))
+        return [model, *(self.packed.parcel(bank) for bank in banks)]
+
+    @property
+    def batch(self) -> int:
+        """The most rows in one model call."""
+        size = self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
+        return size if self.stepper.needs.batched else 1
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
         needs = self.stepper.needs
@@ -109,6 +137,11 @@ class Engine:
         seed: int,
         call: int,
     ) -> State:
+        if self.runner.device.type != self.device.type:
+            raise ValueError(
+                f"The model is to run on {self.device}, which this machine lacks. Keep open the Dask "
+                "client whose workers have it, or wrap the model with device='cpu'."
+            )
         case = np.repeat(np.arange(len(start.labels)), len(members))
         clock = None if start.clock is None else start.clock[case]
         labels = [start.labels[row] for row in case]
@@ -121,7 +154,8 @@ class Engine:
         with self._share_of_cores():
             state = self.runner.choosing(lambda runner: own._advance(runner, before, given, draws))
         output = state.output.reshape(len(start.labels), len(members), *state.output.shape[1:])
-        return replace(state, output=np.where(start.masked[:, None], np.nan, output))
+        output = np.where(start.masked[:, None], np.nan, output) if start.masked.any() else output
+        return replace(state, output=output, sites=() if call else tuple(self.runner.sites))
 
     def filled(self, array: np.ndarray, names: Sequence[str], labels: list[str]) -> Tensor:
         """Gives masked points their field's mean. A field with no values is missing, not masked."""
@@ -146,14 +180,14 @@ class Engine:
         Small calls run side by side on one thread each. Large ones take turns, on all threads, and
         so does the first call, in which a model may fill caches of its own.
         """
+        small = self.weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
         with self.lock:
-            weights = sum(weight.numel() for weight in self.runner.model.parameters())
-            small = weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
-            if not (self.finished and small and self.runner.device.type == "cpu"):
-                yield
+            if not (self.finished and small and self.device.type == "cpu"):
+                with torch_threads(all_threads()):
+                    yield
                 self.finished[:] = [None]
                 return
-        with _one_thread():
+        with torch_threads(1):
             yield
 
     def _advance(self, runner: Runner, state: State, given: tuple[Any, ...], draws: Draws) -> State:
@@ -165,8 +199,7 @@ class Engine:
             )
         predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
         try:
-            size = self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
-            output, memories, hidden = predict(size if stepper.needs.batched else 1)
+            output, memories, hidden = predict(self.batch)
         except NotCaseMajor:
             output, memories, hidden = predict(1)
         output, *spread = output.split(len(stepper.channels), dim=1)
@@ -203,25 +236,6 @@ class Engine:
         return torch.cat(outputs), memories, joined_rows(hidden)
 
 
-_thread_setting = threading.Lock()
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Gives PyTorch one thread on this thread, and leaves every other as it was."""
-    with _thread_setting:
-        before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        # That also set the count which new threads start from. Only another thread can put it back.
-        restore = threading.Thread(target=torch.set_num_threads, args=(before,))
-        restore.start()
-        restore.join()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:
     """Warns of outputs, in ``(case, member, channel, ...)``, that blew up or have no spread."""
     shape = (*members.shape[:3], math.prod(members.shape[3:]))
@@ -237,6 +251,4 @@ def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[s
         ),
     ):
         if faulty.any():
-            warnings.warn(
-                f"The outputs {np.array(channels)[faulty].tolist()} {message}", stacklevel=2
-            )
+            warn(f"The outputs {np.array(channels)[faulty].tolist()} {message}")

@@ -114,7 +114,7 @@ def test_tiling_does_not_change_the_result(monkeypatch, coherent):
         return stochastic_attention(*randn(3, 3, 2, 11, 4), **options)
 
     whole = run()
-    monkeypatch.setattr("sciuq.nn._attention._TILE", 70)
+    monkeypatch.setattr("sciuq.nn._tiles._CPU_TILE", 70)
     torch.testing.assert_close(run(), whole)
 
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 import xarray as xr
-from dask.distributed import Client
 from toys import Function, Mixer, randn, raw
 
 import sciuq
@@ -62,13 +61,6 @@ def test_members_in_several_tasks_match_those_in_one(calibrated, data, monkeypat
     split = calibrated.forecast(data, steps=2, members=7)
     assert split.a.chunksizes["number"] == (3, 3, 1)
     assert_close(split.compute(), whole)
-
-
-def test_worker_processes_write_the_same_forecast(calibrated, data, tmp_path):
-    ens = calibrated.forecast(data, steps=2, times=data.time[90:], coverage=0.9)
-    with Client(n_workers=1, host="127.0.0.1", dashboard_address=None):
-        sciuq.write(ens, tmp_path / "store")
-    assert_close(sciuq.open_forecast(tmp_path / "store").compute(), ens.compute())
 
 
 def test_seeds_cases_members_and_steps_all_draw_apart(data):

@@ -1,7 +1,10 @@
 import re
+import socket
 import sys
 from pathlib import Path
+from unittest import mock
 
+import dask
 import pytest
 import safetensors.torch
 import torch
@@ -68,6 +71,24 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
     assert "exists" in run(MINE)
     assert not run(MINE.replace("model.safetensors", "state.pt"), "--overwrite")
     xr.testing.assert_identical(sciuq.open_forecast(tmp_path / "out" / "forecast.zarr"), ens)
+
+
+def test_an_interrupted_run_resumes_on_workers(run, tmp_path, capfd):
+    with mock.patch("sciuq.recipe.write", side_effect=OSError("out of time")):
+        assert "out of time" in run(MINE)
+    assert "Choosing the noise" in capfd.readouterr().err
+    with mock.patch("sciuq.recipe.write_report"):
+        assert not run(MINE, "--workers", "1")
+    assert "Choosing the noise" not in capfd.readouterr().err
+    assert sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").a.notnull().all()
+
+
+def test_mistakes_about_the_cluster_are_explained(run):
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        assert f"No Dask scheduler answers at {address}" in run(MINE, "--scheduler", address)
+        assert "Not both" in run(MINE, "--workers", "2", "--scheduler", address)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_scores_match_their_formulas():
 
 def test_chunking_and_the_truths_conventions_change_nothing(monkeypatch):
     expected = sciuq.verify(ensemble(ERRORS), TRUTH)
-    monkeypatch.setattr("sciuq.verification._scores._BLOCK_BYTES", 5000)
+    monkeypatch.setattr("sciuq.verification._sums._BLOCK_BYTES", 5000)
     truth = TRUTH.assign_coords(longitude=TRUTH.longitude % 360).sortby(["latitude", "longitude"])
     ens = ensemble(ERRORS).chunk(time=7, number=2, latitude=2)
     xr.testing.assert_allclose(sciuq.verify(ens, truth.rename(time="valid_time")), expected)

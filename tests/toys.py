@@ -66,6 +66,24 @@ class Mixer(nn.Module):
         return self.out(mixed).mT.unflatten(2, x.shape[2:])
 
 
+class Traveller(Mixer):
+    """Notes how often it arrives in a process, and how many threads it is run with there."""
+
+    arrivals, threads = 0, frozenset()
+
+    def __setstate__(self, state):
+        Traveller.arrivals += 1
+        super().__setstate__(state)
+
+    def forward(self, x):
+        Traveller.threads |= {torch.get_num_threads()}
+        return super().forward(x)
+
+    @staticmethod
+    def report():
+        return Traveller.arrivals, Traveller.threads
+
+
 class Function(nn.Module):
     """A model with no weights."""
 

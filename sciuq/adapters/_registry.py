@@ -75,6 +75,16 @@ def to_json(adapter: Any) -> dict[str, Any]:
     return {"kind": kind, "settings": settings, "callables": callables}
 
 
+def settings(adapter: Any) -> object:
+    """What tells it from another, the same whether it was built or loaded."""
+    if _KINDS.get(type(adapter).__name__) is not type(adapter):
+        return adapter
+    saved, given = to_json(adapter), adapter._settings()
+    return saved, [
+        given[name] for name in given if any(c.startswith(name) for c in saved["callables"])
+    ]
+
+
 def from_json(saved: Mapping[str, Any]) -> Adapter:
     if saved["callables"]:
         raise ValueError(

@@ -3,10 +3,11 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from sciuq.calibration._cells import Cells
 from sciuq.calibration._conformal import check_coverage, quantile_for
 from sciuq.calibration._correction import Correction, Guide
 from sciuq.calibration._novelty import Novelty, Track
@@ -43,6 +44,8 @@ class Calibration:
     """Whether each case had a mesh of its own."""
     refit: Refit | None = None
     online: Online | None = None
+    cells: Cells = field(default_factory=Cells)
+    """What all of the above is fitted on, if the grid was too large for each point to have its own."""
 
     @property
     def leads(self) -> int:
@@ -56,6 +59,7 @@ class Calibration:
 
     def describe(self) -> str:
         parts = [f"calibrated on {self.cases} cases, to step {self.steps}"]
+        parts += [f"in {' × '.join(map(str, self.cells.counts))} cells"] if self.cells else []
         parts += [f"scale refitted on {self.refit.cases}"] if self.refit else []
         parts += [f"{len(self.online.seen)} online steps"] if self.online else []
         return "; ".join(parts)
@@ -80,9 +84,11 @@ class Calibration:
         size, trust = self.widening(track, signs)
         return evidence._replace(size=evidence.size * size, trust=trust)
 
-    def guide(self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
+    def guide(
+        self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...], area: np.ndarray
+    ) -> Guide:
         correction = self.correction(call, pooled)
-        guide = correction.guide(evidence, shape)
+        guide = correction.guide(evidence, shape, area)
         if self.refit is None and self.online is None:
             return guide
         factor = self._online(call, shape)
@@ -90,7 +96,7 @@ class Calibration:
             factor = factor * at_call(self.refit.spread, call)[:, None]
         about, _ = correction.interval(evidence, shape, UNIT_COVERAGE, self.cases)
         centre = about + factor * (guide.centre - about)
-        return guide._replace(centre=centre, gain=factor)
+        return guide._replace(centre=centre.astype(np.float32), gain=factor)
 
     def bounds(
         self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...], coverage: float

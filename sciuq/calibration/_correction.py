@@ -9,7 +9,7 @@ size that is expected of the case's error.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,16 +58,36 @@ class Anchor(NamedTuple):
 
 
 class Guide(NamedTuple):
-    """What a block of cases needs to correct its members, each ``(case, channel, place)``."""
+    """All that a block of cases needs to correct its members. Fields are ``(case, channel, place)``."""
 
     control: np.ndarray
     centre: np.ndarray
     stretch: np.ndarray
-    deviation: np.ndarray
-    """What the bounds expect of the error."""
-    trust: np.ndarray | float
+    mode: np.ndarray
+    """``(channel, place)``."""
+    sizing: tuple[np.ndarray, np.ndarray] | None
+    """``(case, channel)``: the size that a departure should have, and how firmly it is held to it."""
     gain: np.ndarray | float = 1.0
     """A last factor on the departures."""
+
+    def correct(self, members: np.ndarray, area: np.ndarray) -> np.ndarray:
+        """Members ``(case, member, channel, place)``. This is each member's whole cost, so it is lean."""
+        departures = members - self.control[:, None]
+        departures *= self.stretch[:, None]
+        known = np.isfinite(departures)
+        clean = departures if (whole := known.all()) else np.where(known, departures, 0)
+        means = np.einsum("...p,p", clean, area)[..., None]
+        factor: Any = 1.0
+        if self.sizing is not None:
+            wanted, grip = (x[:, None] for x in self.sizing)
+            covered = area.sum() if whole else np.maximum(np.einsum("...p,p", known, area), 1e-30)
+            actual = np.sqrt(np.einsum("...p,...p,p", clean, clean, area) / covered)
+            ratio = np.divide(wanted, actual, np.ones_like(actual), where=actual > 0)
+            factor = (ratio**grip)[..., None]
+        departures += self.mode * means.astype(np.float32)
+        departures *= np.asarray(self.gain * factor, np.float32)
+        departures += self.centre[:, None]
+        return np.asarray(departures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,23 +99,18 @@ class Correction:
     bounds: Bounds
     anchor: Anchor | None = None
 
-    def guide(self, evidence: Evidence, shape: tuple[int, ...]) -> Guide:
-        features = self.predictors(evidence, shape) if self.predictors else None
+    def guide(self, evidence: Evidence, shape: tuple[int, ...], area: np.ndarray) -> Guide:
+        features, sizing = self.predictors(evidence, shape) if self.predictors else None, None
+        if self.anchor is not None:
+            deviation = self._root(self.bounds.width, evidence, features)
+            sizing = _sizing(deviation + 0 * evidence.control, evidence.trust, self.anchor, area)
         return Guide(
             evidence.control,
-            _shifted(self.members.shift, evidence, features),
-            self._root(self.members.stretch, evidence, features),
-            self._root(self.bounds.width, evidence, features),
-            evidence.trust,
+            _shifted(self.members.shift, evidence, features).astype(np.float32),
+            self._root(self.members.stretch, evidence, features).astype(np.float32),
+            self.members.mode,
+            sizing,
         )
-
-    def correct(self, guide: Guide, members: np.ndarray, area: np.ndarray) -> np.ndarray:
-        """Members ``(case, member, channel, place)``."""
-        departures = guide.stretch[:, None] * (members - guide.control[:, None])
-        if self.anchor is not None:
-            departures *= _to_size(departures, guide, self.anchor, area)
-        departures = guide.gain * restretched(departures, self.members.mode, area)
-        return np.asarray(guide.centre[:, None] + departures)
 
     def interval(
         self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
@@ -129,23 +144,22 @@ def _shifted(shift: Shift, evidence: Evidence, features: Features | None) -> np.
     return np.asarray(evidence.control + evidence.trust * evidence.size * total)
 
 
-def _to_size(departures: np.ndarray, guide: Guide, anchor: Anchor, area: np.ndarray) -> np.ndarray:
-    """The factor that brings each member's departure to the size expected of its case's error.
+def _sizing(
+    deviation: np.ndarray, trust: np.ndarray | float, anchor: Anchor, area: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The size expected of each case's error, and how far its members' departures are brought to it.
 
     Noise has a size of its own in each case, which would otherwise count on top of that one, and
     which means nothing out of range. Where few places hold the error, size is much of a member's
     randomness, so less of it is taken away.
     """
-    trust = np.reshape(guide.trust, (-1, 1))
-    variance = np.square(guide.deviation + 0 * guide.control)
-    size = np.sqrt(known_mean(variance, area))
+    trust, variance = np.reshape(trust, (-1, 1)), np.square(deviation)
     shares = np.nan_to_num(variance * area)
     shares /= shares.sum(-1, keepdims=True) + 1e-300
-    wanted = (size * anchor.corrected**trust * anchor.bare ** (1 - trust))[:, None]
-    actual = np.sqrt(known_mean(np.square(departures), area))
-    grip = (np.maximum(anchor.grip, 1 - trust) * (1 - np.linalg.norm(shares, axis=-1)))[:, None]
-    ratio = np.divide(wanted, actual, np.ones_like(actual), where=actual > 0)
-    return np.asarray(ratio**grip)[..., None]
+    wanted = (
+        np.sqrt(known_mean(variance, area)) * anchor.corrected**trust * anchor.bare ** (1 - trust)
+    )
+    return wanted, np.maximum(anchor.grip, 1 - trust) * (1 - np.linalg.norm(shares, axis=-1))
 
 
 def restretched(departures: np.ndarray, mode: np.ndarray, area: np.ndarray) -> np.ndarray:

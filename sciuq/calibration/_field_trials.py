@@ -1,22 +1,100 @@
-"""Trials from the cases of a Dataset."""
+"""Trials from the cases of a Dataset. Its tasks cut each field down to cells before it travels."""
 
-import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import dask
+import dask.array as da
 import numpy as np
 
 from sciuq._graph import Rollout, padded
 from sciuq._residual import PdeResidual, mean_squares
 from sciuq.adapters._stepper import Stepper
 from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._cells import Cells
 from sciuq.calibration._signs import Signs, by_place, choose_layers, joined_signs
 from sciuq.calibration._trials import SEED, Trials, recent_of
 from sciuq.data._cases import Cases
 from sciuq.noise._observe import EVERY_LAYER
-from sciuq.noise._source import Noise
+from sciuq.noise._source import Noise, Site
 from sciuq.rollout import Engine, Start, State
+from sciuq.streaming._stream import Results, stream
+from sciuq.streaming._tasks import ref
+from sciuq.streaming._waves import Output, Unit
+
+
+class _Quiet(NamedTuple):
+    """What the noise-free run of some cases gave at one call. Fields are ``(case, channel, place)``."""
+
+    signs: Signs
+    recent: np.ndarray
+    at_points: np.ndarray
+    """The control where the cells' errors are taken."""
+    truth: np.ndarray
+    spread: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Reads a rollout's states as a calibration sees them."""
+
+    stepper: Stepper
+    residual: PdeResidual | None
+    cells: Cells
+
+    def __dask_tokenize__(self) -> tuple[int, ...]:
+        return self.cells.counts  # The engine's token stands for the rest.
+
+    def signs(self, start: Start, before: State | None, control: State) -> Signs:
+        parts = start.fields[:, -1].numpy(), start.static.numpy()
+        inputs = np.concatenate([self.cells.means(part) for part in parts], axis=1)
+        squares = None
+        if self.residual is not None:
+            squares = mean_squares(self.residual, self.stepper, start, before, control)
+        return Signs(inputs, self.cells.means(control.output[:, 0]), control.hidden, squares)
+
+    def recent(self, start: Start) -> np.ndarray:
+        return recent_of(self.cells.means(start.fields[:, -2:].numpy()))
+
+    def spread(self, control: State) -> np.ndarray | None:
+        return None if control.spread is None else self.cells.means(control.spread)
+
+    def shape(self, start: Start) -> tuple[int, ...]:
+        return self.cells.shape(self.stepper.on_mesh(start.points).shape)
+
+    def area(self, points: int | None = None) -> np.ndarray:
+        stepper = self.stepper.on_mesh(points)
+        return self.cells.sums(stepper.area.reshape(stepper.shape)).ravel()
+
+    def quiet(
+        self, start: Start, before: State | None, control: State, truth: np.ndarray
+    ) -> _Quiet:
+        """With a small mesh padded. The inputs, which every call shares, come with the first."""
+        signs, spread = self.signs(start, before, control), self.spread(control)
+        inputs, recent = self._padded(signs.inputs), np.empty((len(truth), 0, 0), np.float32)
+        if before is None:
+            recent = recent_of(self._padded(self.cells.means(start.fields[:, -2:].numpy())))
+        else:
+            inputs = inputs[:, :0].copy()
+        truth = self.cells.sampled(truth, start.labels).swapaxes(1, 2)
+        unknown = [(0, 0), (0, 0), (0, self.stepper.leads - truth.shape[2])]
+        truth = np.pad(truth, unknown + [(0, 0)] * (truth.ndim - 3), constant_values=np.nan)
+        return _Quiet(
+            signs._replace(inputs=inputs, control=self._padded(signs.control)),
+            recent,
+            self.members(start, control)[0][:, 0],
+            by_place(truth),
+            None if spread is None else by_place(self._padded(spread)),
+        )
+
+    def members(self, start: Start, state: State) -> tuple[np.ndarray, Sequence[Site]]:
+        """``(case, member, channel, place)``, and the sites that the noise met."""
+        values = self._padded(self.cells.sampled(state.output, start.labels))
+        return values.reshape(*values.shape[:3], -1), state.sites
+
+    def _padded(self, values: np.ndarray) -> np.ndarray:
+        return padded(values, self.cells.shape(self.stepper.shape)[-1])
 
 
 def field_trials(
@@ -24,67 +102,74 @@ def field_trials(
     cases: Cases,
     steps: int,
     residual: PdeResidual | None,
+    cells: Cells,
     like: Calibration | None = None,
 ) -> Trials:
     """With ``like``, the trials are for that calibration to judge, and not for a new one."""
-    stepper, calls = engine.stepper, engine.stepper.calls(steps)
+    stepper, reader = engine.stepper, Reader(engine.stepper, residual, cells)
 
-    def flat(values: np.ndarray, front: int) -> np.ndarray:
-        return _by_call(values.reshape(*values.shape[: front + 2], -1), stepper.leads)
+    def first_call(reader: Reader, rows: np.ndarray, layers: tuple[str, ...] = ()) -> _Quiet:
+        some, bare = cases.take(rows), replace(reader, residual=None)
+        return _quiet_run(engine, bare, some, min(steps, stepper.leads), layers)[0]
 
-    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> np.ndarray:
-        noisy = replace(engine, runner=engine.runner.using(noise))
-        return flat(Rollout(noisy, cases.take(rows), calls, members, SEED).raw().compute(), 2)
-
-    block = engine.rows(2**25, 1024)
-    initial, truth = dask.compute(cases.initial(block), cases.truth(steps, block))
-    fields = engine.filled(initial, cases.needs.inputs, cases.labels).numpy()
     if like is None:
         layers = choose_layers(
-            lambda rows: _quiet_run(engine, cases.take(rows), 1, EVERY_LAYER, None)[0][0].hidden,
-            len(cases),
+            lambda r: first_call(reader, r, EVERY_LAYER).signs.hidden, len(cases)
         )
     else:
         layers = like.layers
-    signs, spread = _quiet_run(engine, cases, calls, layers, residual)
+    quiet = _quiet_run(engine, reader, cases, steps, layers)
+    signs = [of_call.signs._replace(inputs=quiet[0].signs.inputs) for of_call in quiet]
     control = np.stack([by_place(of_call.control) for of_call in signs], axis=1)
-    truth, typical = flat(truth, 1), None if like is None else like.typical_spread
-    if spread is not None:  # All is fitted to errors as they would be at the typical spread.
+    truth, offsets = np.stack([of_call.truth for of_call in quiet], axis=1), None
+    if cells:  # A point's values are moved to stand about its cell's mean, as the control does.
+        offsets = control - np.stack([of_call.at_points for of_call in quiet], axis=1)
+        truth, control = truth + offsets, control + 0 * offsets
+    typical = None if like is None else like.typical_spread
+    if (
+        quiet[0].spread is not None
+    ):  # All is fitted to errors as they would be at the typical spread.
+        spread = np.stack([np.asarray(of_call.spread) for of_call in quiet], axis=1)
         typical = np.maximum(np.nanmean(spread, (0, 3)), 1e-30) if typical is None else typical
         truth = control + (truth - control) / relative_spread(spread, typical)
+
+    def run(noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int) -> np.ndarray:
+        noisy = replace(engine, runner=engine.runner.using(noise))
+        drawn = _noisy_run(noisy, reader, cases.take(rows), calls, members)
+        return drawn if offsets is None else drawn + offsets[rows, None, :calls]
+
+    def states(rows: np.ndarray) -> np.ndarray:
+        some = cases.take(rows)
+        fields = some.initial(some.block(engine.rows(2**25, 1024))).compute()
+        return (engine.filled(fields, cases.needs.inputs, some.labels) / stepper.unit).numpy()
+
+    def whole_errors(rows: np.ndarray) -> np.ndarray:
+        whole = first_call(replace(reader, cells=Cells()), rows)
+        return np.asarray(whole.truth - whole.at_points)
+
     now, end = cases.along_one_line([0, steps]).T
     return Trials(
         run=run,
         truth=truth,
         control=control,
         typical_spread=typical,
-        recent=recent_of(fields),
+        recent=quiet[0].recent,
         signs=signs,
-        states=lambda rows: fields[rows] / stepper.unit.numpy(),
+        states=states,
         output_shape=(len(stepper.channels), *stepper.shape),
         channels=stepper.channels,
-        shape=stepper.shape,
-        area=stepper.area,
+        shape=cells.shape(stepper.shape),
+        area=reader.area(),
         positions=now,
         runs=cases.runs,
         history=cases.needs.history,
         gap=int(np.median(end - now) * (1 + min(1, cases.needs.history - 1) / steps)),
         clock=cases.clock,
-        on_mesh=cases.moving or cases.layout.grid.is_mesh,
+        on_mesh=cases.on_mesh,
         moving=cases.moving,
+        cells=cells,
+        whole_errors=whole_errors if cells else None,
     )
-
-
-def signs_of(
-    stepper: Stepper,
-    residual: PdeResidual | None,
-    start: Start,
-    before: State | None,
-    control: State,
-) -> Signs:
-    inputs = np.concatenate([start.fields[:, -1].numpy(), start.static.numpy()], axis=1)
-    squares = None if residual is None else mean_squares(residual, stepper, start, before, control)
-    return Signs(inputs, control.output[:, 0], control.hidden, squares)
 
 
 def relative_spread(spread: np.ndarray, typical: np.ndarray) -> np.ndarray:
@@ -93,47 +178,60 @@ def relative_spread(spread: np.ndarray, typical: np.ndarray) -> np.ndarray:
 
 
 def _quiet_run(
-    engine: Engine, cases: Cases, calls: int, layers: tuple[str, ...], residual: PdeResidual | None
-) -> tuple[list[Signs], np.ndarray | None]:
-    """The signs of each call, and the model's own spread, shaped like the truth, if it has one."""
-    rollout, points = Rollout(engine, cases, calls, 1, SEED), engine.stepper.shape[-1]
-    given, tasks = rollout.share("reader", (engine.stepper, residual)), []
-    for block, chain in enumerate(rollout.control(layers)):
-        steps, job = (
-            itertools.pairwise([None, *chain]),
-            (_read, given, rollout.start(block), points),
-        )
-        tasks.append([rollout.add("signs", (block, i), *job, *two) for i, two in enumerate(steps)])
-    signs: list[Signs] = []
-    spreads = []
-    for of_call in zip(*rollout.compute(tasks), strict=True):
-        parts, own = zip(*of_call, strict=True)
-        joined = joined_signs(parts)
-        signs.append(joined._replace(inputs=signs[0].inputs) if signs else joined)
-        spreads += [] if own[0] is None else [by_place(np.concatenate(own))]
-    return signs, np.stack(spreads, axis=1) if spreads else None
+    engine: Engine, reader: Reader, cases: Cases, steps: int, layers: tuple[str, ...]
+) -> list[_Quiet]:
+    """By call."""
+    leads = engine.stepper.leads
+    rollout = Rollout(engine, cases, engine.stepper.calls(steps), 1, SEED, reader, layers)
+    starts, control = rollout.starts, rollout.control
+    truths = [
+        cases.truth(min(steps, first + leads), rollout.block, first)
+        for first in range(0, steps, leads)
+    ]
+
+    def read(block: int, call: int) -> tuple[Any, ...]:
+        before = ref(control, block, 0, call - 1) if call else None
+        state, truth = ref(control, block, 0, call), ref(truths[call], block)
+        return Reader.quiet, ref(starts, block), before, state, truth
+
+    tasks = rollout.tasks("quiet", [rollout.calls], read, starts, control, *truths)
+    results: Results = {}
+    stream([_by_call(tasks)], lambda _, of_block: results.update(of_block))
+    return [
+        _joined([results.pop((0, (block, call))) for block in range(rollout.blocks)])
+        for call in range(rollout.calls)
+    ]
 
 
-def _read(
-    given: tuple[Stepper, PdeResidual | None],
-    start: Start,
-    points: int,
-    before: State | None,
-    control: State,
-) -> tuple[Signs, np.ndarray | None]:
-    signs = signs_of(*given, start, before, control)
-    inputs = padded(signs.inputs if before is None else signs.inputs[:, :0].copy(), points)
-    spread = None if control.spread is None else padded(control.spread, points)
-    return signs._replace(inputs=inputs, control=padded(signs.control, points)), spread
+def _noisy_run(
+    engine: Engine, reader: Reader, cases: Cases, calls: int, members: int
+) -> np.ndarray:
+    """``(case, member, call, channel, place)``."""
+    rollout = Rollout(engine, cases, calls, members, SEED, reader)
+    starts, states = rollout.starts, rollout.members
+    places = math.prod(reader.cells.shape(engine.stepper.shape))
+    drawn = np.empty((len(cases), members, calls, len(engine.stepper.channels), places), np.float32)
+
+    def read(block: int, group: int, call: int) -> tuple[Any, ...]:
+        return Reader.members, ref(starts, block), ref(states, block, group, call)
+
+    def keep(_: Unit, results: Results) -> None:
+        for (_place, (block, group, call)), (values, sites) in results.items():
+            numbers = rollout.groups[group]
+            drawn[rollout.rows(block), numbers.start : numbers.stop, call] = values
+            engine.runner.sites.update(dict.fromkeys(sites))
+
+    tasks = rollout.tasks("drawn", [len(rollout.groups), calls], read, starts, states)
+    stream([_by_call(tasks)], keep)
+    return drawn
 
 
-def _by_call(values: np.ndarray, leads: int) -> np.ndarray:
-    """From ``(..., lead, channel, point)`` to ``(..., call, channel, place)``, padded with NaN.
+def _by_call(tasks: da.Array) -> Output:
+    return Output(tasks, (0,), tasks.ndim - 1)
 
-    The leads of one call count as places, so that they are fitted together like neighbours.
-    """
-    *front, steps, channels, points = values.shape
-    padding = [(0, 0)] * len(front) + [(0, -steps % leads), (0, 0), (0, 0)]
-    values = np.pad(values, padding, constant_values=np.nan) if steps % leads else values
-    by_lead = values.reshape(*front, -1, leads, channels, points)
-    return by_lead.swapaxes(-3, -2).reshape(*front, -1, channels, leads * points)
+
+def _joined(parts: Sequence[_Quiet]) -> _Quiet:
+    signs, *fields, spread = zip(*parts, strict=True)
+    recent, at_points, truth = map(np.concatenate, fields)
+    own = None if spread[0] is None else np.concatenate(spread)
+    return _Quiet(joined_signs(signs), recent, at_points, truth, own)

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._fit import fit_lead
@@ -19,6 +17,7 @@ from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
 from sciuq.noise._source import Noise
 from sciuq.rollout import warn_of_faults
+from sciuq.streaming._progress import bars, messages
 
 _PARTS = 12  # in which the members are run, for the progress bar
 
@@ -33,14 +32,7 @@ def calibrate(
     steps: int,
 ) -> Calibration:
     """Learns the errors' size, tunes the noise on some cases, runs it on all, and fits each lead."""
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    with Progress(
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-        disable=not console.is_interactive,
-    ) as progress:
+    with bars(console := messages()) as progress:
         bar = progress.add_task("", total=None)
 
         def stage(text: str, total: int | None = None) -> None:
@@ -97,6 +89,7 @@ def calibrate(
         widening,
         reads_residual=signs[0].residual is not None,
         moving=trials.moving,
+        cells=trials.cells,
     )
 
 
@@ -112,10 +105,8 @@ def refit(fitted: Calibration, trials: Trials, members: int, pooled: bool) -> Ca
         evidence = base.widened(
             Evidence(trials.recent, trials.control[:, call], seasons), track, signs
         )
-        guide = base.guide(call, pooled, evidence, trials.shape)
-        corrected.append(
-            base.correction(call, pooled).correct(guide, drawn[:, :, call], trials.area)
-        )
+        guide = base.guide(call, pooled, evidence, trials.shape, trials.area)
+        corrected.append(guide.correct(drawn[:, :, call], trials.area))
         bounds.append(base.bounds(call, pooled, evidence, trials.shape, UNIT_COVERAGE))
     by_call = np.stack(corrected, axis=2), np.stack(bounds, axis=2)
     online = fitted.online and replace(fitted.online, logarithms=0 * fitted.online.logarithms)

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import safetensors.numpy
 
 from sciuq.calibration._calibration import Calibration
+from sciuq.calibration._cells import Cells
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift
 from sciuq.calibration._distance import Distance
 from sciuq.calibration._law import Law
@@ -26,8 +28,9 @@ from sciuq.data._layout import Layout
 from sciuq.noise import Attention, Initial, Noise, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _INDEX = "calibration.json"
+_digests = WeakKeyDictionary[Calibration, str]()
 
 # The format names these, so their fields may gain defaults but never be renamed.
 _RECORDS: dict[str, Any] = {
@@ -49,6 +52,7 @@ _RECORDS: dict[str, Any] = {
         Networks,
         Refit,
         Online,
+        Cells,
         Bank,
         Attention,
         Initial,
@@ -115,6 +119,17 @@ def load(
     return _decode(index["calibration"], safetensors.numpy.load(data), list(noise)), index[
         "adapter"
     ]
+
+
+def digest(calibration: Calibration) -> str:
+    """Names a calibration. It is the same after it has been saved and loaded."""
+    if calibration not in _digests:
+        arrays: dict[str, np.ndarray] = {}
+        total = hashlib.sha256(json.dumps(_encode(calibration, "", arrays)).encode())
+        for array in arrays.values():
+            total.update(array.reshape(-1).view(np.uint8).data)
+        _digests[calibration] = total.hexdigest()[:32]
+    return _digests[calibration]
 
 
 def _arrays_name(data: bytes) -> str:

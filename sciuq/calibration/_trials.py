@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from sciuq.calibration._cells import Cells
 from sciuq.calibration._setting import Folds, Setting, cycles_spanned, harmonics
 from sciuq.calibration._signs import Signs
 from sciuq.data._cases import FEWEST_CASES
@@ -47,6 +48,10 @@ class Trials:
     on_mesh: bool = False
     moving: bool = False
     """Whether each case has a mesh of its own."""
+    cells: Cells = field(default_factory=Cells)
+    """What the places are, if they are not points."""
+    whole_errors: Callable[[np.ndarray], np.ndarray] | None = None
+    """With cells: from rows to the errors of their first call at every point."""
 
     def __post_init__(self) -> None:
         for channel, name in enumerate(self.channels):
@@ -71,6 +76,12 @@ class Trials:
     @property
     def cycles(self) -> tuple[int, ...]:
         return cycles_spanned(self.clock)
+
+    def first_errors(self, rows: np.ndarray) -> np.ndarray:
+        """``(case, channel, point)``."""
+        if self.whole_errors:
+            return self.whole_errors(rows)
+        return np.asarray(self.truth[rows, 0] - self.control[rows, 0])
 
     def setting(self, rows: np.ndarray) -> Setting:
         seasons = harmonics(self.clock, self.cycles, len(self))[rows]

@@ -177,8 +177,8 @@ class Tuner:
     def _banked(self, source: Noise) -> Noise:
         trials = self._trials
         if isinstance(source, Residual):
-            rows = self._bank_rows(trials.truth[0, 0].nbytes)
-            errors = np.ma.masked_invalid(trials.truth[rows, 0] - trials.control[rows, 0])
+            rows = self._bank_rows(4 * math.prod(trials.output_shape))
+            errors = np.ma.masked_invalid(trials.first_errors(rows))
             fields = (errors - errors.mean(0)).filled(0).reshape(-1, *trials.output_shape)
             return replace(source, _bank=self._bank(fields, rows))
         if isinstance(source, Initial) and source.kind == "field":

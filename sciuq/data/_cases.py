@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
 
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import moves, point_counts
@@ -58,6 +57,10 @@ class Cases(ABC):
         return moves(self.data, self.layout.grid)
 
     @property
+    def on_mesh(self) -> bool:
+        return self.moving or self.layout.grid.is_mesh
+
+    @property
     def points(self) -> np.ndarray | None:
         """How many points each case has, if they are meshes of differing size."""
         counts = point_counts(self.data, self.layout.grid)
@@ -67,9 +70,9 @@ class Cases(ABC):
         """How many cases to run together."""
         return most if self.points is None else 1
 
-    def unflattened(self, array: da.Array) -> da.Array:
-        """An array of whole blocks of cases, with its first axis split into `dims`."""
-        return array
+    def chunks(self, block: int) -> tuple[tuple[int, ...], ...]:
+        """Such blocks, as chunks along `dims`."""
+        return tuple(da.core.normalize_chunks((block,), (len(self),)))
 
     def times(self, lead: int) -> pd.Index | None:
         """The time of each case, so many steps on."""
@@ -96,10 +99,10 @@ class Cases(ABC):
         )
         return self._read(self.needs._read_forcing, [lead], block, cure)[:, 0]
 
-    def truth(self, steps: int, block: int) -> da.Array:
-        """``(case, lead, channel, *space)``."""
+    def truth(self, steps: int, block: int, after: int = 0) -> da.Array:
+        """``(case, lead, channel, *space)``, but for the first ``after`` leads."""
         cure = "Choose starts whose leads are all in the data."
-        return self._read(self.needs.outputs, range(1, steps + 1), block, cure)
+        return self._read(self.needs.outputs, range(after + 1, steps + 1), block, cure)
 
     @abstractmethod
     def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
@@ -115,15 +118,16 @@ class Cases(ABC):
         shape = (len(self), len(leads), len(self.layout.channels(names)), *self.layout.grid.shape)
         chunks = (block, *shape[1:])
         if not names:
-            return da.empty(shape, chunks=chunks, dtype=np.float32)
+            return da.zeros(shape, chunks=chunks, dtype=np.float32)
         positions, rows = self.positions(leads, cure), block * len(leads)
         found = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
         needed = self.data.isel({dim: unique.values for dim, unique in found.items()})
         fields = self.layout.pack(needed, names, *self.dims)
         sizes = fields.shape[: len(self.dims)]
         where = np.ravel_multi_index([unique.inverse_indices for unique in found.values()], sizes)
-        fields = fields.reshape(-1, *shape[2:]).rechunk((rows, *shape[2:]))
-        return fields[where].rechunk({0: rows}).reshape(shape).rechunk(chunks)
+        with dask.config.set({"array.rechunk.method": "tasks"}):  # Names then ignore the scheduler.
+            fields = fields.reshape(-1, *shape[2:]).rechunk((rows, *shape[2:]))
+            return fields[where].rechunk({0: rows}).reshape(shape).rechunk(chunks)
 
 
 class Starts(Cases):
@@ -200,18 +204,10 @@ class Trajectories(Cases):
         shares = (size for size in range(most, 0, -1) if starts % size == 0 or size % starts == 0)
         return next(shares)
 
-    def unflattened(self, array: da.Array) -> da.Array:
-        starts, block = len(self.index.unique("time")), array.chunksize[0]
-        chunks = da.core.normalize_chunks(
-            (max(1, block // starts), block), (len(self) // starts, starts)
-        )
-        name, tasks = f"by-sample-{array.name}", {}
-        for i, *rest in np.ndindex(array.numblocks):
-            sample, start = divmod(i, len(chunks[1]))
-            key, source = (name, sample, start, *rest), TaskRef((array.name, i, *rest))
-            tasks[key] = Task(key, _split_rows, source, chunks[0][sample])
-        graph = HighLevelGraph.from_collections(name, tasks, [array])  # type: ignore[arg-type, list-item]
-        return da.Array(graph, name, (*chunks, *array.chunks[1:]), dtype=array.dtype)
+    def chunks(self, block: int) -> tuple[tuple[int, ...], ...]:
+        starts = len(self.index.unique("time"))
+        sizes, shape = (max(1, block // starts), block), (len(self) // starts, starts)
+        return tuple(da.core.normalize_chunks(sizes, shape))
 
     def times(self, lead: int) -> pd.Index | None:
         return self._parts()[1].times(lead)
@@ -228,10 +224,6 @@ class Trajectories(Cases):
         shared = self.data, self.layout, self.needs
         samples, starts = (self.index.get_level_values(dim) for dim in self.dims)
         return Samples(*shared, samples), Starts(*shared, starts)
-
-
-def _split_rows(values: np.ndarray, count: int) -> np.ndarray:
-    return values.reshape(count, -1, *values.shape[1:])
 
 
 def cases_at(data: xr.Dataset, layout: Layout, needs: Needs, starts: pd.Index | None) -> Cases:

@@ -130,8 +130,12 @@ def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
     return {"latitude": latitude, "longitude": np.sort(data.longitude.values % 360)}
 
 
+def is_space(dim: Hashable) -> bool:
+    return dim not in _NOT_SPACE
+
+
 def space_of(array: xr.DataArray) -> list[str]:
-    return [str(dim) for dim in array.dims if dim not in _NOT_SPACE]
+    return [str(dim) for dim in array.dims if is_space(dim)]
 
 
 def match_labels(held: xr.DataArray, wanted: xr.DataArray) -> np.ndarray:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from sciuq.data._conventions import in_units, lookup, require_variable
 from sciuq.data._grid import Grid
+from sciuq.data._lazy import chunked
 from sciuq.data._needs import Needs
 
 # These describe a file's packing or its values' range, which a forecast does not share.
@@ -102,10 +103,9 @@ class Layout:
         """Lazy float32 ``(*along, channel, *space)``, in the layout's units and on its grid."""
         arrays = []
         for name in names:
-            array = in_units(require_variable(data, name), self.attrs[name].get("units"))
-            variable = (
-                self.conform(name, array, *along).to_base_variable().chunk().astype(np.float32)
-            )
+            array = chunked(require_variable(data, name), along)
+            array = in_units(array, self.attrs[name].get("units"))
+            variable = self.conform(name, array, *along).astype(np.float32)
             sizes = {dim: data.sizes[dim] for dim in along}
             sizes |= {"level": self.width(name), **self.grid.sizes}
             arrays.append(variable.set_dims(sizes).transpose(*sizes).data)

@@ -3,7 +3,8 @@
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ import xarray as xr
 from sciuq.data._catalog import read_catalog
 from sciuq.data._conventions import SURFACE_GEOPOTENTIAL, in_units, standardize
 from sciuq.data._grid import Grid
+from sciuq.data._lazy import chunked
 
 Source = str | os.PathLike[str]
 
 _SUFFIXES = (".nc", ".nc4", ".zarr")
-_CHUNK_BYTES = 2**23
 
 
 def open_dataset(
@@ -42,6 +43,7 @@ def open_dataset(
         raise ValueError("The list of sources is empty. Give at least one file.")
     # One at a time: the netCDF library crashes when files are opened from several threads.
     parts = {path: _open_one(path, options) for path, options in found.items()}
+    files = [part.close for part in parts.values()]
     rename = rename or {}
     held = {str(name) for part in parts.values() for name in (*part.variables, *part.dims)}
     if unknown := sorted(rename.keys() - held):
@@ -51,7 +53,14 @@ def open_dataset(
             {old: new for old, new in rename.items() if old in part or old in part.dims}
         )
         parts[path] = _chunked(standardize(part)).drop_encoding()
-    return next(iter(parts.values())) if len(parts) == 1 else _combine(parts)
+    data = next(iter(parts.values())) if len(parts) == 1 else _combine(parts)
+    data.set_close(partial(_close, files))
+    return data
+
+
+def _close(files: Iterable[Callable[[], None]]) -> None:
+    for close in files:
+        close()
 
 
 def _resolve(source: str, options: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
@@ -99,14 +108,8 @@ def _open_one(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
 
 
 def _chunked(data: xr.Dataset) -> xr.Dataset:
-    """Keeps a store's own chunks, and cuts a netCDF file along time."""
-    if any(array.chunks for array in data.data_vars.values()):
-        return data
-    times = data.sizes.get("time")
-    if not times:
-        return data.chunk()
-    largest = max((array.nbytes for array in data.data_vars.values()), default=0)
-    return data.chunk(time=max(1, _CHUNK_BYTES * times // max(1, largest)))
+    """Keeps a store's own chunks, and cuts a netCDF file along its cases."""
+    return data.assign({name: chunked(array, ["sample", "time"]) for name, array in data.items()})
 
 
 def _combine(parts: dict[str, xr.Dataset]) -> xr.Dataset:

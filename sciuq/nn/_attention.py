@@ -1,24 +1,17 @@
 """Sampled attention with the signature of PyTorch's fused attention."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sciuq.nn._draws import (
-    MOST_DRAWS,
-    Uniform,
-    blend,
-    check_nu,
-    draw_variates,
-    draw_weights,
-    pick_keys,
-)
+from sciuq.nn._draws import MOST_DRAWS, Uniform, blend, check_nu, draw_variates, draw_weights
+from sciuq.nn._tiles import as_bias, average, future, pick
 
-_TILE = 2**19  # scores held at a time
+_MOST_KEYS = 2**24  # The CPU's kernel holds a key's number in a float32.
+_LEAST_FUSED = 2**18  # multiplications that are worth loading it for
 
 
 def stochastic_attention(
@@ -84,33 +77,41 @@ def attend(
 ) -> Tensor:
     """`stochastic_attention`, with its randomness taken from ``uniform``."""
     device = query.device.type
+    precise = torch.float64 if query.dtype == torch.float64 else torch.float32
     cast = torch.is_autocast_enabled(device) and query.dtype != torch.float64
     dtype = torch.get_autocast_dtype(device) if cast else query.dtype
-    if enable_gqa:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
-    batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-    precise = torch.promote_types(query.dtype, torch.float32)
-    q, k, v = (x.to(precise).expand(*batch or (1,), *x.shape[-2:]) for x in (query, key, value))
-    q, k = q.detach() * (q.shape[-1] ** -0.5 if scale is None else scale), k.detach()
-    bias = _bias(attn_mask, is_causal, q, k)
+    batch, q, k, v = _broadcast(query, key, value, enable_gqa, precise)
+    shape, mask = (*q.shape[:-1], k.shape[-2]), attn_mask
+    if mask is not None and mask.dtype != torch.bool:
+        mask = mask.detach().to(precise)
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    weights = draw_weights(min(nu, MOST_DRAWS))
+    variates = draw_variates(shape, weights.numel(), coherent, uniform).to(q.device)
+    by_score = None if mask is None else mask.expand(shape)
 
-    with torch.autocast(device, enabled=False):
-        weights = draw_weights(min(nu, MOST_DRAWS)).to(q)
-        shape = (*q.shape[:-1], k.shape[-2])
-        variates = draw_variates(shape, len(weights), coherent, uniform).to(q.device)
-        picks, live = _pick(q, k, bias, variates, coherent, len(weights))
-        shares = weights * live
-        if dropout_p:
-            kept = uniform(shares.shape).to(q.device) >= dropout_p
-            shares = torch.where(kept, shares / (1 - dropout_p), 0.0)
-        drawn = _average(v, picks, shares)
-        drawn = blend(drawn, lambda: F.scaled_dot_product_attention(q, k, v, bias, scale=1.0), nu)
-
-    drawn = drawn.reshape(*batch, *drawn.shape[-2:]).to(dtype)
     # Callers use .view on the result, so it needs the fused kernel's layout: the query's.
-    fused = query.ndim == 4 and query.shape == drawn.shape and key.shape == value.shape
-    fused = fused and key.shape[:2] == batch and query.stride(-1) == 1 and not dropout_p
-    return torch.empty_like(query, dtype=dtype).copy_(drawn) if fused else drawn
+    like_query = query.ndim == 4 and query.shape[:2] == batch and query.stride(-1) == 1
+    like_query &= key.shape == value.shape and (enable_gqa or key.shape[:2] == batch)
+    if like_query and not dropout_p:
+        out = torch.empty_like(query, dtype=precise)
+    else:
+        out = q.new_empty(*q.shape[:-1], v.shape[-1])
+    if coherent and not dropout_p and _suits_kernel(q, v):
+        from sciuq.nn._kernel import fused
+
+        fused(q, k, v, by_score, is_causal, scale, variates, weights, out)
+    else:
+        with torch.autocast(device, enabled=False):
+            scaled, keys = q.detach() * scale, _repeated(k.detach(), q)
+            picks, live = pick(scaled, keys, by_score, is_causal, variates, coherent)
+            shares = weights.to(q) * live
+            if dropout_p:
+                kept = uniform(shares.shape).to(q.device) >= dropout_p
+                shares = torch.where(kept, shares / (1 - dropout_p), 0.0)
+            out.copy_(average(_repeated(v, q), picks, shares))
+    if nu > MOST_DRAWS:
+        out.copy_(blend(out, lambda: _exact(q.detach(), k.detach(), v, mask, is_causal, scale), nu))
+    return _as(out if batch else out[0], dtype)
 
 
 def attend_through(
@@ -133,57 +134,59 @@ def attend_through(
     }
     identity = torch.eye(key.shape[-2]).to(value).expand(*value.shape[:-1], -1)
     weights = F.scaled_dot_product_attention(query, key, identity, **options)
-    values = (
-        value.repeat_interleave(query.shape[-3] // value.shape[-3], -3) if enable_gqa else value
-    )
+    values = _repeated(value, query) if enable_gqa else value
     layout = F.scaled_dot_product_attention(query, key, value, **options)
     return layout.copy_(redraw(weights) @ values)
 
 
-def _bias(mask: Tensor | None, is_causal: bool, q: Tensor, k: Tensor) -> Tensor | None:
-    """The mask and causality as one term to add to the scores."""
-    if mask is not None and mask.dtype == torch.bool:
-        mask = torch.where(mask, 0.0, -math.inf)
-    if is_causal:
-        future = q.new_full((q.shape[-2], k.shape[-2]), -math.inf).triu(1)
-        mask = future if mask is None else mask + future
-    return None if mask is None else mask.detach().to(q).expand(*q.shape[:-1], k.shape[-2])
+def _broadcast(
+    query: Tensor, key: Tensor, value: Tensor, grouped: bool, dtype: torch.dtype
+) -> tuple[tuple[int, ...], Tensor, Tensor, Tensor]:
+    """The batch's shape, and the three with at least one batch axis. Grouped heads stay few."""
+    batch, tensors = query.shape[:-2], [_as(x, dtype) for x in (query, key, value)]
+    if grouped and any(query.shape[-3] % x.shape[-3] for x in (key, value)):
+        raise ValueError(
+            f"The keys' {key.shape[-3]} heads and the values' {value.shape[-3]} must each divide the "
+            f"queries' {query.shape[-3]}."
+        )
+    if key.shape[-1] != query.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise ValueError(
+            f"Keys of shape {tuple(key.shape)} need the width of the queries, {tuple(query.shape)}, "
+            f"and the length of the values, {tuple(value.shape)}."
+        )
+    if not batch or not batch == key.shape[:-2] == value.shape[:-2]:
+        own = 3 if grouped else 2
+        shared = torch.broadcast_shapes(*(x.shape[:-own] for x in tensors))
+        batch = shared + query.shape[-own:-2]
+        tensors = [x.expand(*(shared if batch else (1,)), *x.shape[-own:]) for x in tensors]
+    return (batch, *tensors)  # type: ignore[return-value]
 
 
-def _pick(
-    q: Tensor, k: Tensor, bias: Tensor | None, variates: Tensor, coherent: bool, draws: int
-) -> tuple[Tensor, Tensor]:
-    """The keys drawn, and a factor a query: 1, or 0 if fully masked, or NaN if its scores are."""
-    picks = torch.empty(*q.shape[:-1], draws, dtype=torch.long, device=q.device)
-    live = 1 + 0 * (q.sum(-1, keepdim=True) + k.sum((-2, -1), keepdim=True))
-    for rows, queries in _tiles(q, k.shape[-2]):
-        tile = (rows, ..., queries, slice(None))
-        scores = q[tile] @ k[rows].mT
-        if bias is not None:
-            scores += bias[tile]
-            top = scores.amax(-1, keepdim=True)
-            scores -= top  # Under a mask of -1e38 the variates would round away.
-            live[tile] *= ~top.isneginf()
-        picks[tile] = pick_keys(scores, variates[rows if coherent else tile], coherent)
-    return picks, live
+def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """``x.to(dtype)``, whose microseconds show beside a few hundred tokens."""
+    return x if x.dtype == dtype else x.to(dtype)
 
 
-def _tiles(q: Tensor, keys: int) -> Iterator[tuple[slice, slice]]:
-    """Slices of the first and the query axis whose scores fit in cache."""
-    queries = max(1, _TILE // max(1, math.prod(q.shape[1:-2]) * keys))
-    rows = max(1, queries // max(1, q.shape[-2]))
-    for row in range(0, len(q), rows):
-        for first in range(0, q.shape[-2], queries):
-            yield slice(row, row + rows), slice(first, first + queries)
+def _suits_kernel(q: Tensor, v: Tensor) -> bool:
+    plain = q.is_cpu and q.dtype == torch.float32 and type(q) is Tensor
+    graded = v.requires_grad and torch.is_grad_enabled()
+    keys = v.shape[-2]
+    return plain and not graded and keys <= _MOST_KEYS and q.numel() * keys >= _LEAST_FUSED
 
 
-def _average(v: Tensor, picks: Tensor, shares: Tensor) -> Tensor:
-    *batch, keys, width = v.shape
-    offsets = keys * torch.arange(math.prod(batch), device=v.device).view(*batch, 1, 1)
-    sums = F.embedding_bag(
-        (picks + offsets).flatten(0, -2),
-        v.reshape(-1, width),
-        per_sample_weights=shares.flatten(0, -2),
-        mode="sum",
-    )
-    return sums.view(*picks.shape[:-1], width)
+def _repeated(grouped: Tensor, q: Tensor) -> Tensor:
+    """Keys or values with a head for each of the queries'."""
+    times = q.shape[-3] // max(1, grouped.shape[-3])
+    return grouped.repeat_interleave(times, -3) if times > 1 else grouped
+
+
+def _exact(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float
+) -> Tensor:
+    if mask is not None and is_causal:
+        mask, is_causal = as_bias(mask) + future(q.new_empty(q.shape[-2], k.shape[-2])), False
+    mask = None if mask is None else torch.atleast_2d(mask)
+    with torch.autocast(q.device.type, enabled=False):
+        return F.scaled_dot_product_attention(
+            q, _repeated(k, q), _repeated(v, q), mask, is_causal=is_causal, scale=scale
+        )

@@ -1,5 +1,6 @@
 """Drawing keys from rows of attention scores, and weighting the draws."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -20,16 +21,17 @@ def check_nu(nu: float) -> None:
         )
 
 
+@functools.lru_cache
 def draw_weights(nu: float) -> Tensor:
     """Weights whose sum is 1 and whose squares sum to 1/ν.
 
     They are equal for a whole ν. Otherwise the last is smaller, and below ν = 1 it is negative.
     """
     count = 2 if nu < 1 else math.ceil(nu)
-    if count == 1:
-        return torch.ones(1)
-    most = 1 / count + math.sqrt((1 / nu - 1 / count) / (count * (count - 1)))
-    return torch.tensor([most] * (count - 1) + [1 - most * (count - 1)], dtype=torch.float32)
+    most = 1 / count + math.sqrt((1 / nu - 1 / count) / max(1, count * (count - 1)))
+    weights = [most] * (count - 1) + [1 - most * (count - 1)]
+    with torch.inference_mode(False):  # It is kept, and may later meet gradients.
+        return torch.tensor(weights, dtype=torch.float32, device="cpu")
 
 
 def draw_variates(shape: tuple[int, ...], draws: int, coherent: bool, uniform: Uniform) -> Tensor:
@@ -41,7 +43,7 @@ def draw_variates(shape: tuple[int, ...], draws: int, coherent: bool, uniform: U
     *batch, queries, keys = shape
     if not coherent:
         return uniform((*batch, queries, draws))
-    return -(-uniform((*batch, draws, keys)).clamp_min(2.0**-25).log()).log()
+    return uniform((*batch, draws, keys)).clamp_min_(2.0**-25).log_().neg_().log_().neg_()
 
 
 def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:

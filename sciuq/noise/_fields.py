@@ -1,7 +1,9 @@
 """Noise added to whole fields: the model's input, or its output."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Literal, Self, TypeGuard
 
 import numpy as np
@@ -20,6 +22,11 @@ class Bank:
 
     fields: np.ndarray
     clock: np.ndarray | None
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(np.ascontiguousarray(self.fields).data)
+        return digest.hexdigest() + repr(None if self.clock is None else self.clock.tolist())
 
     def draw(self, draws: Draws, shape: tuple[int, ...], paired: bool) -> Tensor:
         """For each row a field of its season with a random sign, or the difference of two."""

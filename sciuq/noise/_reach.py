@@ -1,7 +1,6 @@
 """Says where noise could not reach, and why."""
 
 import re
-import warnings
 from collections.abc import Iterable
 
 import torch
@@ -10,6 +9,7 @@ from torch import nn
 from sciuq.noise._quadrature import Quadrature
 from sciuq.noise._source import Noise, Site
 from sciuq.noise._weights import Weights, weight_matrices
+from sciuq.streaming._warn import warn
 
 
 class Unreached(ValueError):
@@ -21,10 +21,9 @@ class Unreached(ValueError):
     def explain(self, instead: str) -> None:
         """Warns, where sciuq is about to use other noise than the model would suggest."""
         if self.obstacle:
-            warnings.warn(
+            warn(
                 f"The model's attention cannot be sampled: {self.obstacle}. sciuq uses {instead} "
-                "instead.",
-                stacklevel=2,
+                "instead."
             )
 
 

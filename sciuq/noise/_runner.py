@@ -17,6 +17,7 @@ from sciuq.noise._quadrature import Quadrature
 from sciuq.noise._reach import Unreached, hidden_attention, unreached
 from sciuq.noise._source import Draws, Noise, NotCaseMajor, Site
 from sciuq.noise._weights import Weights, weight_matrices
+from sciuq.streaming._warn import warn
 
 T = TypeVar("T")
 
@@ -120,10 +121,9 @@ class Runner:
                 raise unreached(source, self.model)
         attends = any(source.accepts(Site("attention")) for source in inner)
         if new and attends and (hidden := hidden_attention(self.model, sites)):
-            warnings.warn(
+            warn(
                 f"Only part of the model's attention is sampled: {hidden}. To reach the rest, have "
-                "it call scaled_dot_product_attention.",
-                stacklevel=2,
+                "it call scaled_dot_product_attention."
             )
 
 

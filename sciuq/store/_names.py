@@ -1,11 +1,16 @@
 """The names in an ensemble dataset, which follow WeatherBench 2's layout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import xarray as xr
 
-FORMAT_VERSION = 1
+from sciuq.streaming._waves import Index, Output
+
+FORMAT_VERSION = 2
 VERSION_KEY = "sciuq_format_version"
+MODEL_KEY, CALIBRATION_KEY = "model_fingerprint", "calibration_fingerprint"
+CASES = ("sample", "time")
 MEMBER = "number"
 LEAD = "prediction_timedelta"
 NOVELTY, FLAG = "novelty", "out_of_distribution"
@@ -16,7 +21,7 @@ SUMMARIES = {
     "lower": "lower conformal bound",
     "upper": "upper conformal bound",
 }
-_RESERVED = ("time", "sample", MEMBER, LEAD, "level", NOVELTY, FLAG)
+_RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG)
 
 
 def check_output_names(names: Sequence[str]) -> None:
@@ -28,10 +33,18 @@ def check_output_names(names: Sequence[str]) -> None:
         )
 
 
+def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None = None) -> Output:
+    """A lazy variable, to be computed by case and by lead."""
+    axes = {dim: axis for axis, dim in enumerate(variable.dims)}
+    return Output(variable.data, tuple(map(axes.get, CASES)), axes.get(LEAD), consume)
+
+
 def online_factor(name: str) -> str:
     return f"{name}_online_factor"
 
 
 def forecast_variables(ensemble: xr.Dataset) -> list[str]:
-    """The variables that have members."""
-    return sorted(str(name) for name, array in ensemble.items() if MEMBER in array.dims)
+    """The outputs that have members or, without them, a mean and a spread."""
+    drawn = {str(name) for name, array in ensemble.items() if MEMBER in array.dims}
+    means = {str(name).removesuffix("_mean") for name in ensemble} - ensemble.keys()
+    return sorted(drawn | {name for name in means if f"{name}_spread" in ensemble})

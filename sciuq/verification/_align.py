@@ -1,12 +1,13 @@
 """Lines the truth up with a forecast: strictly, by label, at start plus lead."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from sciuq.data._cases import samples_of
 from sciuq.data._conventions import require_variable
-from sciuq.data._grid import Grid
+from sciuq.data._grid import Grid, is_space, match_labels
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import on_meshes_of
 from sciuq.data._time import Timeline
@@ -31,7 +32,10 @@ def case_dims(ens: xr.Dataset | xr.DataArray) -> list[str]:
 def truth_for(forecast: xr.DataArray, truth: xr.Dataset) -> xr.DataArray:
     """What came about, lazily, with the forecast's dimensions and units but no members."""
     name, along = str(forecast.name), case_dims(forecast)
-    template = forecast.isel({MEMBER: 0}, drop=True, missing_dims="ignore")
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim != MEMBER}
+    coords = {key: c.variable for key, c in forecast.coords.items() if MEMBER not in (key, *c.dims)}
+    blank = da.zeros([*sizes.values()], chunks=-1)
+    template = xr.DataArray(blank, coords, [*sizes], name, forecast.attrs)
     if "sample" in along:
         truth = on_meshes_of(truth.isel(sample=_samples(forecast, truth)), template)
     if "time" in along:
@@ -41,6 +45,7 @@ def truth_for(forecast: xr.DataArray, truth: xr.Dataset) -> xr.DataArray:
         needed, where = np.unique_inverse(positions)
         truth = truth.isel(time=needed)
 
+    truth = _at_points_of(template, truth)
     # A level or a point that was selected from the forecast is selected from the truth too.
     selected = template.coords.keys() - template.dims
     like = template.expand_dims([d for d in require_variable(truth, name).dims if d in selected])
@@ -51,6 +56,20 @@ def truth_for(forecast: xr.DataArray, truth: xr.Dataset) -> xr.DataArray:
         values = xr.Variable.concat([values.isel(time=rows) for rows in where.T], LEAD)
     values = values.squeeze([dim for dim in values.dims if dim not in template.dims])
     return template.copy(data=values.transpose(*template.dims).data)
+
+
+def _at_points_of(forecast: xr.DataArray, truth: xr.Dataset) -> xr.Dataset:
+    """The truth at a forecast's points, if it has them all. They may be scattered over its grid."""
+    axes = [str(dim) for dim in truth.indexes if dim in forecast.coords and is_space(dim)]
+    labels = {dim: forecast[dim].variable for dim in axes if forecast[dim].ndim}
+    found = {}
+    for dim, wanted in labels.items():
+        places = match_labels(truth[dim], xr.DataArray(wanted.values.ravel(), dims="point"))
+        if (places < 0).any():
+            return truth
+        if wanted.dims != (dim,) or not np.array_equal(places, range(truth.sizes[dim])):
+            found[dim] = xr.Variable(wanted.dims, places.reshape(wanted.shape))
+    return truth.isel(found).assign_coords({dim: labels[dim] for dim in found})
 
 
 def _samples(forecast: xr.DataArray, truth: xr.Dataset) -> np.ndarray:

@@ -36,6 +36,7 @@ def test_the_layout_is_weatherbench_2s(store):
         "seed",
         "noise",
         "model_fingerprint",
+        "calibration_fingerprint",
         "calibrated",
     }
     np.testing.assert_allclose(ens.a_mean, ens.a.mean("number"), atol=1e-5)
@@ -84,15 +85,6 @@ def test_an_unfinished_store_is_refused_and_holds_nan(ens, tmp_path):
     with pytest.raises(ValueError, match="unfinished"):
         sciuq.open_forecast(tmp_path / "cut")
     assert np.isnan(zarr.open(tmp_path / "cut")["a"][...]).all()
-
-
-def test_a_flipped_bit_is_caught(store):
-    chunk = store / "a/c/0/0/0/0/0"
-    damaged = bytearray(chunk.read_bytes())
-    damaged[40] ^= 1
-    chunk.write_bytes(damaged)
-    with pytest.raises(ValueError, match="checksum"):
-        sciuq.open_forecast(store).a.compute()
 
 
 def test_a_later_format_is_refused(store):

@@ -1,0 +1,115 @@
+"""What one member costs from forecast to store, and what a second worker adds.
+
+python benchmarks/member_step.py bare
+python benchmarks/member_step.py workers
+"""
+
+import argparse
+import tempfile
+import warnings
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import torch
+from distributed import Client
+from simulated import calibrated, fields, transformer
+from timing import medians
+
+import sciuq
+
+CHANNELS, MEMBERS, STEPS = 8, 50, 2
+MODELS = {
+    "2,048 tokens, width 256, 6 blocks": ((128, 256), {"width": 256, "depth": 6, "heads": 4}),
+    "512 tokens, width 512, 12 blocks": ((64, 128), {"width": 512, "depth": 12, "heads": 8}),
+}
+
+
+def prepared(shape, sizes):
+    data = fields(16, shape, CHANNELS).compute()
+    model = transformer(shape, CHANNELS, patch=4, **sizes)
+    return data, model, calibrated(model, data, STEPS)
+
+
+def to_store(uq, data, starts=1, members=MEMBERS):
+    ens = uq.forecast(data, steps=STEPS, times=data.time[:starts], members=members, coverage=0.9)
+    with tempfile.TemporaryDirectory() as folder:
+        sciuq.write(ens, folder)
+
+
+@torch.no_grad()
+def bare(model, data, batch, members=MEMBERS):
+    start = torch.tensor(data.isel(time=0).to_dataarray().values).repeat(batch, 1, 1, 1)
+    for _ in range(members // batch):
+        x = start
+        for _ in range(STEPS):
+            x = model(x)
+
+
+def earth2studio(model, data, batch, members=MEMBERS):
+    """Its ensemble workflow: Gaussian initial noise, no calibration, and a Zarr store."""
+    from earth2studio import run
+    from earth2studio.io import ZarrBackend
+    from earth2studio.models.px import FCN
+    from earth2studio.perturbation import Gaussian
+    from earth2studio.utils.coords import coord_array
+    from loguru import logger
+
+    stacked = data.to_dataarray().rename(latitude="lat", longitude="lon").transpose("time", ...)
+
+    class Prognostic(FCN):
+        def input_coords(self):
+            coords = {"lead_time": np.array([0], "m8[h]")}
+            coords |= {dim: np.array(stacked[dim].values.tolist()) for dim in stacked.dims[1:]}
+            return coord_array(("batch", *coords), coords, dynamic=("batch",))
+
+    logger.remove()
+    with tempfile.TemporaryDirectory() as folder:
+        run.ensemble(
+            data.time.values[:1],
+            STEPS,
+            members,
+            Prognostic(model, torch.zeros(CHANNELS, 1, 1), torch.ones(CHANNELS, 1, 1)),
+            lambda time, variable: stacked.sel(time=time, variable=variable),
+            ZarrBackend(f"{folder}/store"),
+            Gaussian(),
+            batch_size=batch,
+            verbose=False,
+        )
+
+
+def over_bare(rounds):
+    print(f"| Model | Bare step | sciuq | earth2studio |\n{'|---' * 4}|")
+    for label, (shape, sizes) in MODELS.items():
+        data, model, uq = prepared(shape, sizes)
+        batches = (1, 2, 5)
+        trials = medians([partial(bare, model, data, n, members=10) for n in batches], 0, fewest=1)
+        batch = batches[np.argmin(trials)]
+        jobs = [partial(job, model, data, batch) for job in (bare, earth2studio)]
+        jobs.append(partial(to_store, uq, data))
+        alone, theirs, ours = medians(jobs, 0, rounds, warm_up={"members": batch + 1})
+        step = f"{alone / MEMBERS / STEPS:.2f} s"
+        print(f"| {label} | {step} | {ours / alone:.2f} | {theirs / alone:.2f} |", flush=True)
+
+
+def over_one_worker(rounds):
+    data, _, uq = prepared(*next(iter(MODELS.values())))
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+
+    def on(client, members=10):
+        with client.as_current():
+            to_store(uq, data, 4, members)
+
+    with ExitStack() as stack:
+        clients = [stack.enter_context(Client(n_workers=n, **options)) for n in (1, 2)]
+        one, two = medians([partial(on, c) for c in clients], 0, rounds, warm_up={"members": 1})
+    print(f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times the throughput")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("over", choices=["bare", "workers"])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "Too few cases to fit the widening")
+    {"bare": over_bare, "workers": over_one_worker}[arguments.over](arguments.rounds)

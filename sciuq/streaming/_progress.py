@@ -1,0 +1,51 @@
+"""Shows how far a long job is, and how long it will take."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import Progress
+
+_LOG_SECONDS = 60.0
+
+
+def messages() -> Console:
+    """For messages, on the error stream. Names in them stay text."""
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def bars(shown: Console) -> Progress:
+    return Progress(
+        *Progress.get_default_columns(),
+        "left",
+        console=shown,
+        transient=True,
+        speed_estimate_period=math.inf,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not shown.is_interactive,
+    )
+
+
+@contextmanager
+def progress(label: str | None, total: int) -> Iterator[Callable[[], None]]:
+    """A bar in a terminal, and a line a minute in a log. It gives the function that advances it."""
+    if label is None:
+        yield lambda: None
+        return
+    shown, logged = messages(), time.monotonic()
+    with bars(shown) as bar:
+        job = bar.add_task(label, total=total)
+
+        def advance() -> None:
+            nonlocal logged
+            bar.advance(job)
+            if bar.disable and time.monotonic() - logged >= _LOG_SECONDS:
+                logged, task = time.monotonic(), bar.tasks[0]
+                left = timedelta(seconds=round((task.elapsed or 0) * (total / task.completed - 1)))
+                shown.print(f"{label}: {task.percentage:.0f}%, {left} left")
+
+        yield advance
