@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# pip compiles no bytecode, which halves its time. What is imported must then be kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
 

@@ -26,11 +26,11 @@ class _Cut(NamedTuple):
 
     channels: slice
     leads: int
-    points: int
+    space: tuple[int, ...]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """``(case, member, lead, channel, *space)``."""
-        return padded(values[:, :, self.channels, : self.leads].swapaxes(2, 3), self.points)
+        return padded(values[:, :, self.channels, : self.leads].swapaxes(2, 3), self.space)
 
 
 class Ensemble:
@@ -99,7 +99,7 @@ class Ensemble:
     def _variables(self, name: str) -> dict[str, xr.Variable]:
         layout, members, groups = self._layout, self._members, self._rollout.groups
         channels = layout.slices(self._cases.needs.outputs)[name]
-        cuts = [_Cut(channels, leads, layout.grid.shape[-1]) for leads in self._leads]
+        cuts = [_Cut(channels, leads, layout.grid.shape) for leads in self._leads]
         attrs = dict(layout.attrs[name])
         variables = {
             name: self._field(

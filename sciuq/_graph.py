@@ -173,8 +173,8 @@ def _shaped(
     return func(*args).astype(dtype, copy=False).reshape(shape)
 
 
-def padded(values: np.ndarray, points: int) -> np.ndarray:
+def padded(values: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
     """A small mesh's values, with NaN for the points that it lacks."""
-    if missing := points - values.shape[-1]:
+    if space and (missing := space[-1] - values.shape[-1]):
         return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=np.nan)
     return values

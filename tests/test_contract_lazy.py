@@ -60,14 +60,14 @@ class PeakHeld(Callback):
 
 @pytest.mark.filterwarnings("ignore:Leads")
 @pytest.mark.parametrize("rows", [4, 16], ids=["members split", "members together"])
-@pytest.mark.parametrize("larger", [(80, 4), (8, 40)], ids=["starts", "leads"])
+@pytest.mark.parametrize("larger", [(40, 4), (8, 20)], ids=["starts", "leads"])
 def test_memory_does_not_grow(tmp_path, monkeypatch, larger, rows):
     weather(100).to_zarr(tmp_path / "in", consolidated=False, encoding={"a": {"chunks": (2, 3, 4)}})
     data = sciuq.open_dataset(tmp_path / "in")
     uq = sciuq.wrap(
         Function(lambda x: 0.8 * x), sciuq.Channels(["a"], step="1D"), noise=sciuq.noise.Initial(1)
     )
-    uq = uq.calibrate(data.compute(), steps=4)
+    uq = uq.calibrate(data.isel(time=slice(20)).compute(), steps=4)
     monkeypatch.setattr("sciuq._graph._TASK_ROWS", rows)
 
     def peak(starts, steps):

@@ -26,7 +26,7 @@ model:
   arguments: {inputs: 2, outputs: 2, shape: [3, 4], width: 8, depth: 1}
   weights: model.safetensors
 channels: {inputs: [a, b], step: 24h}
-calibrate: {period: [2001-01-01, 2001-02]}
+calibrate: {period: [2001-02-12, 2001-02], members: 2}
 forecast: {period: [2001-03-01, 2001-03-10], steps: 2, members: 3}
 """
 
@@ -100,7 +100,7 @@ def test_mistakes_about_the_cluster_are_explained(run):
         ("[a, b]", "[a, b", "not valid YAML"),
         ("[a, b]", "[a, c]", "'c' is missing"),
         ("2001-02]", "2001-03]", "calibrate and forecast periods overlap"),
-        ("2001-02]", "2001-01-05]", "Too few cases"),
+        ("2001-02]", "2001-02-16]", "Too few cases"),
         ("2001-03-01, 2001-03-10", "2011, 2012", "holds no data"),
         ("2001-03-01", "03/01/2001", "is ambiguous"),
         ("2001-03-01", "2001-02-30", "not two times"),
@@ -127,6 +127,7 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     recipe["model"]["train"]["updates"] = 3
     recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
     recipe["forecast"] |= {"steps": 1, "every": 30}
+    monkeypatch.setattr("sciuq.calibration._budget._MOST_CASES", 12)
     if path.stem == "demo":
         recipe["data"]["source"]["arguments"] = {"days": 90}
         for month, part in enumerate(

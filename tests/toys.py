@@ -129,7 +129,8 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
         for name in (name for name in ens if name.endswith("_spread")):
             assert (ens[name] > 0).mean() > 0.9, name
     assert sciuq.verify(stored, data).notnull().all().to_dataarray().all()
-    assert all(torch.equal(module.state_dict()[name], x) for name, x in before.items())
+    after = module.state_dict()
+    assert all(torch.equal(after[name], x) for name, x in before.items())
     return (
         raw(run, sciuq.wrap(model, adapter, noise=[]), members=1)
         .squeeze("number")

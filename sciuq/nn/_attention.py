@@ -1,5 +1,6 @@
 """Sampled attention with the signature of PyTorch's fused attention."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from sciuq.nn._draws import MOST_DRAWS, Uniform, blend, check_nu, draw_variates,
 from sciuq.nn._tiles import as_bias, average, future, pick
 
 _MOST_KEYS = 2**24  # The CPU's kernel holds a key's number in a float32.
-_LEAST_FUSED = 2**18  # multiplications that are worth loading it for
+_LEAST_FUSED = 2**16  # multiplications that are worth loading it for
 
 
 def stochastic_attention(
@@ -171,7 +172,8 @@ def _suits_kernel(q: Tensor, v: Tensor) -> bool:
     plain = q.is_cpu and q.dtype == torch.float32 and type(q) is Tensor
     graded = v.requires_grad and torch.is_grad_enabled()
     keys = v.shape[-2]
-    return plain and not graded and keys <= _MOST_KEYS and q.numel() * keys >= _LEAST_FUSED
+    work = math.prod(q.shape[-3:]) * keys  # Of one row, so that its batch has no say in its rounding.
+    return plain and not graded and keys <= _MOST_KEYS and work >= _LEAST_FUSED
 
 
 def _repeated(grouped: Tensor, q: Tensor) -> Tensor:

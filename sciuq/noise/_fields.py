@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import ClassVar, Literal, Self, TypeGuard
 
 import numpy as np
@@ -30,19 +30,20 @@ class Bank:
 
     def draw(self, draws: Draws, shape: tuple[int, ...], paired: bool) -> Tensor:
         """For each row a field of its season with a random sign, or the difference of two."""
-        rows = []
+        rows, season = [], cache(self._season)  # The members of a case share one.
         for row, generator in enumerate(draws.generators()):
-            first, second = generator.choice(self._season(draws, row), 2, replace=False)
+            phases = None if draws.clock is None else tuple(draws.clock[row])
+            first, second = generator.choice(season(phases), 2, replace=False)
             if paired:
                 rows.append((self.fields[first] - self.fields[second]) / math.sqrt(2))
             else:  # The sign keeps a calibration case from gaining by drawing its own error.
                 rows.append(self.fields[first] * (1 if generator.random() < 0.5 else -1))
         return _resized(torch.from_numpy(np.stack(rows)), shape)
 
-    def _season(self, draws: Draws, row: int) -> np.ndarray:
-        if self.clock is None or draws.clock is None:
+    def _season(self, phases: tuple[float, ...] | None) -> np.ndarray:
+        if self.clock is None or phases is None:
             return np.arange(len(self.fields))
-        apart = (1 - np.cos(2 * np.pi * (self.clock - draws.clock[row]))) @ [1.0, 0.3]
+        apart = (1 - np.cos(2 * np.pi * (self.clock - phases))) @ [1.0, 0.3]
         count = max(_FEWEST_CHOICES, int(_SEASON_SHARE * len(apart)))
         return np.argsort(apart, kind="stable")[:count]
 

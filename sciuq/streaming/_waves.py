@@ -128,7 +128,7 @@ class Plan:
         sources = [(self._outputs[place].array.name, *index) for place, index in chunks]
         graph, tasks = wave.graph, self._finder.tasks(sources, wave.graph)
         if lead is not None and lead >= _AHEAD:
-            gate = f"gate-{name}", *unit, lead
+            gate: Any = f"gate-{name}", *unit, lead
             earlier: Any = f"step-{name}", *unit, lead - _AHEAD
             graph[gate] = Task(gate, _first, None, TaskRef(earlier))
             for key, task in tasks.items():

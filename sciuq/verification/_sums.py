@@ -127,15 +127,16 @@ def _slab_sums(
     def total(values: xr.DataArray | np.ndarray) -> np.ndarray:
         return np.asarray((np.where(known, values, 0) * weights).sum(-1))
 
-    truth, *bounds = (xr.DataArray(values, dims=("case", "place")) for values in (y, *edges))
+    # `scores` is given no NaN, which it would skip or warn of. Adding 0 × error passes it on.
+    filled = [np.where(known, y, 0), *edges]
+    truth, *bounds = (xr.DataArray(values, dims=("case", "place")) for values in filled)
     if scoring.members:
         error, variance = x.mean(1) - y, x.var(1, ddof=1)
-        members = xr.DataArray(x, dims=("case", MEMBER, "place"))
+        members = xr.DataArray(np.where(np.isnan(x), 0, x), dims=("case", MEMBER, "place"))
         crps = crps_for_ensemble(members, truth, MEMBER, method="fair", preserve_dims="all").values
     else:
         error, variance = x[:, 0] - y, x[:, 1] ** 2
         crps = _normal_crps(error, x[:, 1])
-    # `scores` would skip a member that is NaN; adding 0 × error passes the NaN on.
     sums = [weights.sum(-1), *map(total, (crps + 0 * error, error, error**2, variance))]
     if scoring.coverage is None:
         sums += [0 * sums[0]] * 2

@@ -182,7 +182,8 @@ def test_steady_cases_are_keyed_by_label_and_scored_by_label():
     uq = sciuq.wrap(built(ON_GRIDS["FNO"]), adapter, noise=Quadrature(100)).calibrate(data)
     whole, part = (uq.predict(d[["k", "f"]]).compute() for d in (data, data.sel(sample=["e", "b"])))
     assert whole.u.dims == ("sample", "number", "x", "y")
-    xr.testing.assert_allclose(part, whole.sel(sample=["e", "b"]), atol=1e-4)
+    # The correction stretches this untrained model's faint noise, and its rounding, 2,000 times.
+    xr.testing.assert_allclose(part, whole.sel(sample=["e", "b"]), atol=1e-3)
     by_kind = sciuq.verify(whole, data.isel(sample=slice(None, None, -1)), by="kind")
     xr.testing.assert_allclose(
         by_kind.sel(kind=1, drop=True), sciuq.verify(whole.isel(sample=slice(1, None, 2)), data)
