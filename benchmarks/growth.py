@@ -1,7 +1,7 @@
 """How memory and time grow with the size of a run. Each row is a process of its own.
 
 python benchmarks/growth.py tenfold
-python benchmarks/growth.py large --cap 2
+python benchmarks/growth.py large --cap 3
 python benchmarks/growth.py planning
 """
 
@@ -35,7 +35,7 @@ def apart(job, *args, cap=math.inf):
         while not future.done():
             with suppress(psutil.NoSuchProcess):
                 own = [
-                    p for p in psutil.Process().children(True) if "tracker" not in str(p.cmdline())
+                    p for p in psutil.Process().children(True) if "resource_tracker" not in str(p.cmdline())
                 ]
                 peak = max(peak, sum(process.memory_info().rss for process in own))
             if peak > cap:
@@ -142,7 +142,7 @@ if __name__ == "__main__":
     jobs = {job.__name__: job for job in (tenfold, large, planning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("--cap", type=float, default=2, help="GiB, for all the processes together")
+    parser.add_argument("--cap", type=float, default=3, help="GiB, for all the processes together")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,8 @@
 """Computes arrays wave by wave, on the active scheduler, and hands over each block of cases."""
 
+import ctypes
+import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +15,8 @@ from dask.system import CPU_COUNT
 
 from sciuq.streaming._progress import progress
 from sciuq.streaming._waves import Index, Output, Plan, Step, Unit, Wave, units_of
+
+_LONG_WAVE = 0.25  # seconds
 
 Results: TypeAlias = dict[tuple[int, Index], Any]
 """By the place of an output, and the index of its chunk."""
@@ -83,7 +88,7 @@ def active_client() -> Any:
 
 def _run_here(waves: Iterator[Wave], get: Any, report: Callable[[Step, list[Any]], None]) -> None:
     for wave in waves:
-        pending = dict(wave.steps)
+        pending, began = dict(wave.steps), time.monotonic()
 
         def ended(key: Any, values: Any, *_: Any, pending: dict[Any, Step] = pending) -> None:
             if key in pending:
@@ -93,3 +98,11 @@ def _run_here(waves: Iterator[Wave], get: Any, report: Callable[[Step, list[Any]
         by_step = get(wave.graph, list(wave.steps), callbacks=callbacks)
         for key, values in zip(wave.steps, by_step, strict=True):  # Some schedulers call nothing.
             ended(key, values)
+        if time.monotonic() - began > _LONG_WAVE:
+            _release_memory()
+
+
+def _release_memory() -> None:
+    """glibc keeps what each thread has freed, and a queue counts that against the job."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
