@@ -35,7 +35,9 @@ def apart(job, *args, cap=math.inf):
         while not future.done():
             with suppress(psutil.NoSuchProcess):
                 own = [
-                    p for p in psutil.Process().children(True) if "resource_tracker" not in str(p.cmdline())
+                    p
+                    for p in psutil.Process().children(True)
+                    if "resource_tracker" not in str(p.cmdline())
                 ]
                 peak = max(peak, sum(process.memory_info().rss for process in own))
             if peak > cap:
@@ -56,8 +58,8 @@ def one_degree():
 
 
 def prepare(folder):
-    fields(130, (181, 360), 2).to_zarr(folder / "in.zarr", consolidated=False)
-    calibrated(one_degree(), sciuq.open_dataset(folder / "in.zarr"), 40).save(folder / "saved")
+    fields(80, (181, 360), 2).to_zarr(folder / "in.zarr", consolidated=False)
+    calibrated(one_degree(), sciuq.open_dataset(folder / "in.zarr"), 1).save(folder / "saved")
 
 
 def written(folder, starts, steps):

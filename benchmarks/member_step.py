@@ -1,7 +1,10 @@
 """What one member costs from forecast to store, and what a second worker adds.
 
 python benchmarks/member_step.py bare
+python benchmarks/member_step.py single
 python benchmarks/member_step.py workers
+
+The calibrations are kept in out/member_step.
 """
 
 import argparse
@@ -9,6 +12,7 @@ import tempfile
 import warnings
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,17 +22,25 @@ from timing import medians
 
 import sciuq
 
-CHANNELS, MEMBERS, STEPS = 8, 50, 2
+GRID, CHANNELS, MEMBERS, STEPS = (64, 128), 8, 50, 2
 MODELS = {
-    "2,048 tokens, width 256, 6 blocks": ((128, 256), {"width": 256, "depth": 6, "heads": 4}),
-    "512 tokens, width 512, 12 blocks": ((64, 128), {"width": 512, "depth": 12, "heads": 8}),
+    "2,048 tokens, width 256, 6 blocks": {"patch": 2, "width": 256, "depth": 6, "heads": 4},
+    "512 tokens, width 512, 12 blocks": {"patch": 4, "width": 512, "depth": 12, "heads": 8},
 }
 
+# PyPI's torchvision does not import beside a CPU build of torch. earth2studio never calls these.
+for name in ("nms", "qnms") if torch.__version__.endswith("+cpu") else ():
+    torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
 
-def prepared(shape, sizes):
-    data = fields(16, shape, CHANNELS).compute()
-    model = transformer(shape, CHANNELS, patch=4, **sizes)
-    return data, model, calibrated(model, data, STEPS)
+
+def prepared(sizes):
+    """Storms drift through the noise, so that the calibration has an error's shape to learn."""
+    model, data = transformer(GRID, CHANNELS, **sizes), fields(66, GRID, CHANNELS).compute()
+    phase = np.deg2rad(2 * data.longitude) + data.time.copy(data=0.3 * np.arange(66))
+    data = data * np.exp(0.7 * np.sin(phase)).astype("f4")
+    if not (saved := Path("out/member_step", str(sizes["patch"]))).exists():
+        calibrated(model, data, 1, cases=64).save(saved)
+    return data, model, sciuq.load(saved, model)
 
 
 def to_store(uq, data, starts=1, members=MEMBERS):
@@ -78,13 +90,16 @@ def earth2studio(model, data, batch, members=MEMBERS):
         )
 
 
+def best_batch(model, data):
+    times = medians([partial(bare, model, data, n, members=2) for n in (1, 2)], 0, fewest=2)
+    return 1 + int(np.argmin(times))
+
+
 def over_bare(rounds):
     print(f"| Model | Bare step | sciuq | earth2studio |\n{'|---' * 4}|")
-    for label, (shape, sizes) in MODELS.items():
-        data, model, uq = prepared(shape, sizes)
-        batches = (1, 2, 5)
-        trials = medians([partial(bare, model, data, n, members=10) for n in batches], 0, fewest=1)
-        batch = batches[np.argmin(trials)]
+    for label, sizes in MODELS.items():
+        data, model, uq = prepared(sizes)
+        batch = best_batch(model, data)
         jobs = [partial(job, model, data, batch) for job in (bare, earth2studio)]
         jobs.append(partial(to_store, uq, data))
         alone, theirs, ours = medians(jobs, 0, rounds, warm_up={"members": batch + 1})
@@ -92,8 +107,19 @@ def over_bare(rounds):
         print(f"| {label} | {step} | {ours / alone:.2f} | {theirs / alone:.2f} |", flush=True)
 
 
+def single_pass(rounds):
+    print(f"| Model | Bare step | Single pass |\n{'|---' * 3}|")
+    for label, sizes in MODELS.items():
+        data, model, uq = prepared(sizes)
+        fitted = uq._wrapped.calibration
+        assert all((fitted.listened, fitted.widening.shape)), "the dearest parts must be in use"
+        jobs = [partial(bare, model, data, best_batch(model, data), 20)]
+        alone, ours = medians([*jobs, partial(to_store, uq, data, 20, 0)], 0, rounds)
+        print(f"| {label} | {alone / 20 / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)
+
+
 def over_one_worker(rounds):
-    data, _, uq = prepared(*next(iter(MODELS.values())))
+    data, _, uq = prepared(next(iter(MODELS.values())))
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 
     def on(client, members=10):
@@ -107,9 +133,10 @@ def over_one_worker(rounds):
 
 
 if __name__ == "__main__":
+    jobs = {"bare": over_bare, "single": single_pass, "workers": over_one_worker}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("over", choices=["bare", "workers"])
+    parser.add_argument("over", choices=jobs)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "Too few cases to fit the widening")
-    {"bare": over_bare, "workers": over_one_worker}[arguments.over](arguments.rounds)
+    warnings.filterwarnings("ignore", "Leads|Port 8787")
+    jobs[arguments.over](arguments.rounds)

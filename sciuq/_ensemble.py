@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -16,9 +16,12 @@ from sciuq._graph import Rollout, padded
 from sciuq._moments import Moments
 from sciuq.data._cases import Cases
 from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
-from sciuq.streaming._tasks import Chunks, ref
+from sciuq.streaming._tasks import Chunks, Make, ref
 
 _FAN_IN = 8  # groups of members that one task sums
+
+_Summaries: TypeAlias = dict[str, tuple[Make, da.Array]]
+"""By kind: what makes the task of a block and a call, and the array that it reads."""
 
 
 class _Cut(NamedTuple):
@@ -48,8 +51,9 @@ class Ensemble:
         cases, layout, variables = self._cases, self._layout, dict[str, xr.Variable]()
         for name in cases.needs.outputs:
             variables |= self._variables(name) if name in names else {}
-        members = np.arange(self._rollout.groups[-1].stop)
-        coords = cases.coords() | {MEMBER: (MEMBER, members, {"standard_name": "realization"})}
+        coords = cases.coords()
+        if groups := self._rollout.groups:
+            coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), {"standard_name": "realization"}
         if self._lead:
             coords[LEAD] = (LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"})
         result = xr.Dataset(variables | self._novelty(), coords)
@@ -88,6 +92,11 @@ class Ensemble:
         bounds = partial(Finisher.bounds, coverage=self._coverage)
         return self._from_readings(f"bounds{self._coverage}", bounds)
 
+    @cached_property
+    def _single_pass(self) -> da.Array:
+        single = partial(Finisher.single_pass, coverage=self._coverage)
+        return self._from_readings(f"single{self._coverage}", single)
+
     def _from_readings(self, name: str, func: Callable[..., Any]) -> da.Array:
         starts, readings = self._rollout.starts, self._readings
 
@@ -97,47 +106,44 @@ class Ensemble:
         return self._rollout.tasks(name, [self._rollout.calls], task, starts, readings)
 
     def _variables(self, name: str) -> dict[str, xr.Variable]:
-        layout, members, groups = self._layout, self._members, self._rollout.groups
+        layout, groups, variables = self._layout, self._rollout.groups, {}
         channels = layout.slices(self._cases.needs.outputs)[name]
         cuts = [_Cut(channels, leads, layout.grid.shape) for leads in self._leads]
-        attrs = dict(layout.attrs[name])
-        variables = {
-            name: self._field(
-                name,
-                name,
-                lambda block, group, call: (cuts[call], ref(members, block, group, call)),
-                members,
-                attrs,
-                tuple(map(len, groups)),
-            )
-        }
-        sums = self._sums(name, cuts)
+        attrs, sides = (
+            dict(layout.attrs[name]),
+            [] if self._coverage is None else ["lower", "upper"],
+        )
 
-        def moment(kind: str, block: int, call: int) -> tuple[Any, ...]:
-            parts = (ref(sums, block, part, call) for part in range(sums.numblocks[1]))
-            return _moment, kind, List(*parts)
+        def member(block: int, group: int, call: int) -> tuple[Any, ...]:
+            return cuts[call], ref(self._members, block, group, call)
 
-        def bound(side: int, block: int, call: int) -> tuple[Any, ...]:
-            return _side, side, cuts[call], ref(self._bounds, block, call)
-
-        summaries = {"mean": (partial(moment, "mean"), sums)}
-        if groups[-1].stop > 1:
-            summaries["spread"] = partial(moment, "spread"), sums
-        if self._coverage is not None:
-            summaries |= {
-                kind: (partial(bound, side), self._bounds)
-                for side, kind in enumerate(("lower", "upper"))
-            }
-        for kind, (make, source) in summaries.items():
-            described = _summary_attrs(name, attrs, kind, self._coverage)
-            label = f"{name}_{kind}{described.get('coverage', '')}"
-            variables[f"{name}_{kind}"] = self._field(label, name, make, source, described)
+        if groups:
+            sizes = tuple(map(len, groups))
+            variables[name] = self._field(name, name, member, self._members, attrs, sizes)
+            summaries = self._moments(name, cuts)
+            summaries |= _rows(sides, self._bounds, cuts) if sides else {}
+        else:
+            summaries = _rows(["spread", "mean", *sides], self._single_pass, cuts)
+        for kind in (kind for kind in SUMMARIES if kind in summaries):
+            described = _summary_attrs(name, attrs, kind, self._coverage, bool(groups))
+            label = f"{name}_{kind}{described.get('coverage', '') if groups else self._coverage}"
+            variables[f"{name}_{kind}"] = self._field(label, name, *summaries[kind], described)
         if self._coverage is not None and self._fitted and self._fitted.online:
             factors = self._fitted.online.factors(range(self._steps))[:, channels]
             variables[online_factor(name)] = self._factors(name, factors)
             for side in ("lower", "upper"):
                 variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
         return variables
+
+    def _moments(self, name: str, cuts: Sequence[_Cut]) -> _Summaries:
+        sums = self._sums(name, cuts)
+
+        def moment(kind: str, block: int, call: int) -> tuple[Any, ...]:
+            parts = (ref(sums, block, part, call) for part in range(sums.numblocks[1]))
+            return _moment, kind, List(*parts)
+
+        kinds = ["mean", "spread"] if self._rollout.groups[-1].stop > 1 else ["mean"]
+        return {kind: (partial(moment, kind), sums) for kind in kinds}
 
     def _sums(self, name: str, cuts: Sequence[_Cut]) -> da.Array:
         """The `Moments` of a few groups at a time, so that no task holds all the members."""
@@ -212,8 +218,17 @@ def _moment(kind: str, parts: list[Moments]) -> np.ndarray:
     return Moments.mean(parts) if kind == "mean" else Moments.spread(parts)
 
 
-def _side(side: int, cut: _Cut, bounds: np.ndarray) -> np.ndarray:
-    return cut(bounds)[:, side]
+def _rows(kinds: Sequence[str], source: da.Array, cuts: Sequence[_Cut]) -> _Summaries:
+    """The summaries that a task gives together, where it might have given members."""
+
+    def task(row: int, block: int, call: int) -> tuple[Any, ...]:
+        return _row, row, cuts[call], ref(source, block, call)
+
+    return {kind: (partial(task, row), source) for row, kind in enumerate(kinds)}
+
+
+def _row(row: int, cut: _Cut, values: np.ndarray) -> np.ndarray:
+    return cut(values)[:, row]
 
 
 def _novelty(reading: Reading) -> np.ndarray:
@@ -222,9 +237,10 @@ def _novelty(reading: Reading) -> np.ndarray:
 
 
 def _summary_attrs(
-    name: str, attrs: dict[str, Any], summary: str, coverage: float | None
+    name: str, attrs: dict[str, Any], summary: str, coverage: float | None, drawn: bool
 ) -> dict[str, Any]:
-    described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {SUMMARIES[summary]}"}
+    meaning = SUMMARIES[summary] if drawn else SUMMARIES[summary].replace("ensemble", "single-pass")
+    described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {meaning}"}
     if summary != "mean":
         described.pop("standard_name", None)
     return described | ({"coverage": coverage} if summary in ("lower", "upper") else {})

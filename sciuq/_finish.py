@@ -53,6 +53,8 @@ class Finisher:
         if fitted.typical_spread is not None and spread is not None:
             typical = at_call(fitted.typical_spread, call)
             evidence = evidence._replace(size=relative_spread(by_place(spread), typical))
+        if reader.listened:
+            evidence = evidence._replace(heard=by_place(reader.features(start, control)))
         track = fitted.follow(last.track if last else None, signs)
         return Reading(
             fitted.widened(evidence, track, signs), track, by_place(control.output[:, 0])
@@ -82,9 +84,27 @@ class Finisher:
     def bounds(self, call: int, start: Start, reading: Reading, coverage: float) -> np.ndarray:
         evidence, shape = reading.evidence, self.reader.shape(start)
         bounds = self._fitted.bounds(call, self.pooled, evidence, shape, coverage)
+        return self._about_control(start, reading, bounds)
+
+    def single_pass(
+        self, call: int, start: Start, reading: Reading, coverage: float | None
+    ) -> np.ndarray:
+        """In place of members: the spread, the mean, and any bounds."""
+        stepper = self.reader.stepper.on_mesh(start.points)
+        warn_of_faults(_shaped(reading.control[:, None], stepper), start.masked, stepper.channels)
+        evidence, shape = reading.evidence, self.reader.shape(start)
+        fields, spread = self._fitted.single_pass(call, self.pooled, evidence, shape, coverage)
+        fields = self._about_control(start, reading, fields)
+        spread = self._at_points(spread) if self.reader.cells else spread
+        spread = spread.reshape(fields[:, :1].shape) + 0 * fields[:, :1]
+        return np.concatenate([spread, fields], axis=1, dtype=np.float32)
+
+    def _about_control(self, start: Start, reading: Reading, fields: np.ndarray) -> np.ndarray:
+        """From ``(case, any, channel, place)`` to output."""
         if self.reader.cells:
-            bounds = reading.control[:, None] + self._at_points(bounds - evidence.control[:, None])
-        return _limited(bounds, self.reader.stepper.on_mesh(start.points))
+            shifts = self._at_points(fields - reading.evidence.control[:, None])
+            fields = reading.control[:, None] + shifts
+        return _limited(fields, self.reader.stepper.on_mesh(start.points))
 
     def _at_points(self, values: np.ndarray) -> np.ndarray:
         """From ``(..., cell)`` to ``(..., point)``."""
@@ -100,8 +120,12 @@ class Finisher:
         return self.calibration
 
 
+def _shaped(values: np.ndarray, stepper: Stepper) -> np.ndarray:
+    return values.reshape(*values.shape[:3], *stepper.shape)
+
+
 def _limited(values: np.ndarray, stepper: Stepper) -> np.ndarray:
-    shaped = values.reshape(*values.shape[:3], *stepper.shape)
+    shaped = _shaped(values, stepper)
     if not stepper.needs.limits:
         return shaped
     return shaped.clip(stepper.least.numpy(), stepper.greatest.numpy())

@@ -31,6 +31,7 @@ class Rollout:
         helper: What the functions given to `tasks` get as their first argument. Like the engine, it
             goes to each worker once.
         layers: The hidden layers that the noise-free run observes.
+        listened: The readings of attention that it takes.
     """
 
     def __init__(
@@ -42,9 +43,10 @@ class Rollout:
         seed: int,
         helper: Any,
         layers: tuple[str, ...] = (),
+        listened: tuple[str, ...] = (),
     ) -> None:
         _check_feedback(cases.needs, calls)
-        rows, self.block = _task_size(engine, cases, members)
+        rows, self.block = _task_size(engine, cases, max(1, members))
         self.cases, self.calls, self.stepper, self._seed = cases, calls, engine.stepper, seed
         self.groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
         self.blocks = math.ceil(len(cases) / self.block)
@@ -54,11 +56,11 @@ class Rollout:
         self._inputs = [cases.initial(self.block), cases.static(self.block)]
         self._forcing = [cases.forcing(lead, self.block) for lead in leads]
         self.token = tokenize(
-            (engine.token, noise_token(engine.runner.noise), helper, layers),
+            (engine.token, noise_token(engine.runner.noise), helper, layers, listened),
             (self._labels, cases.points, members, seed, rows),
             [array.name for array in (*self._inputs, *self._forcing)],
         )
-        shared = {"member": engine, "control": engine.quiet(layers), "helper": helper}
+        shared = {"member": engine, "control": engine.quiet(layers, listened), "helper": helper}
         self._shared = constant(f"shared-{self.token}", Parcel(shared, engine.parcels()))
 
     @cached_property
@@ -113,7 +115,7 @@ class Rollout:
             shape = tuple(sizes[i] for sizes, i in zip((*along, *chunks), index, strict=True))
             return _shaped, shape, dtype, *make(block, *index[len(along) :])
 
-        origin = Origin(self.token, len(along), len(self.groups))
+        origin = Origin(self.token, len(along), len(self.groups) or 1)
         return lazy(self._name(name), (*along, *chunks), chunk, after, dtype, origin)
 
     def _tasks(
@@ -123,7 +125,7 @@ class Rollout:
             return _call, ref(self._shared), user, *make(*index)
 
         chunks = tuple((1,) * count for count in (self.blocks, *counts))
-        origin = Origin(self.token, 1, len(self.groups))
+        origin = Origin(self.token, 1, len(self.groups) or 1)
         return lazy(self._name(name), chunks, task, [self._shared, *after], origin=origin)
 
     def _chains(self, user: str, groups: list[range]) -> da.Array:

@@ -97,10 +97,16 @@ class Calibrate(Part):
     members: Annotated[int, Field(ge=2)] | None = None
 
 
+def _not_one(members: int) -> int:
+    if members == 1:
+        raise ValueError("one member has no spread; ask for 2 or more, or 0 for a single pass")
+    return members
+
+
 class Forecast(Part):
     steps: PositiveInt | None = None
     every: PositiveInt = 1
-    members: Annotated[int, Field(ge=2)] = 16
+    members: Annotated[NonNegativeInt, AfterValidator(_not_one)] = 16
     seed: int = 0
     coverage: Annotated[float, Field(gt=0, lt=1)] | None = 0.9
 

@@ -102,11 +102,16 @@ class Wrapped:
         weights = sum(weight.numel() for weight in self.model.parameters())
         return Engine(runner, stepper, self.batch_size, token, device, weights)
 
-    def finisher(self, engine: Engine, fitted: Calibration | None, pooled: bool) -> Finisher:
+    def finisher(
+        self, engine: Engine, fitted: Calibration | None, pooled: bool, single_pass: bool = False
+    ) -> Finisher:
         cells = fitted.cells.on(engine.stepper.layout.grid.shape) if fitted else Cells()
-        return Finisher(Reader(engine.stepper, self.residual, cells), fitted, pooled)
+        listened = fitted.listened if fitted and single_pass else ()
+        return Finisher(Reader(engine.stepper, self.residual, cells, listened), fitted, pooled)
 
-    def prepare(self, data: xr.Dataset, needs: Needs, steps: int) -> tuple[Engine, Finisher]:
+    def prepare(
+        self, data: xr.Dataset, needs: Needs, steps: int, single_pass: bool = False
+    ) -> tuple[Engine, Finisher]:
         """For a forecast on ``data``, with a warning wherever the calibration does not apply."""
         fitted, pooled = self.fitted(on_tensors=False), False
         if fitted and fitted.layout:
@@ -117,7 +122,7 @@ class Wrapped:
         else:
             layout, leads = Layout.of(data, needs), min(steps, needs.leads)
         engine = self.engine(self.runner(fitted), needs, layout, leads)
-        return engine, self.finisher(engine, fitted, pooled)
+        return engine, self.finisher(engine, fitted, pooled, single_pass)
 
     def _runner(self, noise: tuple[Noise, ...] | None) -> Runner:
         here = None if self.device is None or fault_of(self.device) else self.device

@@ -67,6 +67,8 @@ class Forecaster:
         }
         if fitted:
             lines["novelty"] = fitted.describe_novelty()
+        if fitted and fitted.layout:
+            lines["single"] = fitted.describe_single_pass()
         return "Forecaster" + "".join(f"\n  {label + ':':9}{text}" for label, text in lines.items())
 
     def sample(self, *args: Any, members: int = 16, seed: int = 0, **kwargs: Any) -> Any:
@@ -150,6 +152,8 @@ class Forecaster:
                 ``sample`` too, each is a run of its own, forecast from the same starts.
             steps: How many leads.
             times: One start, several, or a slice. Left out, the last possible one.
+            members: With 0, a single pass gives the mean, the spread and the bounds, from one
+                rollout with no noise.
             seed: With a start, a member's number and the calibration, it fixes that member.
             coverage: Adds conformal bounds that hold the truth this often, such as 0.9.
             variables: The outputs to keep; left out, all.
@@ -207,24 +211,31 @@ class Forecaster:
         coverage: float | None,
         variables: Sequence[str] | None,
     ) -> xr.Dataset:
-        check_counts(members=members)
+        if members != 0:
+            check_counts(members=members)
         own, seed = self._wrapped.now(), checked_seed(seed)
         names = needs.outputs if variables is None else as_names(variables)
         if not names or set(names) - set(needs.outputs):
             raise ValueError(
                 f"variables is {list(names)}. Choose among the outputs, {list(needs.outputs)}."
             )
-        if coverage is not None:
-            if own.calibration is None or own.calibration.layout is None:
-                raise ValueError("coverage needs a calibration. Call calibrate on a Dataset first.")
+        if (coverage is not None or not members) and not (
+            own.calibration and own.calibration.layout
+        ):
+            asked = "coverage" if members else "members=0, the single pass,"
+            raise ValueError(f"{asked} needs a calibration. Call calibrate on a Dataset first.")
+        if coverage is not None and own.calibration:
             own.calibration.check_coverage(coverage)
             coverage = float(coverage)
-        engine, finisher = own.prepare(data, needs, steps)
+        engine, finisher = own.prepare(data, needs, steps, single_pass=not members)
         cases = cases_at(data, engine.stepper.layout, needs, starts)
         fitted, calls = finisher.calibration, engine.stepper.calls(steps)
         layers = fitted.layers if fitted else ()
-        rollout = Rollout(engine, cases, calls, members, seed, finisher, layers)
+        listened = finisher.reader.listened
+        rollout = Rollout(engine, cases, calls, int(members), seed, finisher, layers, listened)
         noise = _UNCHOSEN if own.noise is None and not fitted else describe(engine.runner.noise)
+        if fitted and not members:
+            noise = f"none: a single pass, {fitted.describe_single_pass()}"
         attrs = {VERSION_KEY: FORMAT_VERSION, "seed": seed, "noise": noise}
         attrs |= {MODEL_KEY: own.fingerprint, "calibrated": int(fitted is not None)}
         attrs |= {CALIBRATION_KEY: _saved.digest(fitted)} if fitted else {}

@@ -134,14 +134,15 @@ def run(
             uq.save(results.calibration)
             results.note("calibration")
         ens = job.ensemble(uq)
-        console.print(f"Forecasting {asked.members} members in {ens.novelty.size} cases")
+        what = f"{asked.members} members" if asked.members else "with a single pass"
+        console.print(f"Forecasting {what} in {ens.novelty.size} cases")
         write(ens, results.store, overwrite=results.replacing)
         results.note("store")
 
         ens = open_forecast(results.store)
         scores = verify(ens, job.parts["forecast"])
         scores.to_netcdf(results.scores)
-        write_report(results.report, recipe.title, ens, scores)
+        write_report(results.report, recipe.title, ens, job.parts["forecast"], scores)
         results.note("report")
         console.print(scores_as_text(ens, scores), end="\n\n")
     console.print(f"Forecast: {results.store}\nReport:   {results.report}")

@@ -17,6 +17,7 @@ from sciuq._workers import all_threads, model_parcel, torch_threads
 from sciuq.adapters._stepper import Stepper
 from sciuq.noise._fields import bank_of, needs_bank
 from sciuq.noise._intercept import perturb
+from sciuq.noise._listen import Listener
 from sciuq.noise._observe import Hidden, Observer, joined_rows
 from sciuq.noise._runner import Runner
 from sciuq.noise._source import Draws, NotCaseMajor, Site
@@ -60,6 +61,7 @@ class State:
     spread: np.ndarray | None = None
     """The model's own estimate of its error, by row, if it has one."""
     hidden: Hidden = field(default_factory=dict)
+    heard: Hidden = field(default_factory=dict)
     sites: Sequence[Site] = ()
     """Those that the noise has met in this process."""
 
@@ -82,14 +84,16 @@ class Engine:
     """How many the model has."""
     layers: tuple[str, ...] = ()
     """The hidden layers to observe."""
+    listened: tuple[str, ...] = ()
+    """The readings of attention to take."""
     lock: SerializableLock = field(default_factory=SerializableLock)
     finished: list[None] = field(default_factory=list)
     """Empty until a first call has ended."""
     packed: Shelf = field(default_factory=Shelf)
 
-    def quiet(self, layers: tuple[str, ...]) -> "Engine":
+    def quiet(self, layers: tuple[str, ...], listened: tuple[str, ...] = ()) -> "Engine":
         """The engine of the noise-free run."""
-        return replace(self, runner=self.runner.using(()), layers=layers)
+        return replace(self, runner=self.runner.using(()), layers=layers, listened=listened)
 
     def parcels(self) -> list[Parcel]:
         """The model, and the fields that its noise resamples: what a worker should get only once."""
@@ -199,9 +203,9 @@ class Engine:
             )
         predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
         try:
-            output, memories, hidden = predict(self.batch)
+            output, memories, hidden, heard = predict(self.batch)
         except NotCaseMajor:
-            output, memories, hidden = predict(1)
+            output, memories, hidden, heard = predict(1)
         output, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, output)
         output = output.clamp(stepper.least, stepper.greatest)
@@ -211,7 +215,7 @@ class Engine:
             ahead[:, :, into] = output[:, fed].transpose(1, 2)
             fields = torch.cat([fields[:, stepper.leads :], ahead[:, -fields.shape[1] :]], dim=1)
         return State(
-            fields, output.numpy(), memories, spread[0].numpy() if spread else None, hidden
+            fields, output.numpy(), memories, spread[0].numpy() if spread else None, hidden, heard
         )
 
     def _predict(
@@ -221,19 +225,22 @@ class Engine:
         before: dict[int, dict[str, Any]],
         draws: Draws,
         size: int,
-    ) -> tuple[Tensor, dict[int, dict[str, Any]], Hidden]:
+    ) -> tuple[Tensor, dict[int, dict[str, Any]], Hidden, Hidden]:
         *tensors, times = given
-        outputs, memories, hidden, device = [], {}, [], runner.device
+        outputs, memories, hidden, heard, device = [], {}, [], [], runner.device
         for first in range(0, len(draws), size):
             rows, memories[first] = slice(first, first + size), dict(before.get(first, {}))
             fields, static, forcing = (x[rows].to(device, copy=True) for x in tensors)
             when = None if times is None else times[rows]
             inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
             observer = Observer(len(fields), self.layers)
+            listener = Listener(len(fields), self.listened)
             forward = observer.watching(partial(self.stepper.predict, inputs=inputs))
-            outputs.append(runner.call(forward, draws[rows]).cpu())
+            # The listener is outermost, so that the calls which it opens up add no hidden layers.
+            outputs.append(runner.call(listener.listening(forward), draws[rows]).cpu())
             hidden.append(observer.hidden)
-        return torch.cat(outputs), memories, joined_rows(hidden)
+            heard.append(listener.heard)
+        return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(heard)
 
 
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:

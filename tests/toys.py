@@ -105,7 +105,7 @@ def raw(method, *args, **kwargs):
 
 
 def check_family(model, adapter, data, folder, steps=None, noise=None):
-    """What holds for every family: a calibrated store with spread, and an unchanged model.
+    """What holds for every family: spread in a store and in a single pass, and an unchanged model.
 
     Returns the forecast without noise, for the caller to compare with the bare model's.
     """
@@ -124,11 +124,14 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
     uq = sciuq.load(folder / "saved", model, adapter=adapter)
     sciuq.write(run(uq, members=3, coverage=0.8), folder / "store")
     stored = sciuq.open_forecast(folder / "store").compute()
+    single = run(uq, members=0, coverage=0.8).compute()
     assert stored.attrs["calibrated"] == 1
-    for ens in (default, stored):
+    assert set(single) == {name for name in stored if "number" not in stored[name].dims}
+    for ens in (default, stored, single):
         for name in (name for name in ens if name.endswith("_spread")):
             assert (ens[name] > 0).mean() > 0.9, name
-    assert sciuq.verify(stored, data).notnull().all().to_dataarray().all()
+    for ens in (stored, single):
+        assert sciuq.verify(ens, data).notnull().all().to_dataarray().all()
     after = module.state_dict()
     assert all(torch.equal(after[name], x) for name, x in before.items())
     return (

@@ -10,6 +10,7 @@ from sciuq.data._cases import FEWEST_CASES, Cases
 _MOST_CASES, _MOST_BYTES, _MOST_POINTS, _ENOUGH_CASES = 2048, 2**31, 2**17, 128
 # In cells: the most cases, the bytes of members and values of a channel to aim at, and the cells.
 _CASES, _BYTES, _VALUES, _CELLS = 256, 2**28, 2**20, (512, 2**14)
+_MOST_FITS = 2**20  # one for each place, channel and lead, and all in this process: some minutes
 
 
 def within_budget(cases: Cases, steps: int, members: int, all_asked: bool) -> tuple[Cases, Cells]:
@@ -18,11 +19,12 @@ def within_budget(cases: Cases, steps: int, members: int, all_asked: bool) -> tu
     points = math.prod(space)
     each = members * steps * cases.layout.row_bytes(cases.needs.outputs)
     needed = len(cases) if all_asked else min(len(cases), _ENOUGH_CASES)
-    whole = points <= _MOST_POINTS and needed * each <= _MOST_BYTES
+    room = _MOST_FITS // (steps * len(cases.layout.channels(cases.needs.outputs)))
+    whole = points <= min(_MOST_POINTS, room) and needed * each <= _MOST_BYTES
     if whole or cases.on_mesh or points <= _CELLS[0]:  # A mesh's order tells nothing of neighbours.
         return cases if all_asked else affordable(cases, steps, members, Cells()), Cells()
     cases = cases if all_asked else cases.take(spaced(len(cases), _CASES))
-    most = min(_VALUES, _BYTES * points // each) // len(cases)
+    most = min(room, min(_VALUES, _BYTES * points // each) // len(cases))
     return cases, Cells.at_most(min(max(most, _CELLS[0]), _CELLS[1]), space)
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sciuq.calibration._cells import Cells
-from sciuq.calibration._conformal import check_coverage, quantile_for
-from sciuq.calibration._correction import Correction, Guide
+from sciuq.calibration._conformal import check_coverage
+from sciuq.calibration._correction import Correction, Errors, Guide
 from sciuq.calibration._novelty import Novelty, Track
 from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._rescale import UNIT_COVERAGE, Online, Refit
@@ -17,6 +17,7 @@ from sciuq.calibration._setting import at_call
 from sciuq.calibration._signs import Signs
 from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
+from sciuq.noise._listen import EVIDENCE
 from sciuq.noise._source import Noise
 
 
@@ -46,6 +47,8 @@ class Calibration:
     online: Online | None = None
     cells: Cells = field(default_factory=Cells)
     """What all of the above is fitted on, if the grid was too large for each point to have its own."""
+    listened: tuple[str, ...] = ()
+    """The readings of attention that a single pass takes; none unless they helped."""
 
     @property
     def leads(self) -> int:
@@ -63,6 +66,14 @@ class Calibration:
         parts += [f"scale refitted on {self.refit.cases}"] if self.refit else []
         parts += [f"{len(self.online.seen)} online steps"] if self.online else []
         return "; ".join(parts)
+
+    def describe_single_pass(self) -> str:
+        evidence = sum(name.endswith(EVIDENCE) for name in self.listened)
+        counts = {"disagreement": len(self.listened) - evidence, "evidence": evidence}
+        read = [
+            f"{kind} at {count} site{'s' * (count > 1)}" for kind, count in counts.items() if count
+        ]
+        return f"from {' and '.join(read) or 'the correction and novelty'}"
 
     def describe_novelty(self) -> str:
         if self.novelty is None:
@@ -94,7 +105,7 @@ class Calibration:
         factor = self._online(call, shape)
         if self.refit is not None:
             factor = factor * at_call(self.refit.spread, call)[:, None]
-        about, _ = correction.interval(evidence, shape, UNIT_COVERAGE, self.cases)
+        about = correction.errors(evidence, shape).centre
         centre = about + factor * (guide.centre - about)
         return guide._replace(centre=centre.astype(np.float32), gain=factor)
 
@@ -102,13 +113,20 @@ class Calibration:
         self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...], coverage: float
     ) -> np.ndarray:
         """Lower and upper, ``(case, 2, channel, place)``."""
-        own = coverage if self.refit is None else UNIT_COVERAGE
-        centre, reach = self.correction(call, pooled).interval(evidence, shape, own, self.cases)
-        if self.refit is not None:
-            table = at_call(self.refit.quantiles, call)
-            reach = reach * quantile_for(table, coverage, self.refit.cases)[:, None]
-        reach = reach * self._online(call, shape)
-        return np.stack([centre - reach, centre + reach], axis=1)
+        return self._bounds(self._errors(call, pooled, evidence, shape), coverage)
+
+    def single_pass(
+        self,
+        call: int,
+        pooled: bool,
+        evidence: Evidence,
+        shape: tuple[int, ...],
+        coverage: float | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and any bounds, ``(case, 1 or 3, channel, place)``, and the spread."""
+        errors = self._errors(call, pooled, evidence, shape)
+        bounds = [] if coverage is None else [self._bounds(errors, coverage)]
+        return np.concatenate([errors.centre[:, None], *bounds], axis=1), errors.spread
 
     def correction(self, call: int, pooled: bool) -> Correction:
         return at_call(self.pooled if pooled else self.local, call)
@@ -127,6 +145,20 @@ class Calibration:
                 f"steps={steps}.",
                 stacklevel=4,
             )
+
+    def _errors(
+        self, call: int, pooled: bool, evidence: Evidence, shape: tuple[int, ...]
+    ) -> Errors:
+        centre, unit, table = errors = self.correction(call, pooled).errors(evidence, shape)
+        if self.refit is not None:
+            tables = self.refit.quantiles if evidence.heard is None else self.refit.single
+            assert tables is not None
+            unit, table = errors.reach(UNIT_COVERAGE, self.cases), at_call(tables, call)
+        return Errors(centre, unit * self._online(call, shape), table)
+
+    def _bounds(self, errors: Errors, coverage: float) -> np.ndarray:
+        reach = errors.reach(coverage, (self.refit or self).cases)
+        return np.stack([errors.centre - reach, errors.centre + reach], axis=1)
 
     def _online(self, call: int, shape: tuple[int, ...]) -> np.ndarray | float:
         """The online steps' factor, ``(channel, place)``."""

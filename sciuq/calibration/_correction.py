@@ -15,6 +15,7 @@ import numpy as np
 
 from sciuq.calibration._conformal import quantile_for
 from sciuq.calibration._predictors import Evidence, Features, Predictors
+from sciuq.calibration._readout import Readout
 from sciuq.calibration._regression import swing
 from sciuq.calibration._signs import known_mean
 
@@ -55,6 +56,22 @@ class Anchor(NamedTuple):
     """The same without them."""
     grip: np.ndarray
     """From 0 to 1: how firmly members are held to that size within the calibration's range."""
+
+
+class Errors(NamedTuple):
+    """How the truth lies about a centre. Fields are ``(case, channel, place)``."""
+
+    centre: np.ndarray
+    unit: np.ndarray
+    quantiles: np.ndarray
+    """``(channel, level)``: of its distance, in that unit."""
+
+    @property
+    def spread(self) -> np.ndarray:
+        return np.asarray(self.unit * np.sqrt(np.square(self.quantiles[:, :-1]).mean(1))[:, None])
+
+    def reach(self, coverage: float, cases: int) -> np.ndarray:
+        return np.asarray(self.unit * quantile_for(self.quantiles, coverage, cases)[:, None])
 
 
 class Guide(NamedTuple):
@@ -98,6 +115,7 @@ class Correction:
     members: Members
     bounds: Bounds
     anchor: Anchor | None = None
+    readout: Readout | None = None
 
     def guide(self, evidence: Evidence, shape: tuple[int, ...], area: np.ndarray) -> Guide:
         features, sizing = self.predictors(evidence, shape) if self.predictors else None, None
@@ -112,14 +130,14 @@ class Correction:
             sizing,
         )
 
-    def interval(
-        self, evidence: Evidence, shape: tuple[int, ...], coverage: float, cases: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds' centre and half-width."""
+    def errors(self, evidence: Evidence, shape: tuple[int, ...]) -> Errors:
         features = self.predictors(evidence, shape) if self.predictors else None
-        width = self._root(self.bounds.width, evidence, features)
-        reach = quantile_for(self.bounds.quantiles, coverage, cases)[:, None] * width
-        return _shifted(self.bounds.shift, evidence, features), reach
+        centre = _shifted(self.bounds.shift, evidence, features)
+        unit = self._root(self.bounds.width, evidence, features)
+        if self.readout is None or evidence.heard is None:
+            return Errors(centre, unit, self.bounds.quantiles)
+        factor = self.readout(evidence.heard, evidence.trust)
+        return Errors(centre, unit * factor, self.readout.quantiles)
 
     def _root(
         self, variance: np.ndarray, evidence: Evidence, features: Features | None

@@ -1,7 +1,7 @@
 """Trials from the cases of a Dataset. Its tasks cut each field down to cells before it travels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,15 +13,18 @@ from sciuq._residual import PdeResidual, mean_squares
 from sciuq.adapters._stepper import Stepper
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._cells import Cells
-from sciuq.calibration._signs import Signs, by_place, choose_layers, joined_signs
-from sciuq.calibration._trials import SEED, Trials, recent_of
+from sciuq.calibration._readout import Heard, features_of, places_to_fit
+from sciuq.calibration._signs import Signs, by_place, choose_layers, joined_signs, known_mean
+from sciuq.calibration._trials import SEED, Trials, recent_of, spaced
 from sciuq.data._cases import Cases
-from sciuq.noise._observe import EVERY_LAYER
+from sciuq.noise._observe import EVERY_LAYER, Hidden, joined_rows
 from sciuq.noise._source import Noise, Site
 from sciuq.rollout import Engine, Start, State
 from sciuq.streaming._stream import Results, stream
 from sciuq.streaming._tasks import ref
 from sciuq.streaming._waves import Output, Unit
+
+_MOST_HEARD, _AVERAGED_BLOCKS = 4, 64  # readings of attention; blocks that give their usual level
 
 
 class _Quiet(NamedTuple):
@@ -33,6 +36,12 @@ class _Quiet(NamedTuple):
     """The control where the cells' errors are taken."""
     truth: np.ndarray
     spread: np.ndarray | None
+    heard: Hidden
+    """Each reading of attention, as its mean over the queries."""
+    features: np.ndarray
+    """The read-out's, at the places that it is fitted on."""
+    usual: np.ndarray
+    """``(block, feature, place)``: their mean at every place, in some of the blocks of cases."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +51,11 @@ class Reader:
     stepper: Stepper
     residual: PdeResidual | None
     cells: Cells
+    listened: tuple[str, ...] = ()
+    """The readings of attention that a single pass takes."""
 
-    def __dask_tokenize__(self) -> tuple[int, ...]:
-        return self.cells.counts  # The engine's token stands for the rest.
+    def __dask_tokenize__(self) -> object:
+        return self.cells.counts, self.listened  # The engine's token stands for the rest.
 
     def signs(self, start: Start, before: State | None, control: State) -> Signs:
         parts = start.fields[:, -1].numpy(), start.static.numpy()
@@ -60,6 +71,14 @@ class Reader:
     def spread(self, control: State) -> np.ndarray | None:
         return None if control.spread is None else self.cells.means(control.spread)
 
+    def features(self, start: Start, control: State) -> np.ndarray:
+        """The read-out's, ``(case, feature, lead, *cells)``."""
+        (leads, *cells), rows = self.shape(start), len(start.labels)
+        space = self.stepper.on_mesh(start.points).shape[1:]
+        features = features_of(control.heard, self.listened, rows, space, cells)
+        shape = features.shape[:2]
+        return np.broadcast_to(features.reshape(*shape, 1, *cells), (*shape, leads, *cells))
+
     def shape(self, start: Start) -> tuple[int, ...]:
         return self.cells.shape(self.stepper.on_mesh(start.points).shape)
 
@@ -68,7 +87,13 @@ class Reader:
         return self.cells.sums(stepper.area.reshape(stepper.shape)).ravel()
 
     def quiet(
-        self, start: Start, before: State | None, control: State, truth: np.ndarray
+        self,
+        start: Start,
+        before: State | None,
+        control: State,
+        truth: np.ndarray,
+        places: np.ndarray,
+        averaged: bool,
     ) -> _Quiet:
         """With a small mesh padded. The inputs, which every call shares, come with the first."""
         signs, spread = self.signs(start, before, control), self.spread(control)
@@ -80,12 +105,16 @@ class Reader:
         truth = self.cells.sampled(truth, start.labels).swapaxes(1, 2)
         unknown = [(0, 0), (0, 0), (0, self.stepper.leads - truth.shape[2])]
         truth = np.pad(truth, unknown + [(0, 0)] * (truth.ndim - 3), constant_values=np.nan)
+        features = by_place(self._padded(self.features(start, control)))
         return _Quiet(
             signs._replace(inputs=inputs, control=self._padded(signs.control)),
             recent,
             self.members(start, control)[0][:, 0],
             by_place(truth),
             None if spread is None else by_place(self._padded(spread)),
+            {name: reading.mean(-1) for name, reading in control.heard.items()},
+            features[..., places],
+            _mean_of(features)[None] if averaged else features[:0].copy(),
         )
 
     def members(self, start: Start, state: State) -> tuple[np.ndarray, Sequence[Site]]:
@@ -110,15 +139,13 @@ def field_trials(
 
     def first_call(reader: Reader, rows: np.ndarray, layers: tuple[str, ...] = ()) -> _Quiet:
         some, bare = cases.take(rows), replace(reader, residual=None)
-        return _quiet_run(engine, bare, some, min(steps, stepper.leads), layers)[0]
+        return _quiet_run(engine, bare, some, min(steps, stepper.leads), layers, np.arange(0))[0]
 
+    layers, listened = (like.layers, like.listened) if like else _choose(first_call, reader, cases)
+    places = np.arange(len(reader.area()))
     if like is None:
-        layers = choose_layers(
-            lambda r: first_call(reader, r, EVERY_LAYER).signs.hidden, len(cases)
-        )
-    else:
-        layers = like.layers
-    quiet = _quiet_run(engine, reader, cases, steps, layers)
+        places = places_to_fit(len(places), len(cases) * stepper.calls(steps) * len(listened))
+    quiet = _quiet_run(engine, replace(reader, listened=listened), cases, steps, layers, places)
     signs = [of_call.signs._replace(inputs=quiet[0].signs.inputs) for of_call in quiet]
     control = np.stack([by_place(of_call.control) for of_call in signs], axis=1)
     truth, offsets = np.stack([of_call.truth for of_call in quiet], axis=1), None
@@ -168,8 +195,22 @@ def field_trials(
         on_mesh=cases.on_mesh,
         moving=cases.moving,
         cells=cells,
+        heard=[Heard(listened, x.features, places, _mean_of(x.usual)) for x in quiet]
+        if listened
+        else [],
         whole_errors=whole_errors if cells else None,
     )
+
+
+def _choose(
+    first_call: Callable[[Reader, np.ndarray, tuple[str, ...]], _Quiet],
+    reader: Reader,
+    cases: Cases,
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The hidden layers to observe, and the readings of attention to take."""
+    layers = choose_layers(lambda r: first_call(reader, r, EVERY_LAYER).signs.hidden, len(cases))
+    reader = replace(reader, listened=EVERY_LAYER)
+    return layers, choose_layers(lambda r: first_call(reader, r, ()).heard, len(cases), _MOST_HEARD)
 
 
 def relative_spread(spread: np.ndarray, typical: np.ndarray) -> np.ndarray:
@@ -178,21 +219,30 @@ def relative_spread(spread: np.ndarray, typical: np.ndarray) -> np.ndarray:
 
 
 def _quiet_run(
-    engine: Engine, reader: Reader, cases: Cases, steps: int, layers: tuple[str, ...]
+    engine: Engine,
+    reader: Reader,
+    cases: Cases,
+    steps: int,
+    layers: tuple[str, ...],
+    places: np.ndarray,
 ) -> list[_Quiet]:
     """By call."""
     leads = engine.stepper.leads
-    rollout = Rollout(engine, cases, engine.stepper.calls(steps), 1, SEED, reader, layers)
+    rollout = Rollout(
+        engine, cases, engine.stepper.calls(steps), 0, SEED, reader, layers, reader.listened
+    )
     starts, control = rollout.starts, rollout.control
     truths = [
         cases.truth(min(steps, first + leads), rollout.block, first)
         for first in range(0, steps, leads)
     ]
 
+    averaged = spaced(rollout.blocks, _AVERAGED_BLOCKS)
+
     def read(block: int, call: int) -> tuple[Any, ...]:
         before = ref(control, block, 0, call - 1) if call else None
         state, truth = ref(control, block, 0, call), ref(truths[call], block)
-        return Reader.quiet, ref(starts, block), before, state, truth
+        return Reader.quiet, ref(starts, block), before, state, truth, places, block in averaged
 
     tasks = rollout.tasks("quiet", [rollout.calls], read, starts, control, *truths)
     results: Results = {}
@@ -226,12 +276,18 @@ def _noisy_run(
     return drawn
 
 
+def _mean_of(rows: np.ndarray) -> np.ndarray:
+    return known_mean(np.moveaxis(rows, 0, -1)).astype(np.float32)
+
+
 def _by_call(tasks: da.Array) -> Output:
     return Output(tasks, (0,), tasks.ndim - 1)
 
 
 def _joined(parts: Sequence[_Quiet]) -> _Quiet:
-    signs, *fields, spread = zip(*parts, strict=True)
-    recent, at_points, truth = map(np.concatenate, fields)
+    signs, *fields, spread, heard, features, usual = zip(*parts, strict=True)
+    recent, at_points, truth, features, usual = map(np.concatenate, (*fields, features, usual))
     own = None if spread[0] is None else np.concatenate(spread)
-    return _Quiet(joined_signs(signs), recent, at_points, truth, own)
+    return _Quiet(
+        joined_signs(signs), recent, at_points, truth, own, joined_rows(heard), features, usual
+    )

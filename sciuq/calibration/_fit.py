@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map
 from sciuq.calibration._conformal import score_quantiles
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift, restretched
 from sciuq.calibration._predictors import Evidence, Features, Predictors, with_constant
+from sciuq.calibration._readout import Heard, Readout
 from sciuq.calibration._regression import FieldRidge, PlaceRegression, VarianceRegression
 from sciuq.calibration._setting import Setting
 
@@ -42,12 +43,13 @@ class ChannelFit:
         self._mean = PlaceRegression([*design.T[:, :, None], *local], terms, self.valid, setting)
         self._variance = VarianceRegression(scale, self.valid, setting)
 
-    def bounds(self) -> Bounds:
+    def bounds(self) -> tuple[Bounds, np.ndarray]:
+        """With the held-out errors over their deviation."""
         shift, residuals = self._shift(self._errors)
         variance = self._variance.fit(residuals**2)
         scores = np.abs(residuals) * np.exp(-variance.held_out / 2)
         quantiles = score_quantiles(scores, self.valid * self._setting.area)
-        return Bounds(shift, variance.coefficients, quantiles)
+        return Bounds(shift, variance.coefficients, quantiles), np.where(self.valid, scores, np.nan)
 
     def members(self, departures: np.ndarray, rounds: int = _ROUNDS) -> tuple[Members, np.ndarray]:
         """Fits members' departures from the control, ``(case, member, place)``.
@@ -107,6 +109,9 @@ class ChannelFit:
             Shift(zero + bias, none), zero, quantiles
         )
 
+    def pooled_scores(self) -> np.ndarray:
+        return np.where(self.valid, np.abs(self._errors - self._pooled(self._errors)), np.nan)
+
     def anchor(self, size: np.ndarray, bounds: Bounds | None) -> Anchor:
         """For errors in units of ``size``, and the bounds by place or, with none, the pooled ones."""
         errors, squares = self._errors, np.square(size, dtype=float)
@@ -159,7 +164,12 @@ def channel_fits(
 
 
 def fit_lead(
-    evidence: Evidence, truth: np.ndarray, members: np.ndarray, setting: Setting, by_place: bool
+    evidence: Evidence,
+    truth: np.ndarray,
+    members: np.ndarray,
+    setting: Setting,
+    by_place: bool,
+    heard: Heard | None,
 ) -> tuple[Correction, Correction]:
     """The correction by place and the pooled one, from members ``(case, member, channel, place)``.
 
@@ -168,16 +178,24 @@ def fit_lead(
     """
     predictors = Predictors.fit(evidence, setting, whole_field=by_place)
     features = predictors(evidence, setting.shape)
-    local, pooled = [], []
+    local, pooled, local_scores, pooled_scores = [], [], [], []
     for channel, fit in enumerate(channel_fits(evidence, features, truth, setting)):
         departures = members[:, :, channel] - evidence.control[:, None, channel]
         size = np.broadcast_to(evidence.size, truth.shape)[:, channel]
         pooled.append((*fit.pooled(departures), fit.anchor(size, None)))
+        pooled_scores.append(fit.pooled_scores())
         if by_place:
-            bounds = fit.bounds()
+            bounds, scores = fit.bounds()
+            local_scores.append(scores)
             local.append((fit.members(departures)[0], bounds, fit.anchor(size, bounds)))
-    anywhere = Correction(None, *_stacked(pooled))
-    return Correction(predictors, *_stacked(local)) if by_place else anywhere, anywhere
+
+    def correction(predictors: Predictors | None, parts: Any, scores: Any) -> Correction:
+        members, bounds, anchor = _stacked(parts)
+        readout = heard and Readout.fit(heard, np.stack(scores, 1), setting, predictors is not None)
+        return Correction(predictors, members, bounds, anchor, readout or None)
+
+    anywhere = correction(None, pooled, pooled_scores)
+    return correction(predictors, local, local_scores) if by_place else anywhere, anywhere
 
 
 def _stacked(by_channel: Sequence[Any]) -> Any:

@@ -25,6 +25,8 @@ class Evidence(NamedTuple):
     """Broadcasts to the control: the size expected of the error, over the typical one."""
     trust: np.ndarray | float = 1.0
     """``(case, 1, 1)``: how far the regressions apply, from 1 within their range down to 0."""
+    heard: np.ndarray | None = None
+    """``(case, feature, place)``: in a single pass, what the model's attention showed."""
 
 
 class Features(NamedTuple):

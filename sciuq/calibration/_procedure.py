@@ -70,7 +70,8 @@ def calibrate(
                 trials.recent, trials.control[:, lead], setting.seasons, sizes[:, lead]
             )
             truth, drawn = trials.truth[:, lead], ensemble[:, :, lead]
-            fits.append(fit_lead(evidence, truth, drawn, setting, by_place=not trials.moving))
+            heard = trials.heard[lead] if trials.heard else None
+            fits.append(fit_lead(evidence, truth, drawn, setting, not trials.moving, heard))
             progress.advance(bar)
     local, pooled = zip(*fits, strict=True)
     return Calibration(
@@ -90,6 +91,7 @@ def calibrate(
         reads_residual=signs[0].residual is not None,
         moving=trials.moving,
         cells=trials.cells,
+        listened=trials.heard[0].sites if any(x.readout for x in (*local, *pooled)) else (),
     )
 
 
@@ -99,7 +101,12 @@ def refit(fitted: Calibration, trials: Trials, members: int, pooled: bool) -> Ca
     _check_finite(trials, trials.control[:, None], "Without any noise, the")
     drawn = trials.run(base.noise, np.arange(len(trials)), members, trials.calls)
     _check_finite(trials, drawn, f"With {describe(base.noise)}, the")
-    seasons, corrected, bounds = harmonics(trials.clock, base.cycles, len(trials)), [], []
+    seasons, corrected, bounds, single = (
+        harmonics(trials.clock, base.cycles, len(trials)),
+        [],
+        [],
+        [],
+    )
     for call, signs in enumerate(trials.signs):
         track = base.follow(track, signs)
         evidence = base.widened(
@@ -108,9 +115,16 @@ def refit(fitted: Calibration, trials: Trials, members: int, pooled: bool) -> Ca
         guide = base.guide(call, pooled, evidence, trials.shape, trials.area)
         corrected.append(guide.correct(drawn[:, :, call], trials.area))
         bounds.append(base.bounds(call, pooled, evidence, trials.shape, UNIT_COVERAGE))
-    by_call = np.stack(corrected, axis=2), np.stack(bounds, axis=2)
+        if trials.heard:
+            evidence = evidence._replace(heard=trials.heard[call].features)
+            single.append(base.bounds(call, pooled, evidence, trials.shape, UNIT_COVERAGE))
+
+    def scale_of(bounds: Sequence[np.ndarray]) -> Refit:
+        by_call = np.stack(corrected, axis=2), np.stack(bounds, axis=2)
+        return Refit.fit(*by_call, trials.truth, trials.area, trials.independent)
+
     online = fitted.online and replace(fitted.online, logarithms=0 * fitted.online.logarithms)
-    scale = Refit.fit(*by_call, trials.truth, trials.area, trials.independent)
+    scale = replace(scale_of(bounds), single=scale_of(single).quantiles if single else None)
     return replace(base, refit=scale, online=online)
 
 

@@ -100,7 +100,7 @@ def without_each(by_fold: np.ndarray) -> list[np.ndarray]:
     return [np.delete(by_fold, fold, 0) for fold in range(len(by_fold))] + [by_fold]
 
 
-def _best(losses: np.ndarray) -> list[int]:
+def best_without_each(losses: np.ndarray) -> list[int]:
     """From losses ``(fold, candidate)``, the candidate for each fold, then for the final fit."""
     return [int(others.sum(0).argmin()) for others in without_each(losses)]
 
@@ -136,7 +136,7 @@ class FieldRidge:
             ]
             for fold, test in enumerate(tests)
         ]
-        *by_fold, final = (_PENALTIES[choice] for choice in _best(np.array(losses)))
+        *by_fold, final = (_PENALTIES[choice] for choice in best_without_each(np.array(losses)))
         held_out = np.concatenate([predict(fold, penalty) for fold, penalty in enumerate(by_fold)])
         return Fit(self._spectra[-1][1] @ solve(-1, final), held_out)
 
@@ -202,4 +202,6 @@ class VarianceRegression:
         losses = (
             test_sums / blends[:, :-1] + test_counts * np.log(blends[:, :-1])
         ) @ self._setting.area
-        return np.stack([blends[choice, fold] for fold, choice in enumerate(_best(losses.T))])
+        return np.stack(
+            [blends[choice, fold] for fold, choice in enumerate(best_without_each(losses.T))]
+        )

@@ -24,6 +24,8 @@ class Refit:
     quantiles: np.ndarray
     """``(call, channel, level)``."""
     cases: int
+    single: np.ndarray | None = None
+    """The quantiles of a single pass, if that reads the model's attention."""
 
     @classmethod
     def fit(

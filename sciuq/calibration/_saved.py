@@ -21,11 +21,12 @@ from sciuq.calibration._level import Level
 from sciuq.calibration._network import Networks
 from sciuq.calibration._novelty import Novelty
 from sciuq.calibration._predictors import Predictors
+from sciuq.calibration._readout import Readout
 from sciuq.calibration._rescale import Online, Refit
 from sciuq.calibration._shape import Shape
 from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
-from sciuq.noise import Attention, Initial, Noise, Quadrature, Residual, Weights
+from sciuq.noise import Attention, Initial, Levy, Noise, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
 
 FORMAT_VERSION = 3
@@ -43,6 +44,7 @@ _RECORDS: dict[str, Any] = {
         Bounds,
         Shift,
         Anchor,
+        Readout,
         Novelty,
         Distance,
         Widening,
@@ -56,6 +58,7 @@ _RECORDS: dict[str, Any] = {
         Bank,
         Attention,
         Initial,
+        Levy,
         Quadrature,
         Residual,
         Weights,

@@ -33,7 +33,9 @@ def joined_signs(parts: Sequence[Signs]) -> Signs:
     return Signs(np.concatenate(inputs), np.concatenate(control), joined_rows(hidden), squares)
 
 
-def choose_layers(observe: Callable[[np.ndarray], Hidden], cases: int) -> tuple[str, ...]:
+def choose_layers(
+    observe: Callable[[np.ndarray], Hidden], cases: int, most: int = _MOST_LAYERS
+) -> tuple[str, ...]:
     """A few layers from first to last.
 
     Only those count that differ from case to case, and give a case the same in another batch. A
@@ -50,7 +52,7 @@ def choose_layers(observe: Callable[[np.ndarray], Hidden], cases: int) -> tuple[
         again = second.get(name, np.empty(0))
         if again.shape == values[1:].shape and np.abs(again - values[1:]).max() < rounding:
             usable.append(name)
-    places = np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LAYERS)).round().astype(int)
+    places = np.linspace(0, len(usable) - 1, min(len(usable), most)).round().astype(int)
     return tuple(usable[place] for place in places)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sciuq.calibration._cells import Cells
+from sciuq.calibration._readout import Heard
 from sciuq.calibration._setting import Folds, Setting, cycles_spanned, harmonics
 from sciuq.calibration._signs import Signs
 from sciuq.data._cases import FEWEST_CASES
@@ -52,6 +53,8 @@ class Trials:
     """What the places are, if they are not points."""
     whole_errors: Callable[[np.ndarray], np.ndarray] | None = None
     """With cells: from rows to the errors of their first call at every point."""
+    heard: Sequence[Heard] = ()
+    """By call, if the model has attention."""
 
     def __post_init__(self) -> None:
         for channel, name in enumerate(self.channels):

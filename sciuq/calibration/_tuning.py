@@ -9,7 +9,7 @@ import numpy as np
 from sciuq.calibration._fit import channel_fits
 from sciuq.calibration._predictors import Evidence, Predictors
 from sciuq.calibration._trials import Trials, spaced
-from sciuq.noise import Attention, Initial, Quadrature, Residual, Weights
+from sciuq.noise import Attention, Initial, Levy, Quadrature, Residual, Weights
 from sciuq.noise._fields import Bank
 from sciuq.noise._reach import Unreached
 from sciuq.noise._source import Draws, Noise
@@ -91,6 +91,8 @@ class Tuner:
         attends = any(isinstance(dial.source, Attention) for dial in dials)
         if not attends and (weights := self._useful(Weights())):
             self._try([*self._dials, weights])
+        if attends and (levy := self._useful(Levy())):
+            self._try([levy, *(d for d in self._dials if not isinstance(d.source, Attention))])
 
     def _vary(self, open_to_change: Sequence[Noise]) -> None:
         """Tries white initial noise for fields, and each third of the layers for all of them."""

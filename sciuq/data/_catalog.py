@@ -21,7 +21,10 @@ class Catalog(Section):
     datasets: dict[str, Entry]
 
     def path(self, name: str) -> str:
-        return Template(self.datasets[name].path).substitute(self.environment | dict(os.environ))
+        return self.expanded(self.datasets[name].path)
+
+    def expanded(self, path: str | os.PathLike[str]) -> str:
+        return Template(os.fspath(path)).safe_substitute(self.environment | dict(os.environ))
 
 
 def read_catalog() -> Catalog:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sciuq.nn._draws import MOST_DRAWS, Uniform, blend, check_nu, draw_variates, draw_weights
+from sciuq.nn._draws import Counts, Plan, Uniform, check_nu, draw_variates
 from sciuq.nn._tiles import as_bias, average, future, pick
 
 _MOST_KEYS = 2**24  # The CPU's kernel holds a key's number in a float32.
@@ -72,7 +73,7 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
     *,
-    nu: float,
+    nu: float | Counts,
     coherent: bool,
     uniform: Uniform,
 ) -> Tensor:
@@ -86,14 +87,11 @@ def attend(
     if mask is not None and mask.dtype != torch.bool:
         mask = mask.detach().to(precise)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    weights = draw_weights(min(nu, MOST_DRAWS))
-    variates = draw_variates(shape, weights.numel(), coherent, uniform).to(q.device)
+    weights = (plan := Plan.of(nu, shape[:-2])).weights
+    variates = draw_variates(shape, weights.shape[-1], coherent, uniform).to(q.device)
     by_score = None if mask is None else mask.expand(shape)
 
-    # Callers use .view on the result, so it needs the fused kernel's layout: the query's.
-    like_query = query.ndim == 4 and query.shape[:2] == batch and query.stride(-1) == 1
-    like_query &= key.shape == value.shape and (enable_gqa or key.shape[:2] == batch)
-    if like_query and not dropout_p:
+    if not dropout_p and _follows_query(query, key, value, enable_gqa):
         out = torch.empty_like(query, dtype=precise)
     else:
         out = q.new_empty(*q.shape[:-1], v.shape[-1])
@@ -110,8 +108,9 @@ def attend(
                 kept = uniform(shares.shape).to(q.device) >= dropout_p
                 shares = torch.where(kept, shares / (1 - dropout_p), 0.0)
             out.copy_(average(_repeated(v, q), picks, shares))
-    if nu > MOST_DRAWS:
-        out.copy_(blend(out, lambda: _exact(q.detach(), k.detach(), v, mask, is_causal, scale), nu))
+    if plan.kept is not None:
+        exact = partial(_exact, q.detach(), k.detach(), v, mask, is_causal, scale)
+        out.copy_(plan.blended(out, exact))
     return _as(out if batch else out[0], dtype)
 
 
@@ -138,6 +137,44 @@ def attend_through(
     values = _repeated(value, query) if enable_gqa else value
     layout = F.scaled_dot_product_attention(query, key, value, **options)
     return layout.copy_(redraw(weights) @ values)
+
+
+def with_disagreement(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Fused attention and each query's ``E‖v‖² − ‖Ev‖²``, from one call with one more column."""
+    precise, width = torch.promote_types(value.dtype, torch.float32), value.shape[-1]
+    centre = value.mean(-2, keepdim=True, dtype=precise)
+    squares = (value - centre).square_().sum(-1, keepdim=True)
+    unit = squares.amax(-2, keepdim=True) + 1e-30  # Half precision could not hold them as they are.
+    wide = max(query.shape[-1], width + 1)
+    wide += 0 if query.is_cpu else -wide % 8  # The fused kernels take one width for all three.
+    q, k, v = (F.pad(x, (0, wide - x.shape[-1])) for x in (query, key, value))
+    v[..., width : width + 1] = squares / unit
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    both = F.scaled_dot_product_attention(
+        q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+    mean = both[..., :width]
+    if enable_gqa:
+        centre, unit = _repeated(centre, query), _repeated(unit, query)
+    disagreement = both[..., width] * unit[..., 0] - (mean - centre).square_().sum(-1)
+    like = query if _follows_query(query, key, value, enable_gqa) else mean.contiguous()
+    return torch.empty_like(like, dtype=mean.dtype).copy_(mean), disagreement
+
+
+def _follows_query(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> bool:
+    """Whether the fused kernel's result has the query's layout. Callers use ``.view`` on it."""
+    own = 1 if grouped else 2
+    alike = key.shape == value.shape and key.shape[:own] == query.shape[:own]
+    return query.ndim == key.ndim == 4 and query.stride(-1) == 1 and alike
 
 
 def _broadcast(
@@ -172,7 +209,9 @@ def _suits_kernel(q: Tensor, v: Tensor) -> bool:
     plain = q.is_cpu and q.dtype == torch.float32 and type(q) is Tensor
     graded = v.requires_grad and torch.is_grad_enabled()
     keys = v.shape[-2]
-    work = math.prod(q.shape[-3:]) * keys  # Of one row, so that its batch has no say in its rounding.
+    work = (
+        math.prod(q.shape[-3:]) * keys
+    )  # Of one row, so that its batch has no say in its rounding.
     return plain and not graded and keys <= _MOST_KEYS and work >= _LEAST_FUSED
 
 

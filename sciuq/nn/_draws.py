@@ -3,12 +3,16 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 Uniform = Callable[[tuple[int, ...]], Tensor]
 """Gives float32 variates in [0, 1) of the shape asked for."""
+
+Counts = Callable[[tuple[int, ...]], Tensor]
+"""Gives a whole number of keys for each head of a batch of this shape to draw; 0 is the exact mean."""
 
 MOST_DRAWS = 16
 """Past this ν the draws are blended with their exact mean, so that cost stops growing."""
@@ -32,6 +36,29 @@ def draw_weights(nu: float) -> Tensor:
     weights = [most] * (count - 1) + [1 - most * (count - 1)]
     with torch.inference_mode(False):  # It is kept, and may later meet gradients.
         return torch.tensor(weights, dtype=torch.float32, device="cpu")
+
+
+class Plan(NamedTuple):
+    """How the draws of each head are weighted."""
+
+    weights: Tensor
+    """``(draws,)``, or ``(..., 1, draws)`` and padded with zeros."""
+    kept: Tensor | None
+    """The share of their distance from the exact mean that stays, unless all of it does."""
+
+    @classmethod
+    def of(cls, nu: float | Counts, batch: tuple[int, ...]) -> Self:
+        if not callable(nu):
+            kept = torch.tensor(math.sqrt(MOST_DRAWS / nu)) if nu > MOST_DRAWS else None
+            return cls(draw_weights(min(nu, MOST_DRAWS)), kept)
+        counts = nu(batch)[..., None, None]
+        drawn = counts.clamp(1, MOST_DRAWS)
+        kept = torch.where(counts > 0, drawn / counts, 0).sqrt()
+        return cls((torch.arange(MOST_DRAWS) < drawn) / drawn, kept if (kept < 1).any() else None)
+
+    def blended(self, drawn: Tensor, mean: Callable[[], Tensor]) -> Tensor:
+        """Gives a sample of at most `MOST_DRAWS` keys the covariance of one of as many as were asked."""
+        return drawn if self.kept is None else mean().lerp(drawn, self.kept.to(drawn))
 
 
 def draw_variates(shape: tuple[int, ...], draws: int, coherent: bool, uniform: Uniform) -> Tensor:
@@ -60,20 +87,15 @@ def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
     return found.clamp_max(scores.shape[-1] - 1)
 
 
-def sample_weights(p: Tensor, nu: float, coherent: bool, uniform: Uniform) -> Tensor:
+def sample_weights(p: Tensor, nu: float | Counts, coherent: bool, uniform: Uniform) -> Tensor:
     """Attention weights ``(..., queries, keys)`` redrawn: mean ``p``, and ν keys a row."""
-    weights = draw_weights(min(nu, MOST_DRAWS)).to(p.device)
+    plan = Plan.of(nu, p.shape[:-2])
     exact = p.detach().to(torch.promote_types(p.dtype, torch.float32)).contiguous()
-    variates = draw_variates(p.shape, len(weights), coherent, uniform).to(p.device)
+    variates = draw_variates(p.shape, plan.weights.shape[-1], coherent, uniform).to(p.device)
     picks = pick_keys(exact.log(), variates, coherent)
-    shares = weights * exact.sum(-1, keepdim=True)
+    shares = plan.weights.to(p.device) * exact.sum(-1, keepdim=True)
     drawn = torch.zeros_like(exact).scatter_add_(-1, picks, shares)
-    return blend(drawn, lambda: exact, nu).to(p.dtype)
-
-
-def blend(drawn: Tensor, mean: Callable[[], Tensor], nu: float) -> Tensor:
-    """Gives a sample of at most `MOST_DRAWS` keys the covariance of one of ν keys."""
-    return drawn if nu <= MOST_DRAWS else mean().lerp(drawn, math.sqrt(MOST_DRAWS / nu))
+    return plan.blended(drawn, lambda: exact).to(p.dtype)
 
 
 def _argmax(scores: Tensor) -> Tensor:

@@ -43,12 +43,13 @@ def fused(
     tensors = [x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v)]
     tensors += [variates, out] if mask is None else [variates, out, mask]
     arrays = [(x.detach() if x.requires_grad else x).numpy() for x in tensors]
+    by_head = np.broadcast_to(weights.numpy(), (*q.shape[:-2], 1, weights.shape[-1]))
     indices = itertools.product(*map(range, q.shape[:-4])) if q.ndim > 3 else [(None,)]
     for index in indices:
         query, key, value, gumbels, result, *masks = (x[index] for x in arrays)
         bias = masks[0] if masks and masks[0].dtype != bool else _NO_BIAS
         allowed = masks[0] if masks and masks[0].dtype == bool else _NO_MASK
-        job = query, key, value, bias, allowed, is_causal, scale, gumbels, weights.numpy(), result
+        job = query, key, value, bias, allowed, is_causal, scale, gumbels, by_head[index], result
         if threads == 1:
             _share(0, 1, *job)
             continue
@@ -80,7 +81,7 @@ _JOB = (
     numba.boolean,
     numba.float32,
     _FLOATS,
-    _array(numba.float32, 1),
+    _FLOATS,
     _array(numba.float32, 4, readonly=False),
 )
 """One signature for every layout, so that the kernel is compiled once."""
@@ -234,12 +235,14 @@ def _share(
     blocks, whole = (k.shape[2] + _ROWS - 1) // _ROWS, rows * heads // threads
     packed, live = np.zeros((blocks * _ROWS, width), np.float32), np.ones(LANES, np.float32)
     panel, table = _table(width), _table(blocks * _ROWS)
-    top, picks = _table(1), _table(len(weights))
+    top, picks = _table(1), _table(weights.shape[3])
     for job in range(rows * heads):
         shared = job >= whole * threads
         if not shared and job // whole != thread:
             continue
         row, head = divmod(job, heads)
+        shares = weights[row, head, 0]
+        own_picks = picks[: np.count_nonzero(shares)]
         finite = _pack_keys(k[row, head * k.shape[1] // heads], packed)
         for first in range(shared * thread * LANES, queries, (threads if shared else 1) * LANES):
             last = min(first + LANES, queries)
@@ -257,9 +260,9 @@ def _share(
                 _level(scores, top, live)
             if not finite:
                 live[:] = np.nan
-            _pick(scores, variates[row, head], picks)
+            _pick(scores, variates[row, head], own_picks)
             values = v[row, head * v.shape[1] // heads]
-            _average(values, picks, weights, live, out[row, head, first:last])
+            _average(values, own_picks, shares, live, out[row, head, first:last])
 
 
 @numba.njit(nogil=True, cache=True, parallel=True)

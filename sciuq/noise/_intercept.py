@@ -13,12 +13,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from sciuq.nn._attention import attend_through
+from sciuq.nn._levy import levy_attention
 from sciuq.noise._attention import Attention
 from sciuq.noise._integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
+from sciuq.noise._levy import Levy
 from sciuq.noise._softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker, overloads
 from sciuq.noise._source import Draws, Kind, Noise, NotCaseMajor, Site
 
-_FUSED = overloads("scaled_dot_product_attention")
+FUSED = overloads("scaled_dot_product_attention")
 
 
 class Interceptor(TorchFunctionMode):
@@ -51,13 +53,13 @@ class Interceptor(TorchFunctionMode):
         if self._weights:
             args = self._substitute(args)
             kwargs = {name: self._substitute(value) for name, value in kwargs.items()}
-        if func is F.multi_head_attention_forward:
+        if func in (F.multi_head_attention_forward, levy_attention):
             with self:  # Its attention is an inner call, seen only by entering the mode again.
                 return redispatch_function(func, types, args, kwargs)
-        if func in _FUSED:
+        if func in FUSED:
             return self._fused(func, args, kwargs)
         if func in PRODUCTS and args:
-            args = self._softmaxes.product(func, args, self._redraw)
+            args = self._softmaxes.product(func, args, lambda weights, _: self._redraw(weights))
         elif func in TRANSFORMS:
             args = spectral(func, args, kwargs, next(_callers(), None), self._reweight)
         elif func in MULTIPLICATIONS and args:
@@ -76,7 +78,7 @@ class Interceptor(TorchFunctionMode):
         match [source for source in self._noise if source.accepts(site)]:
             case []:
                 return func(*args, **kwargs)
-            case [source] if type(source) is Attention:
+            case [source] if type(source) is Attention or type(source) is Levy:
                 return source._fused(self._draws._at(site, source), *args, **kwargs)
         return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
 

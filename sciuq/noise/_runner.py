@@ -13,6 +13,7 @@ from torch import nn
 from sciuq.noise._attention import Attention
 from sciuq.noise._fields import Initial
 from sciuq.noise._intercept import Interceptor
+from sciuq.noise._levy import Levy
 from sciuq.noise._quadrature import Quadrature
 from sciuq.noise._reach import Unreached, hidden_attention, unreached
 from sciuq.noise._source import Draws, Noise, NotCaseMajor, Site
@@ -96,7 +97,7 @@ class Runner:
 
     def weights(self) -> dict[int, str]:
         """The paths of the weights that the noise acts on, by ``id``."""
-        if all(isinstance(source, Attention | Quadrature) for source in self._inner()):
+        if all(isinstance(source, Attention | Levy | Quadrature) for source in self._inner()):
             return {}
         return {
             id(weight): path

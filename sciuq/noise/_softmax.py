@@ -1,6 +1,7 @@
 """Follows a hand-written softmax to the product that makes it attention."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -37,8 +38,8 @@ COPIES = overloads(
     "reshape",
 )
 
-Redraw = Callable[[Tensor], Tensor]
-"""Replaces attention weights of shape ``(..., queries, keys)``."""
+Redraw = Callable[[Tensor, Callable[[], Tensor]], Tensor]
+"""Replaces attention weights ``(..., queries, keys)``. It may ask for the values, ``(..., keys, width)``."""
 
 
 class _KeyAxis(NamedTuple):
@@ -81,9 +82,9 @@ class SoftmaxTracker:
     def _matmul(self, args: tuple[Any, ...], redraw: Redraw) -> tuple[Any, ...]:
         left, right = args
         if self._averages(left, -1):
-            return redraw(left), right
+            return redraw(left, lambda: right if right.ndim > 1 else right[:, None]), right
         if self._averages(right, -2):
-            return left, redraw(right.mT).mT
+            return left, redraw(right.mT, lambda: torch.atleast_2d(left).mT).mT
         return args
 
     def _einsum(self, equation: str, operands: list[Tensor], redraw: Redraw) -> list[Tensor]:
@@ -98,11 +99,13 @@ class SoftmaxTracker:
             summed = axis is not None and own[axis] in other and own[axis] not in result + "."
             if axis is not None and self._averages(weights, axis if summed else None):
                 queries = [i - len(own) for i, index in enumerate(own) if index not in other + "."]
+                query = queries[-1] if queries else None
+                values = partial(_as_values, operands[1 - side], other, own, query, axis)
                 if queries:
                     axes = (queries[-1], axis)
-                    drawn = redraw(weights.movedim(axes, (-2, -1))).movedim((-2, -1), axes)
+                    drawn = redraw(weights.movedim(axes, (-2, -1)), values).movedim((-2, -1), axes)
                 else:
-                    drawn = redraw(weights.movedim(axis, -1).unsqueeze(-2))
+                    drawn = redraw(weights.movedim(axis, -1).unsqueeze(-2), values)
                     drawn = drawn.squeeze(-2).movedim(-1, axis)
                 operands[side] = drawn
                 break
@@ -130,6 +133,20 @@ class SoftmaxTracker:
                 if known == (tensor.shape[axis], tensor.stride(axis)):
                     return axis
         return None
+
+
+def _as_values(values: Tensor, term: str, weights: str, query: int | None, key: int) -> Tensor:
+    """An einsum's other operand, with the batch axes of its weights, then keys, then all the rest."""
+    own, theirs = _labels(term.replace(".", "." * (values.ndim - len(term) + 1))), _labels(weights)
+    batch = [label for axis, label in enumerate(theirs, -len(theirs)) if axis not in (query, key)]
+    front = [own.index(label) for label in (*batch, theirs[key]) if label in own]
+    shape = [values.shape[own.index(x)] if x in own else 1 for x in (*batch, theirs[key])]
+    return values.movedim(front, [*range(len(front))]).reshape(*shape, -1)
+
+
+def _labels(term: str) -> list[str]:
+    """The axes of an ellipsis are told apart by counting from its end."""
+    return [str(term.count(".", i)) if index == "." else index for i, index in enumerate(term)]
 
 
 def _memory(tensor: Tensor) -> object:

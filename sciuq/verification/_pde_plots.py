@@ -12,7 +12,7 @@ from sciuq.verification._plots import lead_labels
 def mean_and_spread(mean: xr.DataArray, spread: xr.DataArray) -> Figure:
     """Side by side: on a line at the first and last lead, and otherwise at the last."""
     figure = Figure(figsize=(11, 3.9), layout="constrained")
-    panels = ((mean, "Ensemble mean", "viridis"), (spread, "Spread", "YlOrRd"))
+    panels = ((mean, "Mean", "viridis"), (spread, "Spread", "YlOrRd"))
     for axes, (field, title, colours) in zip(figure.subplots(1, 2), panels, strict=True):
         field = field if LEAD in field.dims else field.expand_dims(LEAD)
         field = field.isel({LEAD: sorted({0, field.sizes[LEAD] - 1})}).compute()

@@ -1,5 +1,6 @@
 """Figures. They are made without pyplot, so they need no display and leave no global state."""
 
+from functools import partial
 from importlib import resources
 
 import cartopy.crs as ccrs
@@ -78,18 +79,17 @@ def _map(figure: Figure, columns: int, column: int, field: xr.DataArray) -> GeoA
     return axes
 
 
-def calibration_plots(scores: xr.Dataset, name: str) -> Figure:
-    """Spread over skill by lead, and the rank histogram over all leads."""
-    figure = Figure(figsize=(11, 2.8), layout="constrained")
-    if LEAD in scores.dims:
-        left, right = figure.subplots(1, 2)
-        _spread_skill(left, scores, name)
-    else:
-        right, scores = figure.subplots(), scores.expand_dims(LEAD)
-    ranks = scores[f"{name}_rank_histogram"].mean(LEAD)
-    right.bar(ranks["rank"], ranks, color="#1f4e79")
-    right.axhline(1 / ranks.size, color="0.5", lw=0.8)
-    right.set(title="Rank of the truth among the members (flat is right)", xticks=[1, ranks.size])
+def calibration_plots(
+    scores: xr.Dataset, name: str, spread: np.ndarray, error: np.ndarray
+) -> Figure:
+    """Whichever apply of spread over skill by lead, error by spread, and the rank histogram."""
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    panels = [partial(_spread_skill, scores, name)] if LEAD in scores.dims else []
+    panels.append(partial(_error_by_spread, spread, error))
+    if (ranks := scores.get(f"{name}_rank_histogram")) is not None:
+        panels.append(partial(_rank_histogram, ranks))
+    for column, draw in enumerate(panels, 1):
+        draw(figure.add_subplot(1, len(panels), column))
     return figure
 
 
@@ -109,12 +109,32 @@ def novelty_plot(novelty: np.ndarray, threshold: float) -> Figure:
     return figure
 
 
-def _spread_skill(axes: Axes, scores: xr.Dataset, name: str) -> None:
+def _error_by_spread(spread: np.ndarray, error: np.ndarray, axes: Axes) -> None:
+    known = np.isfinite(spread + error)
+    pairs = np.stack([spread[known], error[known]], dtype=float)[:, np.argsort(spread[known])]
+    tenths = [part for part in np.array_split(pairs, 10, axis=1) if part.size]
+    sizes = np.reshape([np.sqrt(np.square(part).mean(1)) for part in tenths], (-1, 2))
+    for values, label in zip(sizes.T, ("spread", "RMSE"), strict=True):
+        axes.plot(np.arange(1, 1 + len(values)), values, marker="o", label=label)
+    axes.set(title="Error, ranked by spread", xlabel="tenth of the predictions", ylim=(0, None))
+    axes.set_xticks([1, 10], ["most trusted", "least"])
+    axes.legend(frameon=False)
+
+
+def _rank_histogram(ranks: xr.DataArray, axes: Axes) -> None:
+    ranks = ranks.mean([dim for dim in ranks.dims if dim != "rank"])
+    axes.bar(ranks["rank"], ranks, color="#1f4e79")
+    axes.axhline(1 / ranks.size, color="0.5", lw=0.8)
+    axes.set(title="Rank of the truth (flat is right)", xticks=[1, ranks.size])
+
+
+def _spread_skill(scores: xr.Dataset, name: str, axes: Axes) -> None:
     labels = lead_labels(scores[LEAD])
     for score, label in (("spread_skill", "points"), ("area_spread_skill", "area mean")):
-        axes.plot(labels, scores[f"{name}_{score}"], marker="o", label=label)
+        if f"{name}_{score}" in scores:
+            axes.plot(labels, scores[f"{name}_{score}"], marker="o", label=label)
     axes.axhline(1, color="0.5", lw=0.8)
     axes.set(title="Spread over skill (1 is right)", ylim=(0, max(1.5, axes.get_ylim()[1])))
     axes.locator_params(axis="y", nbins=4)
-    axes.set_xticks(range(0, len(labels), -(-len(labels) // 8)))
+    axes.set_xticks(range(0, len(labels), -(-len(labels) // 6)))
     axes.legend(frameon=False, loc="lower right")

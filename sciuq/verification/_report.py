@@ -2,17 +2,19 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from sciuq.data._grid import space_of
 from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, forecast_variables
-from sciuq.verification._align import case_dims
+from sciuq.verification._align import case_dims, truth_for
 from sciuq.verification._pde_plots import mean_and_spread
 from sciuq.verification._plots import calibration_plots, lead_labels, novelty_plot, spread_maps
 
@@ -25,6 +27,7 @@ _COLUMNS = {
     "coverage": ("Coverage", ".1%"),
     "interval_score": ("Interval score", ".4g"),
 }
+_MOST_PLOTTED = 2**22  # values, unless one case has more
 
 
 def channels(
@@ -32,7 +35,7 @@ def channels(
 ) -> Iterator[tuple[str, str, xr.Dataset, xr.Dataset]]:
     """Each variable at each of its levels: its name, a title, its forecast and its scores."""
     for name in forecast_variables(ens):
-        if "level" not in ens[name].dims:
+        if "level" not in ens[f"{name}_mean"].dims:
             yield name, name, ens, scores
             continue
         for level in ens.level.values:
@@ -64,7 +67,9 @@ def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
     return "\n".join([*lines, "", flagged(ens)])
 
 
-def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) -> None:
+def write_report(
+    path: Path, title: str, ens: xr.Dataset, truth: xr.Dataset, scores: xr.Dataset
+) -> None:
     along = case_dims(ens)
     indexes = {"Samples" if dim == "sample" else "Starts": ens.indexes[dim] for dim in along}
     facts: dict[str, Any] = {
@@ -74,7 +79,7 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
         for label, index in indexes.items()
     }
     facts |= {
-        "Members": ens.sizes[MEMBER],
+        "Members": ens.sizes.get(MEMBER, "none"),
         "Noise": ens.attrs["noise"],
         "Seed": ens.attrs["seed"],
         "Model fingerprint": ens.attrs["model_fingerprint"],
@@ -83,13 +88,13 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
         {
             "title": heading,
             "about": ", ".join(
-                str(ens[name].attrs[key])
-                for key in ("long_name", "units")
-                if key in ens[name].attrs
+                str(value)
+                for key, value in ens.get(name, ens[f"{name}_mean"]).attrs.items()
+                if key in ("long_name", "units")
             ),
             "coverage": ens[f"{name}_lower"].attrs["coverage"] if f"{name}_lower" in ens else None,
             **_picture(part.isel(dict.fromkeys(along, -1)), name),
-            "plots": _png(calibration_plots(of_part, name)),
+            "plots": _png(calibration_plots(of_part, name, *_spread_and_error(part, truth, name))),
             "table": score_table(of_part, name),
         }
         for name, heading, part, of_part in channels(ens, scores)
@@ -107,6 +112,17 @@ def write_report(path: Path, title: str, ens: xr.Dataset, scores: xr.Dataset) ->
     path.write_text(page, encoding="utf-8")
 
 
+def _spread_and_error(
+    ens: xr.Dataset, truth: xr.Dataset, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """At the first lead, in cases from the whole period."""
+    ens = ens.isel({LEAD: [0]}, missing_dims="ignore")
+    every = math.ceil(ens[f"{name}_mean"].size / _MOST_PLOTTED)
+    ens = ens.isel({max(case_dims(ens), key=ens.sizes.__getitem__): slice(None, None, every)})
+    mean = ens[f"{name}_mean"].rename(name)
+    return ens[f"{name}_spread"].values, mean.values - truth_for(mean, truth).values
+
+
 def _picture(case: xr.Dataset, name: str) -> dict[str, str]:
     mean, spread = (case[f"{name}_{summary}"] for summary in ("mean", "spread"))
     which = "".join(
@@ -115,7 +131,7 @@ def _picture(case: xr.Dataset, name: str) -> dict[str, str]:
         if dim in case.coords
     )
     if LEAD in case.dims and len(space_of(spread)) == 2:
-        caption = f"The forecast{which}: spread in colour, and the ensemble mean in contours."
+        caption = f"The forecast{which}: spread in colour, and the mean in contours."
         return {"map": _png(spread_maps(mean, spread)), "caption": caption}
     return {"map": _png(mean_and_spread(mean, spread)), "caption": f"The forecast{which}."}
 

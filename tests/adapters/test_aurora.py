@@ -9,7 +9,7 @@ import xarray as xr
 from toys import check_family, from_greenwich, globe, raw
 
 import sciuq
-from sciuq.noise import Attention
+from sciuq.noise import Attention, Levy
 
 aurora = pytest.importorskip("aurora", reason="needs the aurora extra")
 
@@ -108,9 +108,12 @@ def test_version_1_5_with_sunlight_clipping_and_outputs_that_are_not_read(era5):
     assert sampled.blh_spread.mean() > 0
 
 
-def test_batching_changes_no_member(era5):
+@pytest.mark.parametrize("noise", [None, Levy(3)], ids=str)
+def test_batching_changes_no_member(era5, noise):
     model, options = small(aurora.Aurora), {"steps": 1, "times": era5.time[1:3], "members": 2}
-    one, all_ = (raw(sciuq.wrap(model, batch_size=n).forecast, era5, **options) for n in (1, 4))
+    wrapped = (sciuq.wrap(model, noise=noise, batch_size=n) for n in (1, 4))
+    one, all_ = (raw(uq.forecast, era5, **options) for uq in wrapped)
+    assert all(one[f"{name}_spread"].mean() > 0 for name in (*SURFACE, *ALOFT))
     assert abs(one.msl - all_.msl).mean() < 0.01 * one.msl_spread.mean()
 
 

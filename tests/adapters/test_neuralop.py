@@ -16,7 +16,7 @@ from toys import Function, check_family, randn, raw, seeded
 
 import sciuq
 from sciuq.adapters import NeuralOperator
-from sciuq.noise import Attention, Quadrature
+from sciuq.noise import Attention, Levy, Quadrature
 
 SMALL = {"in_channels": 2, "out_channels": 1, "hidden_channels": 4, "n_layers": 2}
 GRAPH = {"gno_use_open3d": False, "gno_use_torch_scatter": False}
@@ -90,7 +90,8 @@ def test_a_data_processor_is_applied_though_left_in_training_mode(tmp_path):
         sciuq.load(tmp_path / "saved", model)
 
 
-def test_codano_has_its_attention_sampled(tmp_path):
+@pytest.mark.parametrize("noise", [Attention(1), Levy(4)], ids=str)
+def test_codano_has_its_attention_sampled(tmp_path, noise):
     per_layer = {"n_modes": [[4, 4]], "n_heads": [2], "per_layer_scaling_factors": [[1, 1]]}
     model = built(
         lambda: models.CODANO(
@@ -106,7 +107,7 @@ def test_codano_has_its_attention_sampled(tmp_path):
     )
     data = steady(x=8, y=8).assign(wall=lambda d: d.k[0] > 0)
     adapter = NeuralOperator(["k", "f"], ["u", "v"], static=["wall"])
-    bare = check_family(model, adapter, data, tmp_path, noise=Attention(1))
+    bare = check_family(model, adapter, data, tmp_path, noise=noise)
     wall = torch.from_numpy(data.wall.values).float()[None, None]
     assert_bare(bare.v, model(last(data, "k", "f"), wall, ["k", "f"])[:, 1])
 

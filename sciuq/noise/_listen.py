@@ -1,0 +1,109 @@
+"""Reads how far the values disagree in a model's attention, and its evidence where it has any."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from sciuq.nn._attention import with_disagreement
+from sciuq.nn._levy import levy_attention
+from sciuq.nn._poisson import log_doubt
+from sciuq.noise._intercept import FUSED, running_module
+from sciuq.noise._observe import EVERY_LAYER
+from sciuq.noise._softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker
+
+T = TypeVar("T")
+
+HEADS = 4
+"""A layer's heads are averaged in so many groups."""
+EVIDENCE = "#evidence"
+"""Ends the name of a reading of evidence. Any other is of disagreement."""
+
+
+class Listener(TorchFunctionMode):
+    """On this thread alone, and with no change to the result but its rounding.
+
+    Args:
+        rows: How many cases the call holds.
+        sites: The names of the readings wanted, each a module's path and a count of its calls.
+    """
+
+    def __init__(self, rows: int, sites: Sequence[str]) -> None:
+        super().__init__()
+        self.heard: dict[str, np.ndarray] = {}
+        """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
+        self._rows, self._sites, self._softmaxes = rows, sites, SoftmaxTracker()
+        self._modules: dict[int, str] = {}
+        self._calls: Counter[str] = Counter()
+
+    def listening(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
+        def listened(model: nn.Module) -> T:
+            self._modules = {id(module): path for path, module in model.named_modules()}
+            with self:
+                return forward(model)
+
+        return listened if self._sites else forward
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.multi_head_attention_forward:
+            with self:
+                return redispatch_function(func, types, args, kwargs)
+        if func in FUSED and self._wants(name := self._name()):
+            result, disagreement = with_disagreement(*args, **kwargs)
+            self._keep(name, _log(disagreement))
+            return result
+        if func in PRODUCTS and args:
+            self._softmaxes.product(func, args, self._written_out)
+        result = func(*args, **kwargs)
+        if func is levy_attention:
+            name = self._name()
+            self._keep(name, _log(result.disagreement))
+            self._keep(name + EVIDENCE, log_doubt(result.evidence.log()))
+        elif func in SOFTMAX:
+            self._softmaxes.softmax(result, args, kwargs)
+        elif func in COPIES and args:
+            self._softmaxes.copied(result, args[0])
+        return result
+
+    def _written_out(self, weights: Tensor, values: Callable[[], Tensor]) -> Tensor:
+        if self._wants(name := self._name()):
+            with torch.autocast(weights.device.type, enabled=False):
+                p, v = weights.float(), values().float()
+                v = v - v.mean(-2, keepdim=True)
+                squares = partial(torch.linalg.vecdot, dim=-1)
+                mean = p @ v
+                self._keep(name, _log((p @ squares(v, v)[..., None])[..., 0] - squares(mean, mean)))
+        return weights
+
+    def _name(self) -> str:
+        path = running_module(self._modules)
+        self._calls[path] += 1
+        return f"{path}:{self._calls[path] - 1}"
+
+    def _wants(self, name: str) -> bool:
+        return name in self._sites or self._sites == EVERY_LAYER
+
+    def _keep(self, name: str, x: Tensor) -> None:
+        """From ``(row or row × window, [head], query)``."""
+        x = torch.atleast_2d(x.detach().float())
+        if not (self._wants(name) and x.numel() and len(x) % self._rows == 0):
+            return
+        heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // self._rows
+        x = x.reshape(self._rows, -1, heads, x.shape[-1]).mean(1)
+        self.heard[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
+
+
+def _log(disagreement: Tensor) -> Tensor:
+    """With a floor, since a query that attends to one key alone has none."""
+    x = disagreement.float().clamp_min(0)
+    return torch.log(x + 1e-3 * x.mean(-1, keepdim=True) + 1e-12)
