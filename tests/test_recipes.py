@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 import xarray as xr
 import yaml
-from toys import weather
+from toys import simulated_reports, weather
 
 import sciuq
 from sciuq import cli
@@ -18,6 +18,7 @@ from sciuq.examples import GridTransformer, simulate_sphere
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
+STATIONS = RECIPES / "stations.yaml"
 MINE = """\
 title: <script>alert(1)</script> é
 data: {source: files/*.nc}
@@ -96,6 +97,7 @@ def test_mistakes_about_the_cluster_are_explained(run):
     [
         ("members: 3", "menbers: 3", "forecast: unknown key 'menbers'; the nearest is 'members'"),
         ("members: 3", "members: 3, members: 4", "'members' is given twice"),
+        ("members: 3", "members: 1", "0 for a single pass"),
         ("steps: 2, ", "", "give both channels.step and forecast.steps"),
         ("[a, b]", "[a, b", "not valid YAML"),
         ("[a, b]", "[a, c]", "'c' is missing"),
@@ -118,7 +120,7 @@ def test_mistakes_are_explained(run, old, new, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted({*RECIPES.glob("*.yaml")} - {*PDES}), ids=lambda path: path.stem
+    "path", sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS}), ids=lambda path: path.stem
 )
 def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
     recipe = yaml.load(path.read_bytes(), yaml.BaseLoader)
@@ -163,6 +165,28 @@ def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp
     assert ens.novelty.median() > 1
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert f"{ens.out_of_distribution.sum().item()} of 4 cases are out of distribution" in page
+
+
+def test_the_stations_recipe_runs_at_a_small_size(run, tmp_path):
+    simulated_reports(tmp_path / "reports.txt")
+    recipe = yaml.safe_load(STATIONS.read_bytes())
+    recipe["model"]["arguments"] |= {"width": 8, "depth": 1}
+    recipe["model"]["train"] |= {"samples": [0, 19], "updates": 3}
+    for part in ("data", "calibrate", "forecast"):
+        arguments = recipe[part]["source"]["arguments"]
+        arguments |= {"path": str(tmp_path / "reports.txt"), "samples": 20, "reports": 12}
+    assert not run(yaml.safe_dump(recipe))
+    ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
+    assert "number" not in ens.dims
+    assert ens.temperature_spread.min() > 0
+    assert "a single pass" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_a_recipe_with_leads_takes_a_single_pass(run, tmp_path):
+    assert not run(MINE.replace("members: 3", "members: 0"))
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "Spread/skill" in page
+    assert "Of area means" not in page
 
 
 def test_the_demos_flow_does_not_repeat_itself():

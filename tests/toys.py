@@ -33,6 +33,18 @@ def weather(days, seed=0, memory=0.8, noise=1.0, start="2001-01-01"):
     return xr.Dataset(fields, coords)
 
 
+def simulated_reports(path):
+    """A year of temperatures at irregular times, as an ASOS table."""
+    rng = np.random.default_rng(0)
+    minutes = np.sort(rng.choice(365 * 1440, 2000, replace=False))
+    table = {
+        "station": rng.choice(["FNL", "1V6", "007"], len(minutes)),
+        "valid": pd.Timestamp("2017") + pd.to_timedelta(minutes, "min"),
+        " tmpc ": np.where(minutes % 3, np.sin(minutes * 2 * np.pi / 1440).round(2), np.nan),
+    }
+    pd.DataFrame(table).to_csv(path, sep="\t", na_rep="M", index=False)
+
+
 def seeded(model, seed=0):
     """Weights that do not depend on PyTorch's initialisers or its global seed."""
     rng = np.random.default_rng(seed)

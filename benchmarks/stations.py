@@ -1,0 +1,182 @@
+"""Lévy attention beside softmax attention and MC dropout, on raw station reports.
+
+    python benchmarks/stations.py
+
+Each seed trains the recipe's model three times on January to August: as it is, with softmax
+attention, and with softmax attention and dropout. Scales and bounds are fitted on September and
+October, and scored on November and December.
+"""
+
+import argparse
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import yardsticks
+from scipy.optimize import minimize_scalar
+from scipy.stats import spearmanr
+from torch import nn
+
+import sciuq
+from sciuq._recipe_schema import Recipe
+from sciuq._weights_file import load_weights, save_weights
+from sciuq.data._yaml import read_yaml
+from sciuq.examples import StationModel, station_cases
+from sciuq.examples._training import train
+from sciuq.nn._poisson import log_phi
+from sciuq.recipe import Job
+
+RECIPE, CASES, DROPOUT = Path("recipes/stations.yaml"), 300, 0.1
+DENSE, THINNED, SHARES = 0.6, 0.15, (0.6, 0.3, 0.15, 0.06)
+
+
+class Softmax(nn.MultiheadAttention):
+    def forward(self, *args, positions, channels, **options):
+        return super().forward(*args, **options)
+
+
+def with_softmax(model, dropout):
+    for block in model.blocks:
+        sizes = block.attention.embed_dim, block.attention.num_heads
+        block.attention = Softmax(*sizes, dropout, batch_first=True)
+        block.mlp.insert(3, nn.Dropout(dropout)).append(nn.Dropout(dropout))
+    return model
+
+
+def trained(job, kind, seed):
+    torch.manual_seed(seed)
+    model = StationModel(**job.recipe.model.arguments)
+    model = model if kind == "levy" else with_softmax(model, DROPOUT * (kind == "dropout"))
+    if not (weights := Path("out/stations", f"{kind}-{seed}.safetensors")).exists():
+        options = job.recipe.model.train.model_dump(include={"updates", "batch_size", "weight_decay"})
+        train(model, job.adapter, job.parts["train"], **options)
+        weights.parent.mkdir(parents=True, exist_ok=True)
+        save_weights(model, weights)
+    load_weights(model, weights)
+    return model.eval()
+
+
+class Part:
+    """Cases from one of the recipe's periods, with this share of their reports given."""
+
+    def __init__(self, section, share):
+        options = section.source.arguments | {"samples": CASES, "kept": (share, share)}
+        self.data = station_cases(**options)
+        names = "reported", "given", "hour", "station"
+        self.x = torch.tensor(np.stack([self.data[name] for name in names], 1)).nan_to_num()
+        self.asked = self.data.given.values == 0
+        self.truth = self.data.temperature.values[self.asked]
+
+    @torch.no_grad()
+    def errors(self, model):
+        return torch.cat([model(x) for x in self.x.split(25)]).numpy()[:, 0][self.asked] - self.truth
+
+    def signals(self, model):
+        """σ over all the heads and layers, and the same from disagreement or evidence alone."""
+        outs = defaultdict(list)
+
+        def read(layer, *args, need_weights, **options):
+            outs[layer].append(out := layer.read(*args, **options))
+            return out.mean, None
+
+        self._through(model, read)
+        evidence, disagreement, sigma = (
+            torch.cat([torch.cat([out[i] for out in of_layer]) for of_layer in outs.values()], 1)
+            for i in (1, 2, 3)
+        )
+        squares = {"σ": sigma**2, "disagreement": disagreement, "evidence": log_phi(evidence.log()).exp()}
+        return {name: x.mean(1).sqrt().numpy()[self.asked] for name, x in squares.items()}
+
+    def draws(self, model, count):
+        def sample(layer, *args, need_weights, **options):
+            return layer.sample(*args, **options), None
+
+        return np.stack([self._through(model, sample) for _ in range(count)])
+
+    def _through(self, model, attend):
+        for block in model.blocks:
+            block.attention.forward = partial(attend, block.attention)
+        errors = self.errors(model)
+        for block in model.blocks:
+            del block.attention.forward
+        return errors
+
+
+def best_scale(score):
+    return np.exp(minimize_scalar(lambda x: score(np.exp(x)), bounds=(-5, 8)).x)
+
+
+def crps_of_draws(draws, scale):
+    """Fair, with the draws stretched about their mean."""
+    errors, count = draws.mean(0) + scale * (draws - draws.mean(0)), len(draws)
+    ranks = (2 * np.arange(count) - count + 1) / (count * (count - 1))
+    return np.abs(errors).mean() - (ranks @ np.sort(errors, 0)).mean()
+
+
+def ranking(signal, errors):
+    return spearmanr(signal, np.abs(errors)).statistic
+
+
+def compared(models, uq, past, test):
+    levy, rows = models["levy"], {}
+    errors = {kind: test.errors(model) for kind, model in models.items()}
+    rmse = {kind: np.sqrt(np.mean(x**2)) for kind, x in errors.items()}
+    rows["RMSE, °C: Lévy"], rows["RMSE: softmax"] = rmse["levy"], rmse["softmax"]
+    rows["RMSE: softmax with dropout"] = rmse["dropout"]
+    rows["Lévy's over the better of those"] = rmse["levy"] / min(rmse["softmax"], rmse["dropout"])
+
+    sigma, past_sigma, past_errors = test.signals(levy)["σ"], past.signals(levy)["σ"], past.errors(levy)
+    passes = np.stack([test.errors(models["dropout"].train()) for _ in range(20)])
+    models["dropout"].eval()
+    rows["Ranking of errors: σ"] = ranking(sigma, errors["levy"])
+    rows["Ranking: 20 passes of MC dropout"] = ranking(passes.std(0), passes.mean(0))
+
+    scale = best_scale(lambda c: yardsticks.gaussian_crps(past_errors, c * past_sigma).mean())
+    rows["CRPS, °C: closed form"] = yardsticks.gaussian_crps(errors["levy"], scale * sigma).mean()
+    stretch = best_scale(partial(crps_of_draws, past.draws(levy, 10)))
+    rows["CRPS: 50 draws"] = crps_of_draws(test.draws(levy, 50), stretch)
+    reach = np.quantile(np.abs(past_errors) / past_sigma, 0.9 * (1 + 1 / CASES)) * sigma
+    rows["Coverage of split conformal on σ"] = np.mean(np.abs(errors["levy"]) <= reach)
+
+    ens = uq.predict(test.data, members=0, coverage=0.9).compute()
+    scores, spread = sciuq.verify(ens, test.data), ens.temperature_spread.values[test.asked]
+    rows["`members=0`: ranking"] = ranking(spread, errors["levy"])
+    rows["`members=0`: CRPS"] = scores.temperature_crps.item()
+    rows["`members=0`: coverage"] = scores.temperature_coverage.item()
+    return rows
+
+
+def table(corner, columns):
+    """Each column is a list of rows by seed. A cell is their mean and deviation."""
+    print(f"\n| {corner} | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
+    for label in next(iter(columns.values()))[0]:
+        cells = ([rows[label] for rows in by_seed] for by_seed in columns.values())
+        print(f"| {label} | {' | '.join(f'{np.mean(x):.3f} ± {np.std(x):.3f}' for x in cells)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    job = Job(recipe := read_yaml(RECIPE, Recipe), RECIPE.parent)
+    tests = {share: Part(recipe.forecast, share) for share in SHARES}
+    pasts = {share: Part(recipe.calibrate, share) for share in (DENSE, THINNED)}
+    main_rows, alone = defaultdict(list), defaultdict(list)
+    for seed in range(parser.parse_args().seeds):
+        models = {kind: trained(job, kind, seed) for kind in ("levy", "softmax", "dropout")}
+        # The single pass does not depend on the noise, so none is tuned.
+        uq = sciuq.wrap(models["levy"], job.adapter, noise=sciuq.noise.Initial(0.5))
+        uq = uq.calibrate(job.parts["calibrate"], members=2)
+        torch.manual_seed(seed)
+        for share, test in tests.items():
+            errors, signals = test.errors(models["levy"]), test.signals(models["levy"])
+            alone[f"{share:.0%}"].append({name: ranking(x, errors) for name, x in signals.items()})
+            if share in pasts:
+                main_rows[f"{share:.0%}"].append(compared(models, uq, pasts[share], test))
+    table("Reports given", main_rows)
+    table("Ranking of errors, by the reports given", alone)
+
+
+if __name__ == "__main__":
+    main()
