@@ -50,7 +50,9 @@ def trained(job, kind, seed):
     model = StationModel(**job.recipe.model.arguments)
     model = model if kind == "levy" else with_softmax(model, DROPOUT * (kind == "dropout"))
     if not (weights := Path("out/stations", f"{kind}-{seed}.safetensors")).exists():
-        options = job.recipe.model.train.model_dump(include={"updates", "batch_size", "weight_decay"})
+        options = job.recipe.model.train.model_dump(
+            include={"updates", "batch_size", "weight_decay"}
+        )
         train(model, job.adapter, job.parts["train"], **options)
         weights.parent.mkdir(parents=True, exist_ok=True)
         save_weights(model, weights)
@@ -71,7 +73,9 @@ class Part:
 
     @torch.no_grad()
     def errors(self, model):
-        return torch.cat([model(x) for x in self.x.split(25)]).numpy()[:, 0][self.asked] - self.truth
+        return (
+            torch.cat([model(x) for x in self.x.split(25)]).numpy()[:, 0][self.asked] - self.truth
+        )
 
     def signals(self, model):
         """σ over all the heads and layers, and the same from disagreement or evidence alone."""
@@ -86,7 +90,11 @@ class Part:
             torch.cat([torch.cat([out[i] for out in of_layer]) for of_layer in outs.values()], 1)
             for i in (1, 2, 3)
         )
-        squares = {"σ": sigma**2, "disagreement": disagreement, "evidence": log_phi(evidence.log()).exp()}
+        squares = {
+            "σ": sigma**2,
+            "disagreement": disagreement,
+            "evidence": log_phi(evidence.log()).exp(),
+        }
         return {name: x.mean(1).sqrt().numpy()[self.asked] for name, x in squares.items()}
 
     def draws(self, model, count):
@@ -127,7 +135,11 @@ def compared(models, uq, past, test):
     rows["RMSE: softmax with dropout"] = rmse["dropout"]
     rows["Lévy's over the better of those"] = rmse["levy"] / min(rmse["softmax"], rmse["dropout"])
 
-    sigma, past_sigma, past_errors = test.signals(levy)["σ"], past.signals(levy)["σ"], past.errors(levy)
+    sigma, past_sigma, past_errors = (
+        test.signals(levy)["σ"],
+        past.signals(levy)["σ"],
+        past.errors(levy),
+    )
     passes = np.stack([test.errors(models["dropout"].train()) for _ in range(20)])
     models["dropout"].eval()
     rows["Ranking of errors: σ"] = ranking(sigma, errors["levy"])

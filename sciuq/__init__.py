@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from sciuq.adapters import Adapter
     from sciuq.adapters._channels import Channels
     from sciuq.data._open import open_dataset
-    from sciuq.forecaster import Forecaster, load, wrap
+    from sciuq.forecaster import Forecaster, distill, load, wrap
     from sciuq.noise import Noise
     from sciuq.store._read import open_forecast
     from sciuq.store._write import write
@@ -21,6 +21,7 @@ __all__ = [
     "Forecaster",
     "Noise",
     "adapters",
+    "distill",
     "load",
     "nn",
     "noise",
@@ -37,6 +38,7 @@ _HOMES = {
     "Channels": "adapters",
     "Noise": "noise",
     "Forecaster": "forecaster",
+    "distill": "forecaster",
     "load": "forecaster",
     "open_dataset": "data._open",
     "open_forecast": "store._read",

@@ -43,7 +43,7 @@ def calibrated(
         own = replace(own, adapter=_registry.pinned(own.adapter, data))
         needs = own.needs(data)
         if needs.step is None:
-            _check_timeless(steps, times, "a steady problem")
+            check_timeless(steps, times, "a steady problem")
         steps, layout = steps or needs.leads, Layout.of(data, needs)
         cases = solved_cases(data, layout, needs, steps, times)
         check_enough(len(cases))
@@ -51,7 +51,7 @@ def calibrated(
         engine = own.engine(own.quiet_runner(), needs, layout, min(steps, needs.leads))
         gather = partial(field_trials, engine, cases, steps, own.residual, cells)
     else:
-        _check_timeless(steps, times, "(x, y) batches")
+        check_timeless(steps, times, "(x, y) batches")
         if own.residual is not None:
             raise ValueError(
                 "pde_residual reads Datasets. Give wrap an adapter, and calibrate on a Dataset."
@@ -98,6 +98,6 @@ def _refitted(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Calibrati
     return refit(fitted, trials, _MEMBERS, finisher.pooled)
 
 
-def _check_timeless(steps: int | None, times: Any, what: str) -> None:
+def check_timeless(steps: int | None, times: Any, what: str) -> None:
     if steps not in (None, 1) or times is not None:
         raise ValueError(f"steps and times do not apply to {what}. Leave them out.")

@@ -45,8 +45,8 @@ class Rollout:
         layers: tuple[str, ...] = (),
         listened: tuple[str, ...] = (),
     ) -> None:
-        _check_feedback(cases.needs, calls)
-        rows, self.block = _task_size(engine, cases, max(1, members))
+        check_feedback(cases.needs, calls)
+        rows, self.block = _task_size(engine, cases, members)
         self.cases, self.calls, self.stepper, self._seed = cases, calls, engine.stepper, seed
         self.groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
         self.blocks = math.ceil(len(cases) / self.block)
@@ -148,7 +148,11 @@ class Rollout:
 
 def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
     """The most members and the most cases in a task. No scheduler has a say, so none changes a byte."""
-    work = engine.weights * math.prod(cases.layout.grid.shape)
+    # Without members a block is few rows, which would each pay for the writing of its chunks.
+    work, members = (
+        engine.weights * math.prod(cases.layout.grid.shape) * bool(members),
+        members or 1,
+    )
     rows = min(engine.rows(_TASK_BYTES, _TASK_ROWS), _TASK_WORK // max(1, work))
     # Two members at least, so that a task can tell whether they differ.
     least = engine.batch_size or (2 if engine.device.type == "cpu" else max(2, engine.batch))
@@ -156,7 +160,7 @@ def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
     return max(rows, least), cases.block(max(1, block, least // members))
 
 
-def _check_feedback(needs: Needs, calls: int) -> None:
+def check_feedback(needs: Needs, calls: int) -> None:
     unfed = [name for name in needs.inputs if name not in needs.outputs]
     if unfed and calls > 1 and not needs.direct:
         raise ValueError(

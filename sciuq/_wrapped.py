@@ -25,6 +25,8 @@ from sciuq.calibration._field_trials import Reader
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import moves
 from sciuq.data._needs import Needs
+from sciuq.distillation._student import Student
+from sciuq.noise._diffusion import Diffusion
 from sciuq.noise._fields import bank_of, needs_bank
 from sciuq.noise._runner import Runner, frozen
 from sciuq.noise._source import Noise, Site
@@ -42,6 +44,13 @@ class Wrapped:
     calibration: Calibration | None = None
     residual: PdeResidual | None = None
     sites: dict[Site, None] = field(default_factory=dict)
+    student: Student | None = None
+    """If the model is a distilled one."""
+
+    def taught(self, student: Student) -> "Wrapped":
+        """With the student for a model, and no calibration."""
+        settings = self.adapter, (Diffusion(),), self.device, self.autocast, self.batch_size
+        return Wrapped(student.model, *settings, student=student)
 
     def now(self) -> Self:
         """For one job. The user may have changed the weights since the last."""

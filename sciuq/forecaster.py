@@ -1,4 +1,4 @@
-"""`wrap`, `load`, and the `Forecaster` that they return."""
+"""`wrap`, `distill`, `load`, and the `Forecaster` that they return."""
 
 import os
 from collections import Counter
@@ -20,6 +20,7 @@ from sciuq._arguments import (
     checked_seed,
     checked_sources,
 )
+from sciuq._distilling import distilled
 from sciuq._ensemble import Ensemble
 from sciuq._finish import corrected
 from sciuq._fitting import calibrated, updated
@@ -35,23 +36,26 @@ from sciuq.data._cases import cases_at, forecast_starts
 from sciuq.data._meshes import Data, as_dataset
 from sciuq.data._needs import Needs, as_names
 from sciuq.data._time import Timeline
+from sciuq.distillation._lessons import Loss
+from sciuq.distillation._student import Design, Student
+from sciuq.distillation._training import Settings
 from sciuq.noise._source import Noise
 from sciuq.rollout import warn_of_faults
 from sciuq.store._names import CALIBRATION_KEY, FORMAT_VERSION, MODEL_KEY, VERSION_KEY
 
-__all__ = ["Forecaster", "load", "wrap"]
+__all__ = ["Forecaster", "distill", "load", "wrap"]
 
 _UNCHOSEN = "the first of Attention, Quadrature, Weights and Initial that reaches the model"
 
 
 class Forecaster:
-    """A frozen model that gives ensembles. Make one with `wrap` or `load`."""
+    """A frozen model that gives ensembles. Make one with `wrap`, `distill` or `load`."""
 
     def __init__(self, wrapped: Wrapped) -> None:
         self._wrapped = wrapped
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Exactly ``model(*args, **kwargs)``."""
+        """Exactly ``model(*args, **kwargs)``. After `distill`, the student's, without noise."""
         return self._wrapped.model(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -59,7 +63,7 @@ class Forecaster:
         kinds = Counter(site.kind for site in list(own.sites))
         noise = fitted.noise if fitted else own.noise
         lines = {
-            "model": type(own.model).__name__,
+            "model": type(own.model).__name__ + (f", with {own.student}" if own.student else ""),
             "adapter": own.adapter or "none",
             "sites": ", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none found yet",
             "noise": _UNCHOSEN if noise is None else describe(noise),
@@ -184,11 +188,13 @@ class Forecaster:
         return self._ensemble(data, needs, None, 1, members, seed, coverage, variables)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Saves the calibration and the adapter's settings to a folder. The model is not saved."""
+        """Saves the calibration, the adapter's settings and any distilled kernel, but not the model."""
         own = self._wrapped
-        if own.calibration is None:
+        if own.calibration is None and own.student is None:
             raise ValueError("There is no calibration to save. Save what calibrate returns.")
-        _saved.save(path, own.calibration, _registry.to_json(own.adapter) if own.adapter else None)
+        adapter = _registry.to_json(own.adapter) if own.adapter else None
+        student = (own.student.design._asdict(), own.student.arrays()) if own.student else None
+        _saved.save(path, _saved.Saved(own.calibration, adapter, student))
 
     def to_earth2studio(self, *, static: xr.Dataset | None = None) -> Any:
         """This calibrated `Forecaster` as a stochastic earth2studio prognostic model.
@@ -274,6 +280,41 @@ def wrap(
     )
 
 
+def distill(
+    uq: Forecaster,
+    data: Data | Iterable[Any],
+    *,
+    steps: int | None = None,
+    blocks: str | None = None,
+    loss: Loss | None = None,
+    updates: int = Settings.updates,
+    batch_size: int = Settings.batch_size,
+    seed: int = 0,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Forecaster:
+    """Trains one small, stochastic kernel in place of a transformer's blocks (arXiv:2602.08920).
+
+    Where one kernel cannot replace them, as in Aurora, they stay, and only noise is learnt. The
+    result is a new `Forecaster`, to be calibrated on other cases. The model is not changed.
+
+    Args:
+        data: As for `Forecaster.calibrate`, but it may be what the model was trained on. Its last
+            tenth is held out, to choose the weights and to stop.
+        steps: The length of the rollouts that training ends on; left out, 4.
+        blocks: The path of the list of blocks, as in ``named_modules``. Left out, it is found.
+        loss: ``loss(prediction, truth)`` in place of the CRPS, such as ``cross_entropy``.
+        updates: The most steps of the optimiser.
+        batch_size: The cases in each. Every case is drawn twice.
+        checkpoint: A file that keeps the training's state. The same call resumes from it.
+    """
+    if not isinstance(uq, Forecaster):
+        raise TypeError(
+            f"distill takes what wrap returns, not a {type(uq).__name__}. Wrap it first."
+        )
+    settings = Settings(updates, batch_size, checked_seed(seed) % 2**63)
+    return Forecaster(distilled(uq._wrapped.now(), data, settings, steps, blocks, loss, checkpoint))
+
+
 def load(
     path: str | os.PathLike[str],
     model: Any,
@@ -287,30 +328,36 @@ def load(
 ) -> Forecaster:
     """Restores a calibration that `Forecaster.save` wrote, around the same model.
 
+    For a distilled `Forecaster`, that is the model that it was distilled from.
+
     Args:
         adapter: Needed only if the saved one is your own, or held functions.
         noise: Needed only for sources of your own. They get their saved amplitudes.
         pde_residual: Needed only if `Forecaster.calibrate` was given one.
         device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
     """
-    calibration, saved = _saved.load(path, () if noise is None else checked_sources(noise))
-    if calibration.reads_residual and pde_residual is None:
+    calibration, saved, student = _saved.load(path, () if noise is None else checked_sources(noise))
+    reads_residual = calibration is not None and calibration.reads_residual
+    if reads_residual and pde_residual is None:
         raise ValueError(
             "The calibration used a pde_residual, whose code cannot be saved. Supply it again, in "
             "load(..., pde_residual=...)."
         )
-    if pde_residual is not None and not calibration.reads_residual:
+    if pde_residual is not None and not reads_residual:
         raise ValueError(
             "The calibration used no pde_residual. Leave it out, or calibrate with it."
         )
     if adapter is None and saved is not None:
         adapter = _registry.from_json(saved)
     own = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)._wrapped
-    if calibration.fingerprint != (mark := own.fingerprint):
+    fitted_to = student[0]["teacher"] if student else calibration and calibration.fingerprint
+    if fitted_to != own.fingerprint:
         raise ValueError(
-            f"The calibration is for a model with the fingerprint {calibration.fingerprint}, and "
-            f"this one has {mark}. Load the weights it was fitted with, or calibrate again."
+            f"The calibration is for a model with the fingerprint {fitted_to}, and this one has "
+            f"{own.fingerprint}. Load the weights it was fitted with, or calibrate again."
         )
+    if student:
+        own = own.taught(Student(own.model, Design(**student[0])).take(student[1]))
     residual = checked_residual(pde_residual)
     adapter = _registry.matching(saved, own.adapter) if saved and own.adapter else own.adapter
     return Forecaster(replace(own, adapter=adapter, calibration=calibration, residual=residual))

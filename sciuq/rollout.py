@@ -208,12 +208,7 @@ class Engine:
             output, memories, hidden, heard = predict(1)
         output, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, output)
-        output = output.clamp(stepper.least, stepper.greatest)
-        if not stepper.needs.direct:
-            fed, into = stepper.fed_back
-            ahead = fields[:, -1:].repeat_interleave(stepper.leads, dim=1)
-            ahead[:, :, into] = output[:, fed].transpose(1, 2)
-            fields = torch.cat([fields[:, stepper.leads :], ahead[:, -fields.shape[1] :]], dim=1)
+        fields, output = stepper.advanced(fields, output)
         return State(
             fields, output.numpy(), memories, spread[0].numpy() if spread else None, hidden, heard
         )

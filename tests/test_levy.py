@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import randn, seeded
 from torch import nn
+from toys import randn, seeded
 
 from sciuq.nn import LevyAttention, levy_attention, sample_levy_attention
 from sciuq.nn._poisson import log_phi

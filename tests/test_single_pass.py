@@ -8,8 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import xarray as xr
-from toys import Function, Mixer, randn, raw, seeded, weather
 from torch import nn
+from toys import Function, Mixer, randn, raw, seeded, weather
 
 import sciuq
 from sciuq.nn import LevyAttention, _attention

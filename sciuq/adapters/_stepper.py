@@ -96,6 +96,16 @@ class Stepper:
             packed.append(output.float().reshape(rows, leads, -1, *self.layout.grid.shape))
         return torch.cat(packed, dim=2)[:, : self.leads].transpose(1, 2)
 
+    def advanced(self, fields: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
+        """The next call's fields, and the output within its limits."""
+        output = output.clamp(self.least.to(output), self.greatest.to(output))
+        if self.needs.direct:
+            return fields, output
+        fed, into = self.fed_back
+        ahead = fields[:, -1:].repeat_interleave(self.leads, dim=1)
+        ahead[:, :, into] = output[:, fed].transpose(1, 2)
+        return torch.cat([fields[:, self.leads :], ahead[:, -fields.shape[1] :]], dim=1), output
+
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
         parts = packed.split([self.layout.width(name) for name in names], axis) if names else ()
         return {

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,10 +27,11 @@ from sciuq.calibration._shape import Shape
 from sciuq.calibration._widening import Widening
 from sciuq.data._layout import Layout
 from sciuq.noise import Attention, Initial, Levy, Noise, Quadrature, Residual, Weights
+from sciuq.noise._diffusion import Diffusion
 from sciuq.noise._fields import Bank
 
 FORMAT_VERSION = 3
-_INDEX = "calibration.json"
+_INDEX, _STUDENT = "calibration.json", "student."
 _digests = WeakKeyDictionary[Calibration, str]()
 
 # The format names these, so their fields may gain defaults but never be renamed.
@@ -57,6 +58,7 @@ _RECORDS: dict[str, Any] = {
         Cells,
         Bank,
         Attention,
+        Diffusion,
         Initial,
         Levy,
         Quadrature,
@@ -66,9 +68,15 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-def save(
-    path: str | os.PathLike[str], calibration: Calibration, adapter: Mapping[str, Any] | None
-) -> None:
+class Saved(NamedTuple):
+    calibration: Calibration | None
+    """``None`` only beside a student."""
+    adapter: dict[str, Any] | None
+    student: tuple[dict[str, Any], dict[str, np.ndarray]] | None = None
+    """A distilled model's design and its weights."""
+
+
+def save(path: str | os.PathLike[str], saved: Saved) -> None:
     folder = Path(path).expanduser()
     if (
         folder.exists()
@@ -78,14 +86,16 @@ def save(
         raise FileExistsError(
             f"{folder} exists and is not a saved calibration. Choose another path."
         )
-    arrays: dict[str, np.ndarray] = {}
-    content = _encode(calibration, "calibration", arrays)
+    design, weights = saved.student or (None, {})
+    arrays = {_STUDENT + name: array for name, array in weights.items()}
+    content = _encode(saved.calibration, "calibration", arrays)
     data = safetensors.numpy.save(arrays)
     name = _arrays_name(data)
     index = {
         "format_version": FORMAT_VERSION,
         "arrays": name,
-        "adapter": adapter,
+        "adapter": saved.adapter,
+        "student": design,
         "calibration": content,
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -98,10 +108,8 @@ def save(
             old.unlink()
 
 
-def load(
-    path: str | os.PathLike[str], noise: Sequence[Noise]
-) -> tuple[Calibration, dict[str, Any] | None]:
-    """The calibration, and its adapter's settings. ``noise`` supplies the sources that users wrote."""
+def load(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Saved:
+    """``noise`` supplies the sources that users wrote."""
     folder = Path(path).expanduser()
     if not (folder / _INDEX).is_file():
         raise FileNotFoundError(f"{folder} holds no {_INDEX}. Give the folder that save wrote.")
@@ -119,9 +127,10 @@ def load(
     file = folder / Path(index["arrays"]).name
     if not file.is_file() or _arrays_name(data := file.read_bytes()) != file.name:
         raise ValueError(damaged % f"{file.name} is missing or has changed")
-    return _decode(index["calibration"], safetensors.numpy.load(data), list(noise)), index[
-        "adapter"
-    ]
+    arrays, design = safetensors.numpy.load(data), index.get("student")
+    weights = {k.removeprefix(_STUDENT): x for k, x in arrays.items() if k.startswith(_STUDENT)}
+    calibration = _decode(index["calibration"], arrays, list(noise))
+    return Saved(calibration, index["adapter"], design and (design, weights))
 
 
 def digest(calibration: Calibration) -> str:

@@ -19,7 +19,7 @@ from sciuq.noise._source import Noise
 
 def tensor_trials(runner: Runner, loader: Iterable[Any], like: Calibration | None = None) -> Trials:
     """With ``like``, the trials are for that calibration to judge, and not for a new one."""
-    call, targets, batch_size = _gathered(loader)
+    call, targets, batch_size = gathered(loader)
 
     def batches(rows: np.ndarray) -> Iterable[tuple[np.ndarray, Call]]:
         for part in np.array_split(rows, math.ceil(len(rows) / batch_size)):
@@ -93,7 +93,7 @@ def recent_of_call(call: Call) -> np.ndarray:
     return recent_of(main.detach().float().cpu().numpy()[:, None])
 
 
-def _gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
+def gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
     """All of a loader's batches as one call, with its targets and the largest batch's size."""
     calls, targets = [], []
     for batch in loader:
@@ -103,7 +103,7 @@ def _gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
             or not isinstance(batch[1], Tensor)
         ):
             raise TypeError(
-                f"calibrate takes an xarray Dataset, or batches of (x, y) tensors, but a batch is "
+                f"sciuq takes an xarray Dataset, or batches of (x, y) tensors, but a batch is "
                 f"a {type(batch).__name__}. For one pair of tensors, pass [(x, y)]."
             )
         x, y = batch

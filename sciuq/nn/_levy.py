@@ -132,7 +132,8 @@ class Measure:
             self._softmax = scores.softmax(-1)
             self._log_rate = scores.logsumexp(-1) + torch.as_tensor(tau).to(q.device, q.dtype).log()
             if bandwidth > 0:
-                seen = seen[..., :1, :] if (seen == seen[..., :1, :]).all() else seen
+                for axis in reversed(range(seen.ndim - 1)):  # What sees alike shares one field.
+                    seen = first if (seen == (first := seen.narrow(axis, 0, 1))).all() else seen
                 places = _places(positions, channels, scores, seen)
                 self._field = Field(*places, seen, self._values)
 

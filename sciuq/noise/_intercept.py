@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from sciuq.nn._attention import attend_through
+from sciuq.nn._diffusion import variates
 from sciuq.nn._levy import levy_attention
 from sciuq.noise._attention import Attention
 from sciuq.noise._integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
@@ -56,6 +58,8 @@ class Interceptor(TorchFunctionMode):
         if func in (F.multi_head_attention_forward, levy_attention):
             with self:  # Its attention is an inner call, seen only by entering the mode again.
                 return redispatch_function(func, types, args, kwargs)
+        if func is variates:
+            return self._variates(*args)
         if func in FUSED:
             return self._fused(func, args, kwargs)
         if func in PRODUCTS and args:
@@ -81,6 +85,10 @@ class Interceptor(TorchFunctionMode):
             case [source] if type(source) is Attention or type(source) is Levy:
                 return source._fused(self._draws._at(site, source), *args, **kwargs)
         return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
+
+    def _variates(self, like: Tensor, size: int) -> Tensor:
+        zeros = torch.zeros(len(like), size, device=like.device)
+        return perturb(self._noise, self._site("diffusion"), self._draws, zeros)
 
     def _redraw(self, weights: Tensor, site: Site | None = None) -> Tensor:
         if weights.ndim < 3 and len(self._draws) > 1:

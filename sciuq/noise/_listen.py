@@ -31,11 +31,11 @@ class Listener(TorchFunctionMode):
     """On this thread alone, and with no change to the result but its rounding.
 
     Args:
-        rows: How many cases the call holds.
+        rows: How many cases the call holds. With ``None``, each row of an attention is kept apart.
         sites: The names of the readings wanted, each a module's path and a count of its calls.
     """
 
-    def __init__(self, rows: int, sites: Sequence[str]) -> None:
+    def __init__(self, rows: int | None, sites: Sequence[str]) -> None:
         super().__init__()
         self.heard: dict[str, np.ndarray] = {}
         """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
@@ -96,10 +96,11 @@ class Listener(TorchFunctionMode):
     def _keep(self, name: str, x: Tensor) -> None:
         """From ``(row or row × window, [head], query)``."""
         x = torch.atleast_2d(x.detach().float())
-        if not (self._wants(name) and x.numel() and len(x) % self._rows == 0):
+        rows = self._rows or len(x)
+        if not (self._wants(name) and x.numel() and len(x) % rows == 0):
             return
-        heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // self._rows
-        x = x.reshape(self._rows, -1, heads, x.shape[-1]).mean(1)
+        heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // rows
+        x = x.reshape(rows, -1, heads, x.shape[-1]).mean(1)
         self.heard[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from sciuq.noise._attention import Attention
+from sciuq.noise._diffusion import Diffusion
 from sciuq.noise._fields import Initial
 from sciuq.noise._intercept import Interceptor
 from sciuq.noise._levy import Levy
@@ -97,7 +98,10 @@ class Runner:
 
     def weights(self) -> dict[int, str]:
         """The paths of the weights that the noise acts on, by ``id``."""
-        if all(isinstance(source, Attention | Levy | Quadrature) for source in self._inner()):
+        if all(
+            isinstance(source, Attention | Diffusion | Levy | Quadrature)
+            for source in self._inner()
+        ):
             return {}
         return {
             id(weight): path

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "output"]
+Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "diffusion", "output"]
 
 
 class Site(NamedTuple):
@@ -20,6 +20,7 @@ class Site(NamedTuple):
     - ``weight``: the parameter at ``path``.
     - ``attention``: the softmax's weights, ``(..., queries, keys)``.
     - ``integral``: each point's share of a kernel integral's domain, ``(batch, *points)``.
+    - ``diffusion``: zeros, where a distilled kernel takes its normal variates.
     - ``output``: the prediction, in physical units.
 
     ``path`` is that of the module, and ``call`` counts the module's sites within one model call.

@@ -130,3 +130,24 @@ def test_what_aurora_cannot_do_is_explained(era5):
         sciuq.wrap(small(aurora.Aurora)).forecast(era5.assign_coords(level=[501, 850]), steps=1)
     with pytest.raises(ValueError, match="ensemble already"):
         sciuq.wrap(small(aurora.Aurora, stochastic=True)).forecast(era5, steps=1)
+
+
+def test_distilled_aurora_keeps_its_blocks_as_the_mean(era5, tmp_path):
+    model, options = small(aurora.Aurora), {"steps": 1, "times": era5.time[[-2]], "members": 2}
+    uq = sciuq.distill(
+        sciuq.wrap(model),
+        xr.concat([era5, later(era5)], "time", "minimal"),
+        steps=2,
+        updates=2,
+        batch_size=1,
+    )
+    assert "noise after each of 12 blocks" in repr(uq)
+    uq.save(tmp_path)
+    ens = raw(sciuq.load(tmp_path, model).forecast, era5, **options)
+    assert all(ens[f"{name}_spread"].mean() > 0 for name in (*SURFACE, *ALOFT))
+    quiet = raw(sciuq.wrap(uq._wrapped.model, noise=[]).forecast, era5, **options)
+    assert_matches(quiet.isel(time=0, number=0), own_rollout(model, era5, 1), [*SURFACE, *ALOFT])
+
+
+def later(data):
+    return data.assign_coords(time=data.time + np.timedelta64(6 * data.sizes["time"], "h"))

@@ -1,0 +1,187 @@
+"""Trains a student: on the KL divergence alone, then on one step of the task, then on rollouts."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sciuq.distillation._checkpoint import Checkpoint
+from sciuq.distillation._lessons import Batch, Lessons
+from sciuq.distillation._student import Student
+from sciuq.distillation._teacher import Teacher
+from sciuq.noise._diffusion import Diffusion
+from sciuq.noise._intercept import Interceptor
+from sciuq.noise._source import Draws
+from sciuq.streaming._progress import messages, progress
+
+_DRAWS = 2
+_CHECKS, _PATIENCE = 16, 5
+_SAVE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    updates: int = 2400
+    batch_size: int = 8
+    seed: int = 0
+    matching: float = 0.15
+    """The share of the updates that has the KL term alone."""
+    rolling: float = 0.25
+    """The share, at the end, that has whole rollouts."""
+    kl_weight: float = 0.02
+    """Beside the task loss."""
+    rate: float = 4e-3
+    weight_decay: float = 0.2
+    averaged: float = 0.06
+    """The share of the updates that the weights' running mean remembers."""
+    shared: bool = True
+
+
+@dataclass
+class _Standing:
+    update: int = 0
+    least: float = math.inf
+    """The held-out loss of the best weights."""
+    stale: int = 0
+    """Checks since those."""
+
+
+class Training:
+    """An update's cases and draws follow from the seed and its number, so a resumed run is the same.
+
+    Args:
+        task: From a prediction, its batch and its number of draws, to their loss.
+    """
+
+    def __init__(
+        self,
+        student: Student,
+        teacher: Teacher,
+        lessons: Lessons,
+        task: Callable[[Any, Batch, int], Tensor],
+        settings: Settings,
+    ) -> None:
+        self._student, self._teacher, self._lessons = student, teacher, lessons
+        self._task, self._settings, self._standing = task, settings, _Standing()
+        self._weights = weights = list(student.learnt.parameters())
+        self._mean, self._best = _flat(weights), _flat(weights)
+        groups = [
+            {"params": [x for x in weights if x.ndim == 2], "weight_decay": settings.weight_decay},
+            {"params": [x for x in weights if x.ndim != 2], "weight_decay": 0.0},
+        ]
+        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), foreach=True)
+
+    def run(self, checkpoint: Checkpoint) -> None:
+        """Leaves the student with the weights that did best on the held-out cases."""
+        updates, saved = self._settings.updates, time.monotonic()
+        if found := checkpoint.read():
+            self._restore(*found)
+            messages().print(f"Resuming at update {self._standing.update} of {updates}")
+        standing, between = self._standing, math.ceil(updates / _CHECKS)
+        checkpoint.write(
+            asdict(standing), self._tensors()
+        )  # A path that cannot be written shows now.
+        with progress("Distilling", updates - standing.update) as advance:
+            while standing.update < updates and standing.stale < _PATIENCE:
+                self._update()
+                standing.update += 1
+                if checked := (updates - standing.update) % between == 0:
+                    self._check()
+                if checked or time.monotonic() - saved > _SAVE_SECONDS:
+                    checkpoint.write(asdict(standing), self._tensors())
+                    saved = time.monotonic()
+                advance()
+        _assign(self._weights, self._best)
+        self._student.learnt.requires_grad_(False).zero_grad()
+
+    def _update(self) -> None:
+        settings, update = self._settings, self._standing.update
+        rng, done = np.random.default_rng([settings.seed, update]), update / settings.updates
+        matching, size = done < settings.matching, settings.batch_size
+        self._optimizer.zero_grad()
+        if weight := 1.0 if matching else settings.kl_weight:
+            batches = self._lessons.batches(
+                rng, update, size, 2 * size if matching else -(-size // 4)
+            )
+            for batch in batches:
+                transitions = self._teacher.transitions(batch)
+                self._learn(weight * self._student.divergence(transitions) / len(batches))
+        if not matching:
+            calls = self._lessons.calls if done >= 1 - settings.rolling else 1
+            for part, batch in enumerate(batches := self._lessons.batches(rng, update, size, size)):
+                self._learn(self._loss(batch, calls, f"{update}|{part}") / len(batches))
+        nn.utils.clip_grad_norm_(self._weights, 1.0)
+        for group in self._optimizer.param_groups:
+            group["lr"] = settings.rate * min(
+                1, (done + 1 / settings.updates) / 0.03, 1.5 * (1 - done)
+            )
+        self._optimizer.step()
+        memory = min(1 + update / 4, max(1, settings.averaged * settings.updates))
+        self._mean.lerp_(_flat(self._weights), 1 / memory)
+
+    def _loss(self, batch: Batch, calls: int, label: str) -> Tensor:
+        rows = _DRAWS * len(batch.truth)
+        draws = Draws(self._settings.seed, [f"distill|{label}"] * rows, range(rows))
+        with Interceptor([Diffusion()], draws, {}, {}):
+            prediction = batch.predict(self._student.model, _DRAWS, calls)
+        return self._task(prediction, batch, _DRAWS)
+
+    def _learn(self, loss: Tensor) -> None:
+        if not loss.requires_grad:
+            raise ValueError(
+                "No gradient gets from the loss back to the blocks: the model, its adapter or the loss "
+                "detaches it, or turns gradients off. Remove that, or use calibrate alone."
+            )
+        if not loss.isfinite():
+            raise ValueError(
+                f"The loss became {loss.item()} at update {self._standing.update + 1}. Check the data "
+                "for NaN that the loss cannot take, and the scaling of the model's inputs."
+            )
+        loss.backward()
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        settings, standing, current = self._settings, self._standing, _flat(self._weights)
+        _assign(self._weights, self._mean)
+        losses = [
+            (self._loss(batch, self._lessons.calls, f"held out|{part}").item(), len(batch.truth))
+            for part, batch in enumerate(self._lessons.checks(2 * settings.batch_size))
+        ]
+        _assign(self._weights, current)
+        values, counts = zip(*losses, strict=True)
+        loss, done = float(np.average(values, weights=counts)), standing.update / settings.updates
+        # Each stage has its turn, however the one before it ended.
+        last_stage = done > (1 - settings.rolling if self._lessons.calls > 1 else settings.matching)
+        if better := loss < standing.least or not math.isfinite(standing.least):
+            standing.least, self._best = loss, self._mean.clone()
+        standing.stale = 0 if better or not last_stage else standing.stale + 1
+        messages().print(f"  {'kept ' if better else 'tried'} {loss:.4f}  update {standing.update}")
+
+    def _tensors(self) -> dict[str, Tensor]:
+        moments = self._optimizer.state_dict()["state"]
+        tensors = {f"{i}.{name}": x for i, state in moments.items() for name, x in state.items()}
+        return tensors | {"weights": _flat(self._weights), "mean": self._mean, "best": self._best}
+
+    def _restore(self, notes: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self._standing, state = _Standing(**notes), self._optimizer.state_dict()
+        _assign(self._weights, tensors.pop("weights"))
+        self._mean, self._best = (tensors.pop(name).to(self._mean) for name in ("mean", "best"))
+        for key, x in tensors.items():
+            index, name = key.split(".")
+            state["state"].setdefault(int(index), {})[name] = x.clone()
+        self._optimizer.load_state_dict(state)
+
+
+def _flat(weights: list[nn.Parameter]) -> Tensor:
+    return nn.utils.parameters_to_vector(weights).detach()
+
+
+@torch.no_grad()
+def _assign(weights: list[nn.Parameter], flat: Tensor) -> None:
+    for weight, values in zip(weights, flat.split([x.numel() for x in weights]), strict=True):
+        weight.copy_(values.view_as(weight))
