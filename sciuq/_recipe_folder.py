@@ -21,13 +21,17 @@ class Results:
     def __init__(self, out: Path, recipe: Recipe, overwrite: bool) -> None:
         self.store, self.calibration = out / "forecast.zarr", out / "calibration"
         self.report, self.scores = out / "report.html", out / "scores.nc"
-        self.weights = out / "weights.safetensors"
-        self._folder, self._recipe = Folder.at(out), recipe.model_dump(mode="json")
+        self.weights, self.checkpoint = out / "weights.safetensors", out / "distilling.safetensors"
+        self._folder, self._recipe = (
+            Folder.at(out),
+            recipe.model_dump(mode="json", exclude_none=True),
+        )
         notes = json.loads(self._folder.read(_NOTES) or "{}")
         resumed = notes.get("recipe") == self._recipe and "report" not in notes["done"]
         self._done: list[str] = notes["done"] if resumed else []
         self._overwrite: bool = overwrite or (resumed and notes["overwrite"])
         taken = [self.store, self.report, self.scores] + [self.weights] * bool(recipe.model.train)
+        taken += [self.checkpoint] * bool(recipe.distill)
         if not (resumed or overwrite) and (path := next(filter(Path.exists, taken), None)):
             raise FileExistsError(f"{path} exists. Choose another --out, or pass --overwrite.")
         check_ours(Ledger(Folder.at(self.store)))

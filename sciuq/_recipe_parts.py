@@ -54,8 +54,10 @@ def cut(name: str, part: Part, data: xr.Dataset) -> xr.Dataset:
 
 
 def check_separate(parts: Mapping[str, Part], data: Mapping[str, xr.Dataset], shared: Any) -> None:
-    """No two parts of one source may share a case."""
+    """No two parts of one source may share a case, but for the two that train."""
     for one, other in itertools.combinations(parts, 2):
+        if {one, other} == {"train", "distill"}:
+            continue
         dims = [dim for dim in ("sample", "time") if dim in data[one].dims]
         if (parts[one].source or shared) == (parts[other].source or shared) and all(
             len(data[one].get_index(dim).intersection(data[other].get_index(dim))) for dim in dims

@@ -93,6 +93,16 @@ class ChannelSettings(Section):
     """For each of ``coords``: the first and last position of GINO's latent grid, and its size."""
 
 
+class Distill(Part):
+    """What is left out has the default of `sciuq.distill`."""
+
+    steps: PositiveInt | None = None
+    blocks: str | None = None
+    updates: PositiveInt | None = None
+    batch_size: PositiveInt | None = None
+    seed: NonNegativeInt | None = None
+
+
 class Calibrate(Part):
     members: Annotated[int, Field(ge=2)] | None = None
 
@@ -116,6 +126,7 @@ class Recipe(Section):
     data: Data
     model: Model
     channels: ChannelSettings
+    distill: Distill | None = None
     calibrate: Calibrate
     forecast: Forecast
 

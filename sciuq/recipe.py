@@ -22,7 +22,7 @@ from sciuq.calibration._trials import check_enough
 from sciuq.data._cases import solved_cases
 from sciuq.data._layout import Layout
 from sciuq.examples._training import moments, train
-from sciuq.forecaster import Forecaster, load, wrap
+from sciuq.forecaster import Forecaster, distill, load, wrap
 from sciuq.store._read import open_forecast
 from sciuq.store._write import write
 from sciuq.streaming._connect import Cluster
@@ -44,6 +44,7 @@ class Job:
         self.data = opened(recipe.data.source, folder, rename)
         wanted: dict[str, Part] = {"calibrate": recipe.calibrate, "forecast": recipe.forecast}
         wanted |= {"train": recipe.model.train} if recipe.model.train else {}
+        wanted |= {"distill": recipe.distill} if recipe.distill else {}
         self.parts = {
             name: cut(name, part, opened(part.source, folder, rename) if part.source else self.data)
             for name, part in wanted.items()
@@ -55,7 +56,7 @@ class Job:
         self.cases = {
             name: solved_cases(data, layout.on(data, needs), needs, recipe.forecast.steps or 1)
             for name, data in self.parts.items()
-            if name != "train"
+            if name in ("calibrate", "forecast")
         }
         calibrating = len(np.unique(self.cases["calibrate"].runs))
         check_enough(calibrating)
@@ -81,6 +82,11 @@ class Job:
             elif settings.weights:
                 load_weights(model, self._folder / Path(settings.weights).expanduser())
         return model.eval()
+
+    def distilled(self, uq: Forecaster, checkpoint: Path | None = None) -> Forecaster:
+        assert self.recipe.distill is not None
+        options = self.recipe.distill.model_dump(exclude={*Part.model_fields}, exclude_none=True)
+        return distill(uq, self.parts["distill"], checkpoint=checkpoint, **options)
 
     def ensemble(self, uq: Forecaster) -> xr.Dataset:
         asked, data = self.recipe.forecast, self.parts["forecast"]
@@ -128,7 +134,14 @@ def run(
         if results.has("calibration"):
             uq = load(results.calibration, model, adapter=job.adapter, device=device)
         else:
-            uq = wrap(model, job.adapter, device=device).calibrate(
+            uq = wrap(model, job.adapter, device=device)
+            if recipe.distill:
+                if not results.has("distilling"):  # One that is there is an earlier run's.
+                    results.checkpoint.unlink(missing_ok=True)
+                    results.note("distilling")
+                with dask.config.set(scheduler="threads"):
+                    uq = job.distilled(uq, results.checkpoint)
+            uq = uq.calibrate(
                 job.parts["calibrate"], steps=asked.steps, members=recipe.calibrate.members
             )
             uq.save(results.calibration)

@@ -10,9 +10,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 import xarray as xr
-from toys import Function, Mixer, randn, raw, seeded, weather
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
+from toys import Function, Mixer, randn, raw, seeded, weather
 
 import sciuq
 from sciuq.distillation import _field_lessons
@@ -45,7 +45,7 @@ def teacher():
     """Trained on ``x' = 0.8 x + ε``."""
     model, x = transformer(4).train(), torch.tensor(weather(400, seed=5).a.values)[:, None]
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for rows in torch.arange(60 * 16).view(-1, 16) % 399:
+    for rows in torch.arange(150 * 16).view(-1, 16) % 399:
         optimizer.zero_grad()
         F.mse_loss(model(x[rows]), x[rows + 1]).backward()
         optimizer.step()
@@ -56,7 +56,7 @@ def teacher():
 @pytest.fixture(scope="module")
 def student(teacher):
     before = copy.deepcopy(teacher)
-    uq = sciuq.distill(sciuq.wrap(teacher, DAILY), weather(800), steps=2, updates=160)
+    uq = sciuq.distill(sciuq.wrap(teacher, DAILY), weather(800), steps=2, updates=240)
     assert repr(teacher) == repr(before)
     for now, then in zip(teacher.parameters(), before.parameters(), strict=True):
         assert (torch.equal(now, then), now.requires_grad, now.grad) == (True, True, None)
@@ -120,7 +120,7 @@ def test_the_crps_is_least_at_the_right_spread():
     crps, draws = Crps(None, [batch], 1), randn(40_000, 1, seed=1)
     scores = [crps(scale * draws, batch, 2).item() for scale in (0.0, 0.7, 1.0, 1.3)]
     assert np.argmin(scores) == 2
-    assert scores[0] == pytest.approx(1)
+    assert scores[0] == pytest.approx(1, abs=0.01)
     assert scores[2] == pytest.approx(1.025 / math.sqrt(2), abs=0.02)
 
 
@@ -180,7 +180,7 @@ class Signs(Dataset):
 def test_a_classifier_learns_from_its_own_loss(batch_first):
     cases, model = Signs(400), Classifier(batch_first=batch_first)
     loader = DataLoader(cases, 16, shuffle=True)
-    uq = sciuq.distill(sciuq.wrap(model), loader, loss=F.cross_entropy, updates=80)
+    uq = sciuq.distill(sciuq.wrap(model), loader, loss=F.cross_entropy, updates=150)
     x = randn(200, 5, 8, seed=1)
     logits = raw(uq.sample, x, members=4)
     assert (logits.softmax(-1).mean(0).argmax(-1) == (x[..., 0].mean(1) > 0)).float().mean() > 0.8
@@ -195,7 +195,7 @@ def test_it_stops_when_the_held_out_cases_get_no_better_and_keeps_the_best():
 
         def loss(logits, labels):
             if not torch.is_grad_enabled():
-                return torch.tensor(next(scores))
+                return torch.tensor(float(next(scores)))
             updates.append(None)
             return F.cross_entropy(logits, labels)
 

@@ -84,6 +84,22 @@ def test_an_interrupted_run_resumes_on_workers(run, tmp_path, capfd):
     assert sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").a.notnull().all()
 
 
+def test_a_recipe_resumes_its_distillation_and_runs_the_student_on_workers(run, tmp_path, capfd):
+    text = MINE.replace("depth: 1", "depth: 2").replace(
+        "weights: model.safetensors", "train: {period: [2001-01, 2001-02-10], updates: 2}"
+    )
+    text += "distill: {period: [2001-01, 2001-02-10], updates: 3}"
+    assert "calibrate and distill periods overlap" in run(text.replace("02-10], updates: 3", "02]"))
+    with mock.patch("sciuq.Forecaster.calibrate", side_effect=OSError("out of time")):
+        assert "out of time" in run(text)
+    with mock.patch("sciuq.recipe.write_report"):
+        assert not run(text, "--workers", "1")
+    assert "Resuming at update 3 of 3" in capfd.readouterr().err
+    ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
+    assert "Diffusion" in ens.attrs["noise"]
+    assert ens.a_spread.min() > 0
+
+
 def test_mistakes_about_the_cluster_are_explained(run):
     with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         silent.bind(("127.0.0.1", 0))
@@ -127,6 +143,9 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     recipe["model"]["arguments"] = yaml.safe_load(path.read_bytes())["model"]["arguments"]
     recipe["model"]["arguments"] |= {"width": 8, "depth": 1, "heads": 1}
     recipe["model"]["train"]["updates"] = 3
+    if "distill" in recipe:
+        recipe["model"]["arguments"]["depth"] = 2
+        recipe["distill"] = {"period": ["2006-01", "2006-02"], "updates": 2}
     recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
     recipe["forecast"] |= {"steps": 1, "every": 30}
     monkeypatch.setattr("sciuq.calibration._budget._MOST_CASES", 12)

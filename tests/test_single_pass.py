@@ -58,7 +58,7 @@ def test_the_spread_follows_the_disagreement_and_the_bounds_cover(listening, tmp
     new, uq = cases(400, 1), sciuq.load(tmp_path, listening._wrapped.model)
     single, drawn = (uq.predict(new, members=n, coverage=0.9).compute() for n in (0, 2))
     assert "number" not in single.dims
-    assert xr.corr(single.y_spread, new["size"]) > 0.95
+    assert xr.corr(np.log(single.y_spread), np.log(new["size"])) > 0.95
     scores = sciuq.verify(single, new)
     # 4,800 errors are fitted and 6,400 scored: four standard errors of a coverage are 0.023.
     assert scores.y_coverage == pytest.approx(0.9, abs=0.023)

@@ -136,7 +136,7 @@ class Correction:
         unit = self._root(self.bounds.width, evidence, features)
         if self.readout is None or evidence.heard is None:
             return Errors(centre, unit, self.bounds.quantiles)
-        factor = self.readout(evidence.heard, evidence.trust)
+        factor = self.readout(evidence.heard, unit, evidence.trust)
         return Errors(centre, unit * factor, self.readout.quantiles)
 
     def _root(
@@ -158,7 +158,7 @@ def _shifted(shift: Shift, evidence: Evidence, features: Features | None) -> np.
     if features is not None:
         for index, x in enumerate([*evidence.seasons.T[:, :, None, None], *features.local], 1):
             total += x * shift.local[:, index]
-        total += np.tensordot(features.components, shift.field, (1, 1))
+        total += (features.components.astype(np.float32) @ shift.field).swapaxes(0, 1)
     return np.asarray(evidence.control + evidence.trust * evidence.size * total)
 
 

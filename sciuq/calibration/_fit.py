@@ -43,13 +43,14 @@ class ChannelFit:
         self._mean = PlaceRegression([*design.T[:, :, None], *local], terms, self.valid, setting)
         self._variance = VarianceRegression(scale, self.valid, setting)
 
-    def bounds(self) -> tuple[Bounds, np.ndarray]:
-        """With the held-out errors over their deviation."""
+    def bounds(self) -> tuple[Bounds, np.ndarray, np.ndarray]:
+        """With the held-out errors over their deviation, and that deviation."""
         shift, residuals = self._shift(self._errors)
         variance = self._variance.fit(residuals**2)
-        scores = np.abs(residuals) * np.exp(-variance.held_out / 2)
+        scores = np.abs(residuals) / (deviation := np.exp(variance.held_out / 2))
         quantiles = score_quantiles(scores, self.valid * self._setting.area)
-        return Bounds(shift, variance.coefficients, quantiles), np.where(self.valid, scores, np.nan)
+        bounds = Bounds(shift, variance.coefficients, quantiles)
+        return bounds, np.where(self.valid, scores, np.nan), deviation
 
     def members(self, departures: np.ndarray, rounds: int = _ROUNDS) -> tuple[Members, np.ndarray]:
         """Fits members' departures from the control, ``(case, member, place)``.
@@ -183,15 +184,16 @@ def fit_lead(
         departures = members[:, :, channel] - evidence.control[:, None, channel]
         size = np.broadcast_to(evidence.size, truth.shape)[:, channel]
         pooled.append((*fit.pooled(departures), fit.anchor(size, None)))
-        pooled_scores.append(fit.pooled_scores())
+        pooled_scores.append((fit.pooled_scores(), size))
         if by_place:
-            bounds, scores = fit.bounds()
-            local_scores.append(scores)
+            bounds, scores, deviation = fit.bounds()
+            local_scores.append((scores, size * deviation))
             local.append((fit.members(departures)[0], bounds, fit.anchor(size, bounds)))
 
-    def correction(predictors: Predictors | None, parts: Any, scores: Any) -> Correction:
+    def correction(predictors: Predictors | None, parts: Any, scored: Any) -> Correction:
         members, bounds, anchor = _stacked(parts)
-        readout = heard and Readout.fit(heard, np.stack(scores, 1), setting, predictors is not None)
+        scores, unit = (np.stack(x, 1, dtype=np.float32) for x in zip(*scored, strict=True))
+        readout = heard and Readout.fit(heard, scores, unit, setting, predictors is not None)
         return Correction(predictors, members, bounds, anchor, readout or None)
 
     anywhere = correction(None, pooled, pooled_scores)

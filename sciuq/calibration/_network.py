@@ -74,12 +74,15 @@ class Networks:
         return outputs.numpy().reshape(len(outputs), *features.shape[:-1], -1)
 
     def _standardised(self, features: np.ndarray) -> Tensor:
-        offsets = np.nan_to_num(features - self.standard[0], posinf=0, neginf=0)
-        standard = (offsets / self.standard[1]).clip(-self.furthest, self.furthest)
-        return torch.from_numpy(standard).float()
+        mean, deviation = self.standard.astype(np.result_type(features, np.float32))
+        offsets = torch.from_numpy(features - mean).nan_to_num_(posinf=0, neginf=0)
+        return (
+            offsets.div_(torch.from_numpy(deviation)).clamp_(-self.furthest, self.furthest).float()
+        )
 
 
 def _forward(weights: Sequence[Tensor], x: Tensor) -> Tensor:
     for depth, layer in enumerate(weights):
-        x = (F.silu(x) if depth else x) @ layer[:, 1:] + layer[:, :1]
+        x = F.silu(x) if depth else x.expand(len(layer), -1, -1)
+        x = torch.baddbmm(layer[:, :1], x, layer[:, 1:])
     return x

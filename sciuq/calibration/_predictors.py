@@ -80,7 +80,8 @@ class Predictors:
         if _is_fed_back(evidence):
             local.append(anomalies[:, size : 2 * size].reshape(control.shape))
         roughness = np.sqrt(smooth(local[1] ** 2, shape, 1.0)) - self.roughness
-        return Features(local, [control, roughness, *local[2:]], anomalies @ self.basis)
+        components = (anomalies.astype(np.float32) @ self.basis).astype(float)
+        return Features(local, [control, roughness, *local[2:]], components)
 
 
 def with_constant(seasons: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ import numpy as np
 from sciuq.calibration._conformal import score_quantiles
 from sciuq.calibration._regression import best_without_each
 from sciuq.calibration._setting import Setting
+from sciuq.calibration._signs import known_mean
 from sciuq.noise._listen import EVIDENCE, HEADS
 from sciuq.noise._observe import Hidden
 
 _PENALTIES = (math.inf, 3.0, 0.3, 0.03, 0.003)
 _ROUNDS = 4
-_FURTHEST, _WIDEST = 4.0, 4.0  # deviations of a feature; the logarithm of the factor on a variance
+_FURTHEST, _WIDEST = 4.0, 2.0  # deviations of a feature; the logarithm of the factor
 _MOST_VALUES, _PLACES = 2**26, (16, 1024)  # of the features that a fit holds
 
 
@@ -72,7 +73,11 @@ class Heard(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """A gamma regression of the squared error over its fitted variance, alike at every place."""
+    """A gamma regression of the absolute error over its fitted deviation, alike at every place.
+
+    Squared errors would let the few largest set the slopes. Its last feature is that deviation, so
+    that what attention tells better can replace it, and does not count on top of it.
+    """
 
     standard: np.ndarray
     """``(2, feature)``: the features' mean, and the inverse of their deviation."""
@@ -84,10 +89,15 @@ class Readout:
     """``(feature, place)``. Where each place has a variance of its own, only departures tell more."""
 
     @classmethod
-    def fit(cls, heard: Heard, scores: np.ndarray, setting: Setting, by_place: bool) -> Self | None:
-        """From held-out errors over their deviation, ``(case, channel, place)``, if it helps."""
-        scores, usual = scores[..., heard.places], heard.usual if by_place else None
-        features = heard.features if usual is None else heard.features - usual[:, heard.places]
+    def fit(
+        cls, heard: Heard, scores: np.ndarray, unit: np.ndarray, setting: Setting, by_place: bool
+    ) -> Self | None:
+        """From held-out absolute errors in that unit, ``(case, channel, place)``, if it helps."""
+        scores, own, usual = scores[..., heard.places], _own_feature(unit), None
+        features = np.concatenate([heard.features, own[..., heard.places]], axis=1)
+        if by_place:
+            usual = np.concatenate([heard.usual, known_mean(np.moveaxis(own, 0, -1))], dtype="f4")
+            features -= usual[:, heard.places]
         weights = np.isfinite(scores) * setting.area[heard.places]
         if not weights.any((0, 2)).all():
             return None
@@ -95,19 +105,23 @@ class Readout:
         x, scores = _standardised(features, standard), np.nan_to_num(scores)
         # Less evidence must never read as more trust.
         least = np.repeat([0 if x.endswith(EVIDENCE) else -np.inf for x in heard.sites], 2 * HEADS)
-        slopes, held_out = _GammaRidge(x, scores**2, weights, least, setting).fit()
+        least = np.append(least, -np.inf)
+        slopes, held_out = _GammaRidge(x, scores, weights, least, setting).fit()
         if not slopes.any():
             return None
-        left = np.abs(scores) * np.exp(-held_out / 2)
+        left = scores * np.exp(-held_out)
         quantiles = [score_quantiles(left[:, i], weights[:, i]) for i in range(len(slopes))]
         return cls(standard, slopes.astype(np.float32), np.array(quantiles, np.float32), usual)
 
-    def __call__(self, features: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
-        """The factor on the deviation, ``(case, channel, place)``."""
-        features = features if self.usual is None else features - self.usual
+    def __call__(
+        self, heard: np.ndarray, unit: np.ndarray, trust: np.ndarray | float
+    ) -> np.ndarray:
+        """The factor on the deviation ``unit``, ``(case, channel, place)``."""
+        features = np.concatenate([heard, _own_feature(unit)], axis=1)
+        features -= 0 if self.usual is None else self.usual
         swing = _swing(self.slopes, _standardised(features, self.standard))
         # Out of the calibration's range it may still widen, but no longer narrow.
-        return np.asarray(np.exp(np.maximum(swing, trust * swing) / 2))
+        return np.asarray(np.exp(np.maximum(swing, trust * swing)))
 
 
 class _GammaRidge:
@@ -116,15 +130,15 @@ class _GammaRidge:
     def __init__(
         self,
         x: np.ndarray,
-        squares: np.ndarray,
+        sizes: np.ndarray,
         weights: np.ndarray,
         least: np.ndarray,
         setting: Setting,
     ) -> None:
         self._x, self._least, self._folds = x, least, setting.folds
         self._weights = (weights / weights.sum((0, 2), keepdims=True)).astype(np.float32)
-        level = (squares * self._weights).sum((0, 2), keepdims=True) + 1e-30
-        self._ratios = (squares / level).astype(np.float32)
+        level = (sizes * self._weights).sum((0, 2), keepdims=True) + 1e-30
+        self._ratios = (sizes / level).astype(np.float32)
         self._grams = self._folds.sums(x * self._weights.mean(1, keepdims=True) @ x.mT)
 
     def fit(self) -> tuple[np.ndarray, np.ndarray]:
@@ -158,6 +172,10 @@ class _GammaRidge:
         swing = _swing(slopes, self._x[cases])
         losses = (self._ratios[cases] * np.exp(-swing) + swing) * self._weights[cases]
         return np.asarray(losses.sum((0, 2)))
+
+
+def _own_feature(unit: np.ndarray) -> np.ndarray:
+    return np.asarray(np.log(unit + 1e-30).mean(1, keepdims=True), np.float32)
 
 
 def _standard(features: np.ndarray, scored: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sciuq.nn import LevyAttention
 
 _DEGREES, _HOURS = 2.0, 3.0  # a usual departure from a station's mean, and from a case's middle
+_TAU = 300.0  # It leaves the mean as it is, and keeps the evidence where σ falls as that rises.
 
 
 class StationModel(nn.Module):
@@ -62,7 +63,9 @@ class _Block(nn.Module):
     def __init__(self, width: int, heads: int, bandwidth: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.attention = LevyAttention(width, heads, batch_first=True, bandwidth=bandwidth)
+        self.attention = LevyAttention(
+            width, heads, batch_first=True, tau=_TAU, bandwidth=bandwidth
+        )
         self.log_fading = nn.Parameter(torch.linspace(-1, 1.5, heads)[:, None, None])
         self.log_distance = nn.Parameter(torch.linspace(0, 2.5, heads)[:, None, None])
         self.mlp = nn.Sequential(
