@@ -20,13 +20,13 @@ from scipy.stats import spearmanr
 from torch import nn
 
 import sciuq
-from sciuq._recipe_schema import Recipe
-from sciuq._weights_file import load_weights, save_weights
 from sciuq.data._yaml import read_yaml
 from sciuq.examples import StationModel, station_cases
 from sciuq.examples._training import train
 from sciuq.nn._poisson import log_phi
-from sciuq.recipe import Job
+from sciuq.recipe._job import Job
+from sciuq.recipe._schema import Recipe
+from sciuq.recipe._weights import load_weights, save_weights
 
 RECIPE, CASES, DROPOUT = Path("recipes/stations.yaml"), 300, 0.1
 DENSE, THINNED, SHARES = 0.6, 0.15, (0.6, 0.3, 0.15, 0.06)

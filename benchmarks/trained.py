@@ -2,18 +2,15 @@
 
 from pathlib import Path
 
-from sciuq._recipe_schema import Recipe
-from sciuq._weights_file import save_weights
-from sciuq.data._yaml import read_yaml
-from sciuq.recipe import Job
+from sciuq.recipe._file import read_recipe
+from sciuq.recipe._job import Job
+from sciuq.recipe._weights import save_weights
 
 
 def trained(recipe, out=None):
-    job = Job(read_yaml(Path(recipe), Recipe), Path(recipe).parent)
+    job = Job(read_recipe(Path(recipe)), Path(recipe).parent)
     weights = (out or Path("out", Path(recipe).stem)) / "weights.safetensors"
     if not weights.exists():
         weights.parent.mkdir(parents=True, exist_ok=True)
         save_weights(job.model(), weights)
-    loading = job.recipe.model.model_copy(update={"train": None, "weights": str(weights.resolve())})
-    job.recipe = job.recipe.model_copy(update={"model": loading})
-    return job, job.model()
+    return job, job.model(weights)

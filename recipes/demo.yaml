@@ -25,3 +25,6 @@ forecast:
   every: 5
   steps: 4
   members: 12
+
+report:
+  thresholds: {psi: [-50, 50]}

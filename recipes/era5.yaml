@@ -1,5 +1,5 @@
 # One winter of global ERA5: sea-level pressure and 850 hPa vorticity, 6 to 48 hours ahead.
-# For your own run, copy this file, point `source` at your files, and give `weights` for `train`.
+# It trains a small model first. For a model of your own, see era5_own_model.yaml.
 title: ERA5, global at 2.5°, winter 2025 to 2026
 
 data:

@@ -23,3 +23,7 @@ forecast:
   steps: 4
   members: 20
   coverage: 0.9
+
+report:
+  thresholds: {t: 273.15, msl: [100000, 102500]}
+  point: {latitude: 50, longitude: 0}

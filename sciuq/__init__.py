@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sciuq import adapters, nn, noise
+    from sciuq import adapters, nn, noise, plot
     from sciuq.adapters import Adapter
     from sciuq.adapters._channels import Channels
     from sciuq.data._open import open_dataset
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from sciuq.noise import Noise
     from sciuq.store._read import open_forecast
     from sciuq.store._write import write
+    from sciuq.verification._compare import compare
+    from sciuq.verification._report import report
     from sciuq.verification._scores import verify
 
 __version__ = "0.1.0"
@@ -21,12 +23,15 @@ __all__ = [
     "Forecaster",
     "Noise",
     "adapters",
+    "compare",
     "distill",
     "load",
     "nn",
     "noise",
     "open_dataset",
     "open_forecast",
+    "plot",
+    "report",
     "verify",
     "wrap",
     "write",
@@ -42,6 +47,8 @@ _HOMES = {
     "load": "forecaster",
     "open_dataset": "data._open",
     "open_forecast": "store._read",
+    "compare": "verification._compare",
+    "report": "verification._report",
     "verify": "verification._scores",
     "wrap": "forecaster",
     "write": "store._write",

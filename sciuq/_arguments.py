@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from sciuq._limits import COUNTS
 from sciuq._residual import PdeResidual
 from sciuq._workers import fault_of, is_for_workers
 from sciuq.noise._source import Noise, Site
@@ -46,6 +47,10 @@ def check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, numbers.Integral) or count < 1:
             raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
+        if name in COUNTS and count > COUNTS[name]:
+            raise ValueError(
+                f"{name} is {count:,}, and the limit is {COUNTS[name]:,}. Ask for fewer."
+            )
 
 
 def checked_seed(seed: int) -> int:

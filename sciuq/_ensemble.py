@@ -14,6 +14,7 @@ from dask.task_spec import List
 from sciuq._finish import Finisher, Reading
 from sciuq._graph import Rollout, padded
 from sciuq._moments import Moments
+from sciuq.data._axes import with_cf_attributes
 from sciuq.data._cases import Cases
 from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
 from sciuq.streaming._tasks import Chunks, Make, ref
@@ -57,7 +58,7 @@ class Ensemble:
         if self._lead:
             coords[LEAD] = (LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"})
         result = xr.Dataset(variables | self._novelty(), coords)
-        result = result.assign_coords(layout.grid.coords.coords)
+        result = result.assign_coords(with_cf_attributes(layout.grid.coords))
         levelled = layout.levelled.intersection(names)
         return result if levelled else result.drop_dims("level", errors="ignore")
 
@@ -119,7 +120,8 @@ class Ensemble:
 
         if groups:
             sizes = tuple(map(len, groups))
-            variables[name] = self._field(name, name, member, self._members, attrs, sizes)
+            named = {"long_name": name} | attrs
+            variables[name] = self._field(name, name, member, self._members, named, sizes)
             summaries = self._moments(name, cuts)
             summaries |= _rows(sides, self._bounds, cuts) if sides else {}
         else:

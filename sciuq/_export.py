@@ -14,7 +14,7 @@ from earth2studio.utils.cupy import from_torch
 
 from sciuq._finish import Reading
 from sciuq._wrapped import Wrapped
-from sciuq.data._conventions import standardize
+from sciuq.data._axes import standardize
 from sciuq.data._layout import Layout
 from sciuq.data._time import Timeline
 from sciuq.rollout import Start, State

@@ -23,13 +23,13 @@ from sciuq.data._layout import Layout
 from sciuq.data._meshes import Data, as_dataset, is_data
 from sciuq.noise._weights import weight_matrices
 
-_MEMBERS = 6
+MEMBERS = 6
 
 
 def calibrated(
     own: Wrapped, data: Data | Iterable[Any], steps: int | None, times: Any, members: int | None
 ) -> Wrapped:
-    members = _MEMBERS if members is None else members
+    members = MEMBERS if members is None else members
     check_counts(members=members, steps=1 if steps is None else steps)
     if members < 2:
         raise ValueError("calibrate measures spread, so it needs members=2 or more.")
@@ -47,7 +47,8 @@ def calibrated(
         steps, layout = steps or needs.leads, Layout.of(data, needs)
         cases = solved_cases(data, layout, needs, steps, times)
         check_enough(len(cases))
-        cases, cells = within_budget(cases, steps, members, all_asked=times is not None)
+        all_asked = not (times is None or (isinstance(times, slice) and times == slice(None)))
+        cases, cells = within_budget(cases, steps, members, all_asked)
         engine = own.engine(own.quiet_runner(), needs, layout, min(steps, needs.leads))
         gather = partial(field_trials, engine, cases, steps, own.residual, cells)
     else:
@@ -73,7 +74,7 @@ def updated(own: Wrapped, truth: Data | Iterable[Any], issued: xr.Dataset | None
     if not is_data(truth):
         trials = tensor_trials(own.runner(own.fitted(on_tensors=True)), truth, like=fitted)
         pooled = pooled_for_tensors(fitted, trials.output_shape, trials.recent)
-        fitted = refit(fitted, trials, _MEMBERS, pooled)
+        fitted = refit(fitted, trials, MEMBERS, pooled)
     elif issued is None:
         fitted = _refitted(own, fitted, as_dataset(truth))
     else:
@@ -93,9 +94,9 @@ def _refitted(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Calibrati
             "steps that were calibrated. Give longer stretches of it."
         )
     cells = finisher.reader.cells
-    cases = affordable(cases, steps, _MEMBERS, cells)
+    cases = affordable(cases, steps, MEMBERS, cells)
     trials = field_trials(engine, cases, steps, own.residual, cells, fitted)
-    return refit(fitted, trials, _MEMBERS, finisher.pooled)
+    return refit(fitted, trials, MEMBERS, finisher.pooled)
 
 
 def check_timeless(steps: int | None, times: Any, what: str) -> None:

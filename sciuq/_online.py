@@ -17,9 +17,8 @@ from sciuq.data._grid import Grid, match_labels
 from sciuq.data._layout import Layout
 from sciuq.data._needs import Needs
 from sciuq.data._time import Timeline
-from sciuq.store._names import LEAD, online_factor
+from sciuq.store._names import LEAD, coverage_of, online_factor
 from sciuq.verification._align import case_dims, truth_for, with_all_axes
-from sciuq.verification._scores import coverage_of
 
 
 class _Batch(NamedTuple):

@@ -1,6 +1,7 @@
 """The command line. Imports wait inside the commands, so that ``--help`` is quick."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,18 @@ Scheduler = Annotated[str | None, typer.Option(help="The address of a running Da
 Device = Annotated[
     str | None, typer.Option(help="Where the model runs. With cuda, each worker takes one GPU.")
 ]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a value, as in forecast.members=50."),
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Check it, print the model calls and the size, and stop.")
+]
+Sources = Annotated[list[str], typer.Argument(help="Files, folders, globs, URLs or catalog names.")]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option("--threshold", metavar="NAME=VALUE", help="Score the chance of reaching it."),
+]
 
 
 @app.command()
@@ -42,35 +55,85 @@ def run(
     workers: Workers = None,
     scheduler: Scheduler = None,
     device: Device = None,
+    settings: Settings = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Calibrate, forecast, score and report, as a recipe says. Run it again to resume."""
-    from sciuq._recipe_schema import Recipe
-    from sciuq.data._yaml import read_yaml
+    from sciuq.recipe._file import find_recipe, read_recipe
     from sciuq.streaming._connect import Cluster
 
-    path, cluster = _find(recipe), Cluster(workers, scheduler)
-    settings = read_yaml(path, Recipe)
+    path, cluster = find_recipe(recipe), Cluster(workers, scheduler)
+    asked = read_recipe(path, settings or ())
 
-    from sciuq.recipe import run
+    from sciuq.recipe._cost import cost
+    from sciuq.recipe._job import Job
+    from sciuq.recipe._run import run
 
-    run(settings, path.parent, out or Path("out", path.stem), overwrite, cluster, device)
+    if dry_run:
+        _show(cost(Job(asked, path.parent)))
+    else:
+        out = (out or Path("out", path.stem)).expanduser()
+        run(asked, path.parent, out, overwrite, cluster, device)
 
 
-def _find(recipe: Path) -> Path:
-    from sciuq.data._yaml import shipped
+@app.command()
+def verify(
+    store: Annotated[str, typer.Argument(help="A forecast store.")],
+    truth: Sources,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder for scores.nc and report.html.")
+    ] = None,
+    threshold: Thresholds = None,
+    accumulate: Annotated[str | None, typer.Option(help="Sum hourly totals, as over 6h.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a forecast against the truth."""
+    import sciuq
+    from sciuq.verification._tables import scores_as_text
 
-    known = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
-    if recipe.is_file():
-        return recipe
-    if str(recipe) in known:
-        return known[str(recipe)]
-    raise FileNotFoundError(
-        f"There is no recipe {recipe}. Give a YAML file, or one of: {', '.join(known)}."
-    )
+    thresholds = _thresholds(threshold or [])
+    files = [out.expanduser() / name for name in ("scores.nc", "report.html")] if out else []
+    if not overwrite and (taken := next(filter(Path.exists, files), None)):
+        raise FileExistsError(f"{taken} exists. Choose another --out, or pass --overwrite.")
+    ens, data = sciuq.open_forecast(store), sciuq.open_dataset(truth, accumulate=accumulate)
+    if files:
+        scores = sciuq.report(ens, data, files[1], title=store, thresholds=thresholds)
+        scores.to_netcdf(files[0])
+    else:
+        scores = sciuq.verify(ens, data, thresholds=thresholds)
+    print(scores_as_text(ens, scores), *(f"Wrote {file}" for file in files), sep="\n")
+
+
+@app.command()
+def inspect(data: Sources) -> None:
+    """Show what sciuq understands of some data: its axes, variables and units."""
+    from sciuq.data._describe import described
+    from sciuq.data._open import open_dataset
+
+    _show(described(open_dataset(data)))
+
+
+def _thresholds(given: list[str]) -> dict[str, list[float]]:
+    thresholds: dict[str, list[float]] = {}
+    for text in given:
+        name, _, value = text.rpartition("=")
+        try:
+            thresholds.setdefault(name.strip(), []).append(float(value))
+        except ValueError:
+            raise ValueError(f"Write --threshold as in t=273.15, not as {text!r}.") from None
+    return thresholds
+
+
+def _show(rows: list[list[str]]) -> None:
+    from sciuq.verification._tables import aligned
+
+    print(*aligned(rows, str.ljust), sep="\n")
 
 
 def main() -> None:
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+            app()
     except (ValueError, TypeError, OSError, ImportError) as error:
         sys.exit(f"Error: {error}")

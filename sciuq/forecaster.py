@@ -242,7 +242,12 @@ class Forecaster:
         noise = _UNCHOSEN if own.noise is None and not fitted else describe(engine.runner.noise)
         if fitted and not members:
             noise = f"none: a single pass, {fitted.describe_single_pass()}"
-        attrs = {VERSION_KEY: FORMAT_VERSION, "seed": seed, "noise": noise}
+        attrs = {
+            "Conventions": "CF-1.11",
+            VERSION_KEY: FORMAT_VERSION,
+            "seed": seed,
+            "noise": noise,
+        }
         attrs |= {MODEL_KEY: own.fingerprint, "calibrated": int(fitted is not None)}
         attrs |= {CALIBRATION_KEY: _saved.digest(fitted)} if fitted else {}
         return Ensemble(rollout, finisher, steps, coverage).dataset(names).assign_attrs(attrs)

@@ -128,6 +128,12 @@ class Engine:
             self.filled(fields, needs.inputs, labels),
             self.filled(static, needs.static, labels),
         )
+        for name in self.stepper.misscaled(filled[0]):
+            warn(
+                f"{name!r} is in {self.stepper.layout.attrs[name]['units']!r}, and lies far from the "
+                "adapter's mean of it. If the model was trained in other units, give the adapter "
+                f"units={{{name!r}: ...}}, and sciuq converts to them."
+            )
         return Start(*filled, masked, labels, clock, points)
 
     def step(

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -53,3 +54,10 @@ def calibrated(model, adapter, data):
     ]
     uq = sciuq.wrap(model, adapter, noise=noise)
     return uq.calibrate(data.isel(time=slice(80)), steps=3)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Zips are unpacked here, and not in the user's cache."""
+    with mock.patch("platformdirs.user_cache_path", return_value=tmp_path_factory.mktemp("cache")):
+        yield

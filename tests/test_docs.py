@@ -9,9 +9,9 @@ import xarray as xr
 from toys import Mixer, raw, weather
 
 import sciuq
-from sciuq._recipe_schema import Recipe
 from sciuq.data._yaml import read_yaml
 from sciuq.examples import simulate_darcy
+from sciuq.recipe._schema import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,6 +1,5 @@
 import re
 import socket
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -10,15 +9,15 @@ import safetensors.torch
 import torch
 import xarray as xr
 import yaml
-from toys import simulated_reports, weather
+from toys import command, simulated_reports, weather
 
 import sciuq
-from sciuq import cli
 from sciuq.examples import GridTransformer, simulate_sphere
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
 STATIONS = RECIPES / "stations.yaml"
+OTHERS = [RECIPES / f"{name}.yaml" for name in ("daily_cycle", "era5_aurora", "era5_own_model")]
 MINE = """\
 title: <script>alert(1)</script> é
 data: {source: files/*.nc}
@@ -33,7 +32,7 @@ forecast: {period: [2001-03-01, 2001-03-10], steps: 2, members: 3}
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path):
     """Runs a recipe's text through the command line, and returns the error message, if any."""
     folder = tmp_path / "my [first] run"
     (folder / "files").mkdir(parents=True)
@@ -47,11 +46,7 @@ def run(tmp_path, monkeypatch):
 
     def run(text, *flags, encoding="utf-8"):
         (folder / "recipe.yaml").write_text(text, encoding)
-        arguments = ["run", str(folder / "recipe.yaml"), "--out", str(tmp_path / "out"), *flags]
-        monkeypatch.setattr(sys, "argv", ["sciuq", *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code
+        return command("run", folder / "recipe.yaml", "--out", tmp_path / "out", *flags)
 
     return run
 
@@ -69,16 +64,24 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
     assert "&lt;script&gt;alert(1)&lt;/script&gt; é" in page
     assert "<b>" not in page
 
-    assert "exists" in run(MINE)
-    assert not run(MINE.replace("model.safetensors", "state.pt"), "--overwrite")
+    assert "CRPS over dressing" in page
+
+    with (
+        mock.patch.object(GridTransformer, "forward", side_effect=AssertionError),
+        mock.patch("sciuq.recipe._run._report"),
+    ):
+        assert not run(MINE)  # Nothing is left to do.
+    assert "is not from this recipe" in run(MINE, "--set", "forecast.seed=1")
+    with mock.patch("sciuq.recipe._run._report"):
+        assert not run(MINE.replace("model.safetensors", "state.pt"), "--overwrite")
     xr.testing.assert_identical(sciuq.open_forecast(tmp_path / "out" / "forecast.zarr"), ens)
 
 
 def test_an_interrupted_run_resumes_on_workers(run, tmp_path, capfd):
-    with mock.patch("sciuq.recipe.write", side_effect=OSError("out of time")):
+    with mock.patch("sciuq.recipe._run.write", side_effect=OSError("out of time")):
         assert "out of time" in run(MINE)
     assert "Choosing the noise" in capfd.readouterr().err
-    with mock.patch("sciuq.recipe.write_report"):
+    with mock.patch("sciuq.recipe._run._report"):
         assert not run(MINE, "--workers", "1")
     assert "Choosing the noise" not in capfd.readouterr().err
     assert sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").a.notnull().all()
@@ -92,7 +95,7 @@ def test_a_recipe_resumes_its_distillation_and_runs_the_student_on_workers(run, 
     assert "calibrate and distill periods overlap" in run(text.replace("02-10], updates: 3", "02]"))
     with mock.patch("sciuq.Forecaster.calibrate", side_effect=OSError("out of time")):
         assert "out of time" in run(text)
-    with mock.patch("sciuq.recipe.write_report"):
+    with mock.patch("sciuq.recipe._run._report"):
         assert not run(text, "--workers", "1")
     assert "Resuming at update 3 of 3" in capfd.readouterr().err
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
@@ -114,6 +117,17 @@ def test_mistakes_about_the_cluster_are_explained(run):
         ("members: 3", "menbers: 3", "forecast: unknown key 'menbers'; the nearest is 'members'"),
         ("members: 3", "members: 3, members: 4", "'members' is given twice"),
         ("members: 3", "members: 1", "0 for a single pass"),
+        (
+            "members: 3",
+            "members: 1e9",
+            "forecast.members: Input should be less than or equal to 100000",
+        ),
+        ("steps: 2", "steps: 1000000000", "less than or equal to 200000"),
+        ("members: 3", "members: 3, variables: c", r"forecast.variables has ['c']"),
+        ("files/*.nc", "files/*.nc, select: {latitude: 7}", "there is only"),
+        ("files/*.nc", "{factory: x, argument: {}}", "data.source: unknown key 'argument'"),
+        ("channels: {inputs: [a, b], step: 24h}", "", "Add a channels section"),
+        ("step: 24h", "step: 7h", "Check that step"),
         ("steps: 2, ", "", "give both channels.step and forecast.steps"),
         ("[a, b]", "[a, b", "not valid YAML"),
         ("[a, b]", "[a, c]", "'c' is missing"),
@@ -131,12 +145,15 @@ def test_mistakes_about_the_cluster_are_explained(run):
         ("  weights: model.safetensors\n", "", "either 'weights'"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*starts are left out")
 def test_mistakes_are_explained(run, old, new, message):
     assert message in run(MINE.replace(old, new))
 
 
 @pytest.mark.parametrize(
-    "path", sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS}), ids=lambda path: path.stem
+    "path",
+    sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, *OTHERS}),
+    ids=lambda path: path.stem,
 )
 def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
     recipe = yaml.load(path.read_bytes(), yaml.BaseLoader)
@@ -149,8 +166,8 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
     recipe["forecast"] |= {"steps": 1, "every": 30}
     monkeypatch.setattr("sciuq.calibration._budget._MOST_CASES", 12)
-    if path.stem == "demo":
-        recipe["data"]["source"]["arguments"] = {"days": 90}
+    if path.stem in ("demo", "climate"):
+        recipe["data"]["source"]["arguments"]["days"] = 90
         for month, part in enumerate(
             (recipe["model"]["train"], recipe["calibrate"], recipe["forecast"]), 1
         ):
@@ -162,7 +179,7 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     for name in recipe["channels"]["inputs"]:
         # In float32, two members' pressures are equal by chance at about one point in 30,000.
         assert (ens[f"{name}_spread"] > 0).mean() > 0.9998
-    assert "spread in colour" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "CRPS over climatology" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("path", PDES, ids=lambda path: path.stem)

@@ -2,15 +2,18 @@
 
 import threading
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 import torch.nn.functional as F
 import xarray as xr
 from torch import nn
 
 import sciuq
+from sciuq import cli
 
 LATITUDE, LONGITUDE = [60.0, 40.0, 20.0], [-20.0, -10.0, 0.0, 10.0]
 
@@ -114,6 +117,13 @@ def raw(method, *args, **kwargs):
         warnings.filterwarnings("ignore", "These members are raw|.*zero spread")
         result = method(*args, **kwargs)
         return result.compute() if isinstance(result, xr.Dataset) else result
+
+
+def command(*arguments):
+    """Runs the command line, and returns its error message, if any."""
+    with mock.patch("sys.argv", ["sciuq", *map(str, arguments)]), pytest.raises(SystemExit) as stop:
+        cli.main()
+    return stop.value.code
 
 
 def check_family(model, adapter, data, folder, steps=None, noise=None):

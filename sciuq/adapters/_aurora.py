@@ -9,9 +9,9 @@ import xarray as xr
 from torch import Tensor
 
 from sciuq.adapters._protocol import Inputs, is_a
-from sciuq.data._conventions import SURFACE_GEOPOTENTIAL
 from sciuq.data._grid import global_grid
 from sciuq.data._needs import Needs
+from sciuq.data._variables import SURFACE_GEOPOTENTIAL
 
 _HISTORY = 2
 _SUN = "insolation"  # Aurora 1.5 reads it, but computes it rather than predicts it.

@@ -9,7 +9,7 @@ import xarray as xr
 from torch import Tensor
 
 from sciuq.adapters._protocol import Inputs
-from sciuq.data._conventions import standard_name
+from sciuq.data._axes import standard_name
 from sciuq.data._needs import Needs
 
 # earth2studio's u100 is at 100 hPa, but ERA5's is at 100 m.

@@ -18,6 +18,8 @@ from sciuq.data._layout import Layout
 from sciuq.data._needs import Needs, in_memory
 from sciuq.store._names import check_output_names
 
+_FAR = 6  # standard deviations; no weather moves a whole field so far
+
 
 class Stepper:
     """Calls an adapter. Its outputs are ``(case, channel, lead, *space)``.
@@ -105,6 +107,20 @@ class Stepper:
         ahead = fields[:, -1:].repeat_interleave(self.leads, dim=1)
         ahead[:, :, into] = output[:, fed].transpose(1, 2)
         return torch.cat([fields[:, self.leads :], ahead[:, -fields.shape[1] :]], dim=1), output
+
+    def misscaled(self, fields: Tensor) -> list[str]:
+        """The inputs, of no units that the adapter states, that lie far from its mean of them."""
+        needs, far = self.needs, []
+        for name, x in self.named(needs.inputs, fields, 2).items():
+            scaled = name in needs.mean and name in needs.std and name not in needs.units
+            physical = "units" in self.layout.attrs[name] and "latitude" in self.layout.grid.sizes
+            if (
+                scaled
+                and physical
+                and ((x - self._mean[name]) / self._std[name]).mean().abs() > _FAR
+            ):
+                far.append(name)
+        return far
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
         parts = packed.split([self.layout.width(name) for name in names], axis) if names else ()

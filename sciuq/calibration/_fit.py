@@ -201,4 +201,4 @@ def fit_lead(
 
 
 def _stacked(by_channel: Sequence[Any]) -> Any:
-    return tree_map(lambda *arrays: np.stack(arrays).astype(np.float32), *by_channel)
+    return tree_map(lambda *arrays: np.stack(arrays).astype(np.float32, "C"), *by_channel)

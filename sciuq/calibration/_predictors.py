@@ -64,7 +64,10 @@ class Predictors:
             min(_MOST_COMPONENTS, len(values) // 2, _MOST_BASIS // len(mean)) if whole_field else 0
         )
         basis = _basis(anomalies * precision, count)
-        fitted = cls(*(x.astype(np.float32) for x in (climate, precision, basis, np.zeros(()))))
+        # In the order that they will be loaded in, so that their products round alike.
+        fitted = cls(
+            *(x.astype(np.float32, "C") for x in (climate, precision, basis, np.zeros(())))
+        )
         return replace(
             fitted, roughness=fitted(evidence, setting.shape).scale[1].mean(0, dtype=np.float32)
         )

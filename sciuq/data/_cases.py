@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sciuq.data._accumulations import check_summed
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import moves, point_counts
 from sciuq.data._needs import Needs
@@ -228,6 +229,7 @@ class Trajectories(Cases):
 
 def cases_at(data: xr.Dataset, layout: Layout, needs: Needs, starts: pd.Index | None) -> Cases:
     """The forecasts from these starts, in each sample if there are any; or else the samples."""
+    check_summed(data, {*needs.inputs, *needs.outputs}, needs.step)
     if starts is None:
         return Samples(data, layout, needs, samples_of(data))
     if "sample" not in data.dims:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from sciuq.data._conventions import standard_name, standardize
+from sciuq.data._axes import FORMER_NAME, standard_name, standardize
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
 
@@ -38,7 +38,8 @@ class Grid:
             return cls.of(standardize(grid))
         order = grid.dims if isinstance(grid, xr.Dataset) else grid
         coords = standardize(grid if isinstance(grid, xr.Dataset) else xr.Dataset(coords=grid))
-        dims = [dim for dim in map(standard_name, order) if dim not in _NOT_SPACE]
+        renamed = {c.attrs.get(FORMER_NAME): str(name) for name, c in coords.coords.items()}
+        dims = [*filter(is_space, (renamed.get(dim, standard_name(dim)) for dim in order))]
         coords = coords.drop_dims("time", errors="ignore")
         coords = coords.drop_vars([name for name, c in coords.coords.items() if not c.dims])
         return cls({dim: coords.sizes[dim] for dim in dims}, coords.drop_attrs(deep=False))
@@ -75,12 +76,18 @@ class Grid:
         shared = self.coords.coords.keys() & other.coords.coords.keys() - {"level"}
         return all(_alike(self.coords[name], other.coords[name]) for name in shared)
 
+    def named(self, data: xr.Dataset) -> xr.Dataset:
+        """With an axis's name in its file again, if this grid knows it by that."""
+        former = {name: coord.attrs.get(FORMER_NAME) for name, coord in data.coords.items()}
+        return data.rename({name: old for name, old in former.items() if old in self.sizes})
+
     def place(self, data: xr.Dataset) -> xr.Dataset:
         """Puts data onto this grid by label, cutting it from a larger domain if need be.
 
         Data of another resolution or domain keeps its points, and is only turned to run the same
         way as this grid.
         """
+        data = self.named(data)
         if absent := [dim for dim in self.sizes if dim not in data.dims]:
             raise ValueError(
                 f"The grid has the dimensions {absent}, but the data has {list(data.dims)}. "
@@ -128,6 +135,14 @@ def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
         )
     latitude = np.sort(data.latitude.values)[:: -1 if north_first else 1]
     return {"latitude": latitude, "longitude": np.sort(data.longitude.values % 360)}
+
+
+def eastward(longitude: np.ndarray) -> np.ndarray:
+    """The same longitudes, such that sorted they rise without a jump: from the widest gap's far side."""
+    east = longitude.astype(float) % 360
+    rising = np.sort(east)
+    west = rising[np.argmax(np.diff(rising, prepend=rising[-1] - 360).round(3))]
+    return np.asarray((east - west) % 360 + west)
 
 
 def is_space(dim: Hashable) -> bool:

@@ -10,10 +10,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from sciuq.data._conventions import in_units, lookup, require_variable
 from sciuq.data._grid import Grid
 from sciuq.data._lazy import chunked
 from sciuq.data._needs import Needs
+from sciuq.data._units import in_units
+from sciuq.data._variables import lookup, require_variable
 
 # These describe a file's packing or its values' range, which a forecast does not share.
 _STALE_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "coordinates")
@@ -113,12 +114,15 @@ class Layout:
 
     def conform(self, name: str, array: xr.DataArray, *along: str) -> xr.Variable:
         """One variable's values on the grid. It may lack dimensions, to be broadcast later."""
+        array = self.grid.named(array.to_dataset(name="values"))["values"]
         if name in self.levelled and "level" in array.coords and "level" not in array.dims:
             array = array.expand_dims("level")
-        if extra := [dim for dim in array.dims if dim not in (*along, "level", *self.grid.sizes)]:
+        extra = [dim for dim in array.dims if dim not in (*along, "level", *self.grid.sizes)]
+        array = array.squeeze([dim for dim in extra if array.sizes[dim] == 1], drop=True)
+        if extra := [dim for dim in extra if dim in array.dims]:
             raise ValueError(
                 f"{name!r} has the dimensions {extra}, which the model's grid {self.grid} lacks. "
-                f"Select one of each, as in data.isel({extra[0]}=0)."
+                f"Select one of each, as in data.isel({extra[0]}=0), or with a recipe's data.select."
             )
         if name not in self.levelled and "level" in array.dims:
             if array.sizes["level"] > 1:
@@ -192,4 +196,5 @@ def _lasting(attrs: Mapping[Any, Any]) -> dict[str, Any]:
         if isinstance(value, str | int | float | np.number)
         and key not in (*_STALE_ATTRIBUTES, "bounds")
         and not str(key).startswith(_STALE_PREFIXES)
+        and (key, value) != ("standard_name", "unknown")  # cfgrib's word for none
     }

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeGuard
 import numpy as np
 import xarray as xr
 
-from sciuq.data._conventions import standardize
+from sciuq.data._axes import standardize
 from sciuq.data._grid import Grid, space_of
 
 Data: TypeAlias = xr.Dataset | Sequence[xr.Dataset]

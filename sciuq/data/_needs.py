@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sciuq.data._conventions import standardize
+from sciuq.data._axes import standardize
 from sciuq.data._grid import Grid
 from sciuq.data._time import Step, parse_step
 

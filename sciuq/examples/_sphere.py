@@ -5,7 +5,6 @@ jets alive, and they shed eddies without end. Time is in days and length in Eart
 """
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.special import sph_legendre_p_all
 
@@ -46,8 +45,12 @@ class _Sphere:
         return eastward, self.to_grid(coefficients, northward=True)
 
 
-def simulate_sphere(days: int, seed: int = 0) -> xr.Dataset:
-    """Daily stream function ``psi`` of a simulated flow, on a 32 × 64 Gaussian grid."""
+def simulate_sphere(days: int, seed: int = 0, calendar: str = "standard") -> xr.Dataset:
+    """Daily stream function ``psi`` of a simulated flow, on a 32 × 64 Gaussian grid.
+
+    Args:
+        calendar: Such as ``360_day`` or ``noleap``. It only labels the days.
+    """
     sphere = _Sphere()
     latitude = np.arcsin(sphere.sine)[:, None] + np.zeros(2 * _LATITUDES)
     wind = 2.0 * np.exp(-(((np.abs(latitude) - 0.75) / 0.12) ** 2)) - 0.1 * sphere.cosine
@@ -80,7 +83,7 @@ def simulate_sphere(days: int, seed: int = 0) -> xr.Dataset:
     psi = np.array(fields[_SPIN_UP:], np.float32) * (_RADIUS / 1000) ** 2 / _DAY
     attrs = {"long_name": "simulated stream function", "units": "km2 s-1"}
     coords = {
-        "time": pd.date_range("2001-01-01", periods=days),
+        "time": xr.date_range("2001-01-01", periods=days, calendar=calendar),
         "latitude": ("latitude", np.rad2deg(latitude[:, 0]), {"units": "degrees_north"}),
         "longitude": (
             "longitude",

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from sciuq.adapters._channels import Channels
 from sciuq.adapters._stepper import Stepper
 from sciuq.data._cases import solved_cases
-from sciuq.data._conventions import in_units, require_variable
 from sciuq.data._layout import Layout
+from sciuq.data._units import in_units
+from sciuq.data._variables import require_variable
 
 _HELD_OUT = 0.1  # of the cases, the last, which choose the weights to keep
 _CHECKS = 15

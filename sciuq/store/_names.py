@@ -43,6 +43,16 @@ def online_factor(name: str) -> str:
     return f"{name}_online_factor"
 
 
+def coverage_of(ens: xr.Dataset, name: str) -> float | None:
+    if f"{name}_lower" not in ens or f"{name}_upper" not in ens:
+        return None
+    if "coverage" not in ens[f"{name}_lower"].attrs:
+        raise ValueError(
+            f"{name}_lower has lost its 'coverage' attribute. Set it again, as in 0.9."
+        )
+    return float(ens[f"{name}_lower"].attrs["coverage"])
+
+
 def forecast_variables(ensemble: xr.Dataset) -> list[str]:
     """The outputs that have members or, without them, a mean and a spread."""
     drawn = {str(name) for name, array in ensemble.items() if MEMBER in array.dims}

@@ -6,12 +6,12 @@ import pandas as pd
 import xarray as xr
 
 from sciuq.data._cases import samples_of
-from sciuq.data._conventions import require_variable
 from sciuq.data._grid import Grid, is_space, match_labels
 from sciuq.data._layout import Layout
 from sciuq.data._meshes import on_meshes_of
 from sciuq.data._time import Timeline
-from sciuq.store._names import LEAD, MEMBER
+from sciuq.data._variables import require_variable
+from sciuq.store._names import LEAD, MEMBER, forecast_variables
 
 
 def with_all_axes(ens: xr.Dataset) -> xr.Dataset:
@@ -22,11 +22,28 @@ def with_all_axes(ens: xr.Dataset) -> xr.Dataset:
         if dim not in ens.coords:
             raise ValueError(f"The forecast has no {dim!r} coordinate. Pass one that sciuq made.")
         ens = ens if dim in ens.dims else ens.expand_dims(dim)
+    if timed and ens[LEAD].dtype.kind in "fiu" and ens.time.dtype.kind in "MO":
+        # A lead with units alone opens as a number, which would be added as nanoseconds.
+        ens = ens.assign_coords(xr.decode_cf(ens[[LEAD]], decode_timedelta=True).coords)
     return ens
 
 
 def case_dims(ens: xr.Dataset | xr.DataArray) -> list[str]:
     return [dim for dim in ("sample", "time") if dim in ens.dims]
+
+
+def mean_of(ens: xr.Dataset, name: str) -> xr.DataArray:
+    """The ensemble mean, under the variable's own name."""
+    if name not in (names := forecast_variables(ens)):
+        raise ValueError(f"The forecast has {names}, and no {name!r}. Name one of those.")
+    own = ens[name if name in ens else f"{name}_mean"]
+    mean = ens[f"{name}_mean"] if f"{name}_mean" in ens else ens[name].mean(MEMBER, skipna=False)
+    return mean.rename(name).assign_attrs(own.attrs)
+
+
+def spread_of(ens: xr.Dataset, name: str) -> xr.DataArray:
+    key = f"{name}_spread"
+    return ens[key] if key in ens else ens[name].std(MEMBER, ddof=1, skipna=False)
 
 
 def truth_for(forecast: xr.DataArray, truth: xr.Dataset) -> xr.DataArray:

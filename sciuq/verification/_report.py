@@ -3,140 +3,169 @@
 import base64
 import io
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from sciuq.data._grid import space_of
-from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, forecast_variables
-from sciuq.verification._align import case_dims, truth_for
-from sciuq.verification._pde_plots import mean_and_spread
-from sciuq.verification._plots import calibration_plots, lead_labels, novelty_plot, spread_maps
+from sciuq.data._meshes import Data, as_dataset
+from sciuq.store._names import FLAG, LEAD, MEMBER, MODEL_KEY, NOVELTY, coverage_of
+from sciuq.verification import _score_plots as plots
+from sciuq.verification._align import case_dims, mean_of
+from sciuq.verification._baselines import plain_baselines
+from sciuq.verification._case_plots import error_by_spread, novelty, plume
+from sciuq.verification._compare import like, ratios
+from sciuq.verification._events import Thresholds
+from sciuq.verification._field_plots import maps
+from sciuq.verification._scores import Forecast, scorable, scores_from, summed
+from sciuq.verification._tables import channels, flagged, ratio_table, score_table
 
-_COLUMNS = {
-    "crps": ("CRPS", ".4g"),
-    "rmse": ("RMSE", ".4g"),
-    "bias": ("Bias", "+.3g"),
-    "spread_skill": ("Spread/skill", ".2f"),
-    "area_spread_skill": ("Of area means", ".2f"),
-    "coverage": ("Coverage", ".1%"),
-    "interval_score": ("Interval score", ".4g"),
-}
-_MOST_PLOTTED = 2**22  # values, unless one case has more
+_COLUMNS, _WIDTH = 3, 12  # of the pictures; in inches
+_MOST_PICTURED = 16  # variables and levels
 
 
-def channels(
-    ens: xr.Dataset, scores: xr.Dataset
-) -> Iterator[tuple[str, str, xr.Dataset, xr.Dataset]]:
-    """Each variable at each of its levels: its name, a title, its forecast and its scores."""
-    for name in forecast_variables(ens):
-        if "level" not in ens[f"{name}_mean"].dims:
-            yield name, name, ens, scores
-            continue
-        for level in ens.level.values:
-            title = f"{name} at {level:g} {ens.level.attrs.get('units', '')}".strip()
-            yield name, title, ens.sel(level=level), scores.sel(level=level)
+def report(
+    ens: Forecast,
+    truth: Data,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "sciuq forecast",
+    baselines: Mapping[str, Forecast] | None = None,
+    thresholds: Thresholds = None,
+    point: Mapping[str, float] | None = None,
+) -> xr.Dataset:
+    """Writes one self-contained HTML page of maps and scores, and returns the scores.
+
+    Args:
+        ens: A store, or a computed forecast. A lazy one would run again for each picture.
+        baselines: Other forecasts, by their labels. Left out: persistence, and the climatology of any
+            truth before the first start.
+        thresholds: As in `verify`.
+        point: Where the plume is, as in `plot.plume`.
+    """
+    ens, truth = scorable(ens), as_dataset(truth)
+    if baselines is None:
+        past = truth.isel(time=truth.time < ens.time.min()) if case_dims(ens) == ["time"] else None
+        baselines = plain_baselines(ens, truth, past)
+    others = {label: like(ens, other) for label, other in baselines.items()}
+    sums = summed(ens, truth, thresholds, spectra=True)
+    theirs = {label: summed(other, truth) for label, other in others.items()}
+    page = _Page(
+        ens,
+        truth,
+        scores_from(sums, ens),
+        {label: scores_from(theirs[label], other) for label, other in others.items()},
+        {label: ratios(sums, of_other) for label, of_other in theirs.items()},
+        point,
+    )
+    text, file = page.html(title), Path(path).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8")
+    return page.scores
 
 
-def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
-    """A header, then a row for each lead, or one for a steady problem."""
-    shown = {key: column for key, column in _COLUMNS.items() if f"{name}_{key}" in scores}
-    columns = [
-        [title, *(format(value, form) for value in scores[f"{name}_{key}"].values.ravel())]
-        for key, (title, form) in shown.items()
-    ]
-    leads = [["Lead", *lead_labels(scores[LEAD])]] if LEAD in scores.dims else []
-    return [list(row) for row in zip(*leads, *columns, strict=True)]
+@dataclass(frozen=True, eq=False)
+class _Page:
+    ens: xr.Dataset
+    truth: xr.Dataset
+    scores: xr.Dataset
+    baselines: dict[str, xr.Dataset]
+    """Their scores."""
+    compared: dict[str, xr.Dataset]
+    point: Mapping[str, float] | None
 
+    def html(self, title: str) -> str:
+        ens, found = self.ens, list(channels(self.ens))
+        every = math.ceil(len(found) / _MOST_PICTURED)
+        sections = [
+            self._section(name, heading, level, pictured=not level or index % every == 0)
+            for index, (name, heading, level) in enumerate(found)
+        ]
+        measured = NOVELTY in ens and FLAG in ens
+        loader = PackageLoader("sciuq.verification", ".")
+        pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+        return pages.get_template("report.html").render(
+            title=title,
+            facts=self._facts(),
+            sections=sections,
+            last=_last_case(ens),
+            baselines=list(self.baselines),
+            flagged=flagged(ens),
+            novelty=measured and _png(_grid([partial(novelty, ens)], height=2.2)),
+        )
 
-def flagged(ens: xr.Dataset) -> str:
-    return f"{int(ens[FLAG].sum())} of {ens[FLAG].size} cases are out of distribution."
+    def _facts(self) -> dict[str, Any]:
+        ens, facts = self.ens, dict[str, Any]()
+        for dim in case_dims(ens):
+            index = ens.indexes[dim]
+            span = f"from {index[0]} to {index[-1]}" if len(index) > 1 else index[0]
+            facts["Samples" if dim == "sample" else "Starts"] = f"{len(index)}, {span}"
+        facts["Members"] = ens.sizes.get(MEMBER, "none")
+        if ens.attrs.get("calibrated") == 0:
+            facts["Calibrated"] = "No: the spread is no measure of the error"
+        named = {"Noise": "noise", "Seed": "seed", "Model fingerprint": MODEL_KEY}
+        return facts | {label: ens.attrs[key] for label, key in named.items() if key in ens.attrs}
 
-
-def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
-    lines = []
-    for name, title, _, of_part in channels(ens, scores):
-        table = score_table(of_part, name)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines += ["", title, *("  ".join(map(str.rjust, row, widths)) for row in table)]
-    return "\n".join([*lines, "", flagged(ens)])
-
-
-def write_report(
-    path: Path, title: str, ens: xr.Dataset, truth: xr.Dataset, scores: xr.Dataset
-) -> None:
-    along = case_dims(ens)
-    indexes = {"Samples" if dim == "sample" else "Starts": ens.indexes[dim] for dim in along}
-    facts: dict[str, Any] = {
-        label: f"{len(index)}, from {index[0]} to {index[-1]}"
-        if len(index) > 1
-        else f"1, {index[0]}"
-        for label, index in indexes.items()
-    }
-    facts |= {
-        "Members": ens.sizes.get(MEMBER, "none"),
-        "Noise": ens.attrs["noise"],
-        "Seed": ens.attrs["seed"],
-        "Model fingerprint": ens.attrs["model_fingerprint"],
-    }
-    sections = [
-        {
-            "title": heading,
-            "about": ", ".join(
-                str(value)
-                for key, value in ens.get(name, ens[f"{name}_mean"]).attrs.items()
-                if key in ("long_name", "units")
-            ),
-            "coverage": ens[f"{name}_lower"].attrs["coverage"] if f"{name}_lower" in ens else None,
-            **_picture(part.isel(dict.fromkeys(along, -1)), name),
-            "plots": _png(calibration_plots(of_part, name, *_spread_and_error(part, truth, name))),
-            "table": score_table(of_part, name),
+    def _section(
+        self, name: str, heading: str, level: dict[str, float], pictured: bool
+    ) -> dict[str, Any]:
+        ens, scores, attrs = (
+            self.ens.sel(level),
+            self.scores.sel(level),
+            mean_of(self.ens, name).attrs,
+        )
+        panels: list[Callable[..., Any]] = []
+        if LEAD in ens.dims:
+            panels.append(partial(plume, ens, name, self.truth, point=self.point))
+        beside = {"forecast": scores} | {label: x.sel(level) for label, x in self.baselines.items()}
+        panels += [
+            partial(plots.scores_by_lead, beside, name),
+            partial(plots.spread_skill, scores, name),
+        ]
+        panels.append(partial(error_by_spread, ens, name, self.truth))
+        optional = {
+            "rank_histogram": plots.rank_histogram,
+            "spectrum": plots.spectra,
+            "brier": plots.reliability,
         }
-        for name, heading, part, of_part in channels(ens, scores)
-    ]
-    pages = Environment(
-        loader=PackageLoader("sciuq.verification", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = pages.get_template("report.html").render(
-        title=title,
-        facts=facts,
-        sections=sections,
-        flagged=flagged(ens),
-        novelty=_png(novelty_plot(ens[NOVELTY].values, ens[FLAG].attrs["threshold"])),
-    )
-    path.write_text(page, encoding="utf-8")
+        panels += [
+            partial(draw, scores, name)
+            for key, draw in optional.items()
+            if f"{name}_{key}" in scores
+        ]
+        return {
+            "title": heading,
+            "about": ", ".join(str(attrs[key]) for key in ("long_name", "units") if key in attrs),
+            "coverage": coverage_of(ens, name),
+            "map": pictured and _png(maps(ens, name, self.truth)),
+            "plots": pictured and _png(_grid(panels)),
+            "table": score_table(scores, name),
+            "ratios": ratio_table(
+                {label: x.sel(level) for label, x in self.compared.items()}, name
+            ),
+        }
 
 
-def _spread_and_error(
-    ens: xr.Dataset, truth: xr.Dataset, name: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """At the first lead, in cases from the whole period."""
-    ens = ens.isel({LEAD: [0]}, missing_dims="ignore")
-    every = math.ceil(ens[f"{name}_mean"].size / _MOST_PLOTTED)
-    ens = ens.isel({max(case_dims(ens), key=ens.sizes.__getitem__): slice(None, None, every)})
-    mean = ens[f"{name}_mean"].rename(name)
-    return ens[f"{name}_spread"].values, mean.values - truth_for(mean, truth).values
+def _last_case(ens: xr.Dataset) -> str:
+    words = {"sample": "of sample", "time": "from"}
+    return " ".join(f"{words[dim]} {ens.indexes[dim][-1]}" for dim in case_dims(ens))
 
 
-def _picture(case: xr.Dataset, name: str) -> dict[str, str]:
-    mean, spread = (case[f"{name}_{summary}"] for summary in ("mean", "spread"))
-    which = "".join(
-        f" {words} {case[dim].expand_dims(dim).to_index()[0]}"
-        for dim, words in (("sample", "of sample"), ("time", "from"))
-        if dim in case.coords
-    )
-    if LEAD in case.dims and len(space_of(spread)) == 2:
-        caption = f"The forecast{which}: spread in colour, and the mean in contours."
-        return {"map": _png(spread_maps(mean, spread)), "caption": caption}
-    return {"map": _png(mean_and_spread(mean, spread)), "caption": f"The forecast{which}."}
+def _grid(panels: list[Callable[..., Any]], height: float = 3.1) -> Figure:
+    rows = math.ceil(len(panels) / _COLUMNS)
+    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    for place, draw in enumerate(panels, 1):
+        draw(ax=figure.add_subplot(rows, math.ceil(len(panels) / rows), place))
+    return figure
 
 
 def _png(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=120)
+    figure.savefig(image, format="png", dpi=110)
     return base64.b64encode(image.getvalue()).decode()

@@ -1,7 +1,8 @@
 """Reduces each case of a forecast to area-weighted sums. Sums add, so chunking changes no score."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dask
@@ -14,21 +15,13 @@ from scores.continuous import interval_score
 from scores.probability import crps_for_ensemble
 
 from sciuq.data._grid import Grid, space_of
-from sciuq.store._names import LEAD, MEMBER
+from sciuq.store._names import LEAD, MEMBER, as_output, coverage_of
+from sciuq.streaming._stream import gather
 from sciuq.streaming._tasks import constant, is_dear, lazy, ref
 from sciuq.verification._align import case_dims, truth_for
+from sciuq.verification._events import EVENT_SUMS, PROBABILITIES, event_sums
+from sciuq.verification._spectra import FIELDS, Lines
 
-SUMS = (
-    "area",
-    "crps",
-    "error",
-    "square",
-    "variance",
-    "covered",
-    "interval",
-    "area_square",
-    "area_variance",
-)
 _BLOCK_BYTES = 2**22  # of members, that are scored at once
 
 
@@ -37,16 +30,66 @@ class _Scoring(NamedTuple):
     coverage: float | None
     members: int
     """0 if the forecast is a mean and a spread."""
+    thresholds: tuple[float, ...]
+    lines: Lines | None
+
+    def axes(self) -> dict[str, dict[str, Any]]:
+        """The sums of one case, in the order that they are packed, each with its labels."""
+        plain = ["area", "crps", "error", "square", "variance"]
+        plain += ["covered", "interval"] if self.coverage else []
+        plain += ["area_square", "area_variance", "energy"] if self.members else []
+        axes: dict[str, dict[str, Any]] = {name: {} for name in plain}
+        if self.members:
+            axes["ranks"] = {"rank": np.arange(1, self.members + 2)}
+        if self.thresholds:
+            by_bin = {"threshold": np.array(self.thresholds), "probability": PROBABILITIES}
+            axes |= dict.fromkeys(EVENT_SUMS, by_bin) | {
+                "brier": {"threshold": by_bin["threshold"]}
+            }
+        if self.lines:
+            axes |= {
+                "lines": {},
+                "power": {"field": [*FIELDS], "wavenumber": self.lines.wavenumbers},
+            }
+        return axes
+
+    def sizes(self) -> list[int]:
+        return [math.prod(map(len, labels.values())) for labels in self.axes().values()]
+
+    def unpacked(self, sums: xr.DataArray) -> xr.Dataset:
+        parts, result = np.split(sums.values, np.cumsum(self.sizes())[:-1], axis=-1), xr.Dataset()
+        for (name, labels), part in zip(self.axes().items(), parts, strict=True):
+            values = part.reshape(*part.shape[:-1], *map(len, labels.values()))
+            result[name] = xr.DataArray(
+                values, {**sums.coords, **labels}, (*sums.dims[:-1], *labels)
+            )
+        return result
 
 
 def case_sums(
-    ens: xr.Dataset, name: str, truth: xr.Dataset, coverage: float | None
-) -> xr.DataArray:
-    """Lazy: `SUMS` and then any rank counts, along ``sum``, for each case, lead and level."""
-    count = ens.sizes[MEMBER] if name in ens else 0
+    ens: xr.Dataset,
+    names: Sequence[str],
+    truth: xr.Dataset,
+    thresholds: Mapping[str, tuple[float, ...]],
+    spectra: bool,
+) -> dict[str, xr.Dataset]:
+    """For each variable, its sums by case, lead and level. A lazy forecast is computed once."""
+    planned = [_planned(ens, name, truth, thresholds.get(name, ()), spectra) for name in names]
+    values = gather([as_output(sums.variable) for _, sums in planned], "Verifying")
+    return {
+        name: scoring.unpacked(sums.copy(data=value))
+        for name, (scoring, sums), value in zip(names, planned, values, strict=True)
+    }
+
+
+def _planned(
+    ens: xr.Dataset, name: str, truth: xr.Dataset, thresholds: tuple[float, ...], spectra: bool
+) -> tuple[_Scoring, xr.DataArray]:
+    count, coverage = ens.sizes[MEMBER] if name in ens else 0, coverage_of(ens, name)
     pair = (ens[f"{name}_{part}"].variable for part in ("mean", "spread"))
     forecast = ens[name] if count else ens[f"{name}_mean"].rename(name)
-    space = space_of(forecast)
+    lines = Lines.of(forecast) if spectra else None
+    space = sorted(space_of(forecast), key=lambda dim: lines is not None and dim == lines.dim)
     kept = [str(dim) for dim in forecast.dims if dim not in (MEMBER, *space)]
     drawn = [forecast.variable] if count else [*pair]
     others = [truth_for(forecast, truth).variable]
@@ -58,8 +101,9 @@ def case_sums(
             for x in (*drawn, *others)
         ]
     area = Grid.of(forecast.to_dataset()).area().transpose(*space).values.ravel()
-    token = tokenize([array.name for array in arrays], area, coverage)
-    scoring = constant(f"scoring-{token}", _Scoring(area, coverage, count))
+    scoring = _Scoring(area, coverage, count, thresholds, lines)
+    token = tokenize([array.name for array in arrays], tuple(scoring))
+    shared = constant(f"scoring-{token}", scoring)
 
     def task(*index: int) -> tuple[Any, ...]:
         refs = [ref(array, *index[:-1]) for array in arrays]
@@ -67,12 +111,12 @@ def case_sums(
             groups = range(arrays[0].numblocks[len(kept)])
             refs[:1] = [ref(arrays[0], *index[:-1], group) for group in groups]
         split = len(refs) - len(others)
-        return _block_sums, ref(scoring), len(kept), List(*refs[:split]), *refs[split:]
+        return _block_sums, ref(shared), len(kept), List(*refs[:split]), *refs[split:]
 
-    sizes = (*arrays[0].chunks[: len(kept)], (len(SUMS) + count + bool(count),))
-    sums = lazy(f"sums-{token}", sizes, task, [scoring, *arrays], float)
+    sizes = (*arrays[0].chunks[: len(kept)], (sum(scoring.sizes()),))
+    sums = lazy(f"sums-{token}", sizes, task, [shared, *arrays], float)
     coords = {dim: forecast[dim].variable for dim in kept if dim in forecast.indexes}
-    return xr.DataArray(sums, coords, (*kept, "sum"))
+    return scoring, xr.DataArray(sums, coords, (*kept, "sum"))
 
 
 def _chunks(forecast: xr.DataArray, kept: Sequence[str]) -> dict[Any, Any]:
@@ -99,28 +143,31 @@ def _block_sums(
     drawn = [values.reshape(rows, -1, places) for values in drawn]
     fields = [values.reshape(rows, places) for values in (truth, *bounds)]
     width = max(1, min(places, _BLOCK_BYTES // (4 * max(2, count))))
-    height = max(1, _BLOCK_BYTES // (4 * max(2, count) * width))
-    totals = np.zeros((rows, len(SUMS) - 2 + (2 * count + 1 if count else 0)))
-    for row, place in np.ndindex(math.ceil(rows / height), math.ceil(places / width)):
-        down, across = (
-            slice(row * height, (row + 1) * height),
-            slice(place * width, (place + 1) * width),
-        )
-        x = np.concatenate([values[down, :, across] for values in drawn], axis=1, dtype=float)
-        y, *edges = (values[down, across].astype(float) for values in fields)
-        totals[down] += _slab_sums(scoring._replace(area=scoring.area[across]), x, y, edges)
-    plain, errors, ranks = np.split(totals, [len(SUMS) - 2, len(SUMS) - 2 + count], axis=1)
-    of_area = np.zeros((rows, 2))
-    if count:
-        errors = errors / np.where(size := plain[:, :1], size, 1)
-        of_area = size * np.column_stack([errors.mean(1) ** 2, errors.var(1, ddof=1)])
-    return np.column_stack([plain, of_area, ranks]).reshape(*shape, -1)
+    height = max(1, _BLOCK_BYTES // (4 * max(2, count) * max(width, count)))
+    packed = []
+    for down in (slice(row, row + height) for row in range(0, rows, height)):
+        sums: dict[str, Any] = defaultdict(float)
+        for across in (slice(place, place + width) for place in range(0, places, width)):
+            x = np.concatenate([values[down, :, across] for values in drawn], axis=1, dtype=float)
+            y, *edges = (values[down, across].astype(float) for values in fields)
+            slab = _slab_sums(scoring._replace(area=scoring.area[across]), x, y, edges)
+            sums |= {name: sums[name] + values for name, values in slab.items()}
+        if count:
+            sums |= _of_whole_fields(sums["area"], sums["errors"], sums["products"])
+        if lines := scoring.lines:
+            by_row = [
+                lines.sums([x[row] for x in drawn], fields[0][row], scoring.area, bool(count))
+                for row in range(rows)[down]
+            ]
+            sums |= {name: np.array([row[name] for row in by_row]) for name in by_row[0]}
+        packed.append(np.column_stack([sums[name].reshape(len(y), -1) for name in scoring.axes()]))
+    return np.concatenate(packed).reshape(*shape, -1)
 
 
 def _slab_sums(
     scoring: _Scoring, x: np.ndarray, y: np.ndarray, edges: Sequence[np.ndarray]
-) -> np.ndarray:
-    """The sums that add over places: the first of `SUMS`, each member's error, and the rank counts."""
+) -> dict[str, np.ndarray]:
+    """The sums that add over places."""
     known = np.isfinite(y)
     weights = known * scoring.area
 
@@ -128,26 +175,46 @@ def _slab_sums(
         return np.asarray((np.where(known, values, 0) * weights).sum(-1))
 
     # `scores` is given no NaN, which it would skip or warn of. Adding 0 × error passes it on.
-    filled = [np.where(known, y, 0), *edges]
-    truth, *bounds = (xr.DataArray(values, dims=("case", "place")) for values in filled)
+    filled, clean = np.where(known, y, 0), np.where(np.isnan(x), 0, x)
+    truth, *bounds = (xr.DataArray(values, dims=("case", "place")) for values in (filled, *edges))
     if scoring.members:
         error, variance = x.mean(1) - y, x.var(1, ddof=1)
-        members = xr.DataArray(np.where(np.isnan(x), 0, x), dims=("case", MEMBER, "place"))
+        members = xr.DataArray(clean, dims=("case", MEMBER, "place"))
         crps = crps_for_ensemble(members, truth, MEMBER, method="fair", preserve_dims="all").values
     else:
         error, variance = x[:, 0] - y, x[:, 1] ** 2
         crps = _normal_crps(error, x[:, 1])
-    sums = [weights.sum(-1), *map(total, (crps + 0 * error, error, error**2, variance))]
-    if scoring.coverage is None:
-        sums += [0 * sums[0]] * 2
-    else:
+    sums = {"area": weights.sum(-1), "crps": total(crps + 0 * error), "error": total(error)}
+    sums |= {"square": total(error**2), "variance": total(variance)}
+    if scoring.coverage is not None:
         lower, upper = edges
         interval = interval_score(*bounds, truth, scoring.coverage, preserve_dims="all").total
-        sums += [total(((lower <= y) & (y <= upper)) + 0 * (upper - lower)), total(interval)]
+        sums["covered"] = total(((lower <= y) & (y <= upper)) + 0 * (upper - lower))
+        sums["interval"] = total(interval)
+    counts = {}
     if scoring.members:
-        sums += [total(member - y) for member in x.swapaxes(0, 1)]
-        sums.append(_rank_counts(x, y, weights) + 0 * total(error)[:, None])
-    return np.column_stack(sums)
+        errors = np.where(known[:, None], x - y[:, None], 0)
+        weighted = errors * weights[:, None]
+        sums |= {"errors": weighted.sum(-1), "products": weighted @ errors.mT}
+        counts["ranks"] = _rank_counts(x, y, weights)
+    if scoring.thresholds:
+        counts |= event_sums(clean, filled, weights, scoring.thresholds, bool(scoring.members))
+    return sums | {name: (values.T + 0 * sums["crps"]).T for name, values in counts.items()}
+
+
+def _of_whole_fields(
+    area: np.ndarray, errors: np.ndarray, products: np.ndarray
+) -> dict[str, np.ndarray]:
+    """From the sums of each member's errors, ``(case, member)``, and of each pair's products."""
+    count, size = errors.shape[1], np.where(area, area, 1)
+    means, squares = errors / size[:, None], np.diagonal(products, axis1=1, axis2=2)
+    apart = np.sqrt(np.maximum(squares[:, None] + squares[..., None] - 2 * products, 0))
+    energy = np.sqrt(squares).mean(1) - apart.sum((1, 2)) / (2 * count * (count - 1))
+    return {
+        "area_square": area * means.mean(1) ** 2,
+        "area_variance": area * means.var(1, ddof=1),
+        "energy": np.sqrt(area) * energy,
+    }
 
 
 def _normal_crps(error: np.ndarray, spread: np.ndarray) -> np.ndarray:

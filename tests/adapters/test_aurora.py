@@ -1,12 +1,14 @@
 """Aurora, from the real package, small and with random weights."""
 
+import json
 from datetime import datetime
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import xarray as xr
-from toys import check_family, from_greenwich, globe, raw
+from toys import check_family, command, from_greenwich, globe, raw
 
 import sciuq
 from sciuq.noise import Attention, Levy
@@ -17,12 +19,14 @@ SURFACE = {"2t": "t2m", "10u": "u10", "10v": "v10", "msl": "msl"}
 ALOFT = ("z", "u", "v", "t", "q")
 
 
+SHAPE = {"encoder_depths": (2, 2, 2), "encoder_num_heads": (2, 4, 8)}
+SHAPE |= {"decoder_depths": (2, 2, 2), "decoder_num_heads": (8, 4, 2)}
+
+
 def small(kind, **options):
-    shape = {"encoder_depths": (2, 2, 2), "encoder_num_heads": (2, 4, 8)}
-    shape |= {"decoder_depths": (2, 2, 2), "decoder_num_heads": (8, 4, 2)}
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
-        model = kind(embed_dim=64, num_heads=2, **shape, **options)
+        model = kind(embed_dim=64, num_heads=2, **SHAPE, **options)
         for weight in model.parameters():  # Many start at zero, and would let no noise through.
             if not weight.any():
                 weight.normal_(std=0.05)
@@ -47,6 +51,28 @@ def era5():
     return data.assign(lsm=ground / 20, slt=ground, geopotential_at_surface=100 * ground).astype(
         "f4"
     )
+
+
+def test_the_recipe_runs_it_from_a_checkpoint(era5, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    era5.to_netcdf("era5.nc")
+    torch.save(small(aurora.AuroraPretrained).state_dict(), "small.ckpt")
+    later = era5.isel(time=slice(3)).assign_coords(
+        time=era5.time.values[:3] + np.timedelta64(30, "D")
+    )
+    later.to_netcdf("later.nc")
+    settings = {
+        "data": "{source: era5.nc, select: {level: [500, 850]}}",
+        "data.source": "*.nc",
+        "model.arguments": json.dumps({"embed_dim": 64, "num_heads": 2, **SHAPE}),
+        "model.weights": "small.ckpt",
+        "calibrate": "{period: 2020-06, members: 2}",
+        "forecast": "{period: 2020-07, steps: 1, members: 2, variables: 2t}",
+    }
+    with mock.patch("sciuq.calibration._tuning.Tuner.tune", return_value=(Attention(4),)):
+        assert not command("run", "era5_aurora", *(f"--set={k}={v}" for k, v in settings.items()))
+    assert sciuq.open_forecast("out/era5_aurora/forecast.zarr")["2t_spread"].mean() > 0
+    assert "Brier, ≥ 273.15" in (tmp_path / "out/era5_aurora/report.html").read_text("utf-8")
 
 
 def own_rollout(model, data, steps, sun=False):

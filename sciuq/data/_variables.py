@@ -1,4 +1,4 @@
-"""One spelling for coordinates, and the other names and units that variables go by."""
+"""Finds a variable by any of the names that it goes by."""
 
 import difflib
 import re
@@ -7,18 +7,14 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-_COORDINATES = {
-    "time": ("valid_time",),
-    "level": ("pressure_level", "isobaricinhpa", "plev", "lev"),
-    "latitude": ("lat",),
-    "longitude": ("lon",),
-}
+from sciuq.data._units import GEOPOTENTIAL_UNITS, in_units
 
 SURFACE_GEOPOTENTIAL = "geopotential_at_surface"
 
 # ECMWF's short name, its long name, then CF's and CMIP's.
 _ALIASES = (
     ("z", "geopotential"),
+    ("gh", "geopotential_height", "zg", "hgt"),
     ("t", "temperature", "air_temperature", "ta"),
     ("u", "u_component_of_wind", "eastward_wind", "ua"),
     ("v", "v_component_of_wind", "northward_wind", "va"),
@@ -26,7 +22,7 @@ _ALIASES = (
     ("q", "specific_humidity", "hus"),
     ("r", "relative_humidity", "hur"),
     ("vo", "vorticity", "atmosphere_relative_vorticity"),
-    ("msl", "mean_sea_level_pressure", "air_pressure_at_mean_sea_level", "psl"),
+    ("msl", "mean_sea_level_pressure", "air_pressure_at_mean_sea_level", "psl", "slp", "prmsl"),
     ("sp", "surface_pressure", "surface_air_pressure", "ps"),
     ("t2m", "2t", "2m_temperature", "tas"),
     ("u10", "10u", "u10m", "10m_u_component_of_wind", "uas"),
@@ -42,44 +38,13 @@ _ALIASES = (
     ("lsm", "land_sea_mask", "land_binary_mask"),
     ("slt", "soil_type"),
 )
+_STAND_INS = {"z": ("gh", GEOPOTENTIAL_UNITS), "gh": ("z", "m")}
 
 
-def standard_name(name: Hashable) -> str:
-    """The name that sciuq gives a coordinate."""
+def alias_of(name: Hashable) -> str:
+    """ECMWF's short name for a variable, if sciuq knows it, and else its own in lower case."""
     lower = str(name).lower()
-    known = (ours for ours, others in _COORDINATES.items() if lower in (ours, *others))
-    return next(known, str(name))
-
-
-def standardize(data: xr.Dataset) -> xr.Dataset:
-    """Names the axes ``time``, ``level`` (in hPa), ``latitude`` and ``longitude``; sorts time."""
-    if not isinstance(data, xr.Dataset):
-        raise TypeError(
-            f"Expected an xarray Dataset, got {type(data).__name__}. Open files with "
-            "sciuq.open_dataset, or convert a DataArray with .to_dataset()."
-        )
-    unwanted = [*(data.coords.keys() - data.dims) & {"number", "expver"}]
-    if "time" in data.coords and "valid_time" in data.coords:
-        unwanted.append("time" if "valid_time" in data.dims else "valid_time")
-    data = data.drop_vars(unwanted)
-    names = {name: standard_name(name) for name in (*data.coords, *data.dims)}
-    taken = {*data.variables, *data.dims}
-    data = data.rename({old: new for old, new in names.items() if new not in taken})
-    if "level" in data.coords and data.level.attrs.get("units") == "Pa":
-        data["level"] = (data.level / 100).assign_attrs(data.level.attrs, units="hPa")
-    if "expver" in data.dims:
-        data = _merge_versions(data)
-    if "time" in data.indexes and not data.indexes["time"].is_monotonic_increasing:
-        data = data.sortby("time")
-    return data
-
-
-def _merge_versions(data: xr.Dataset) -> xr.Dataset:
-    """Final ERA5 (``expver`` 1) where there is any, and preliminary (5) elsewhere."""
-    first, *rest = (data.isel(expver=i, drop=True) for i in np.argsort(data.expver.values))
-    for later in rest:
-        first = first.fillna(later)
-    return first
+    return next((group[0] for group in _ALIASES if lower in group), lower)
 
 
 def _find(data: xr.Dataset, name: str) -> str | None:
@@ -106,11 +71,13 @@ def lookup(data: xr.Dataset, name: str) -> xr.DataArray | None:
     """A variable, or one level of it if the name ends in that, as ``z500`` or ``geopotential_500``."""
     if found := _find(data, "latitude" if name == "lattitude" and name not in data else name):
         return data[found]  # The misspelling is ClimaX's and Stormer's name for a static field.
+    other, units = _STAND_INS.get(alias_of(name), (None, None))
+    if other and (found := _find(data, other)) and "units" in data[found].attrs:
+        return in_units(data[found], units).drop_attrs(deep=False).assign_attrs(units=units)
     parts = re.fullmatch(r"(\D+?)_?(\d+)", name)
-    if not parts or _is_known(name) or not (found := _find(data, parts[1])):
+    if not parts or _is_known(name) or (array := lookup(data, parts[1])) is None:
         return None
-    array = data[found]
-    if "level" not in array.coords or int(parts[2]) not in array.level.values:
+    if int(parts[2]) not in np.ravel(array.coords.get("level", array.attrs.get("level"))):
         return None
     return array.sel(level=int(parts[2]), drop=True) if "level" in array.dims else array
 
@@ -129,20 +96,3 @@ def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
 
 def _is_known(name: str) -> bool:
     return any(name.lower() in group for group in _ALIASES)
-
-
-def in_units(array: xr.DataArray, wanted: str | None) -> xr.DataArray:
-    """Converts lazily. An array that states no units is taken to be in those wanted."""
-    stated = array.attrs.get("units")
-    if wanted is None or stated in (None, "", wanted):
-        return array
-    from cf_xarray.units import units
-
-    try:
-        zero, one = units.Quantity(np.array([0.0, 1.0]), stated).to(wanted).magnitude
-    except Exception as error:  # pint's parser raises many kinds, down to AssertionError.
-        raise ValueError(
-            f"{array.name!r} is in {stated!r}, which cannot be converted to {wanted!r}. Convert it "
-            "yourself, or correct its 'units' attribute."
-        ) from error
-    return (array * (one - zero) + zero).assign_attrs(array.attrs, units=wanted)

@@ -1,29 +1,41 @@
 """Builds what a recipe names: its data, cut into separate parts, and its factories' results."""
 
-import glob
 import itertools
 import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from sciuq._recipe_schema import Factory, Part, Period
 from sciuq.data._cases import samples_of
 from sciuq.data._catalog import read_catalog
+from sciuq.data._grid import match_labels
 from sciuq.data._meshes import as_dataset
-from sciuq.data._open import open_dataset
+from sciuq.data._open import open_paths
+from sciuq.data._sources import found
 from sciuq.data._time import Timeline
+from sciuq.recipe._schema import Data, Factory, Part, Period
 
 
-def built(section: Factory) -> Any:
+def built(section: Factory, folder: Path) -> Any:
+    """Its module may lie beside the recipe, or in the working folder. Workers inherit those paths."""
+    (module, _, name), target, places = (
+        section.factory.rpartition(":"),
+        section.factory,
+        [folder, Path()],
+    )
+    if module.endswith(".py"):
+        file = Path(module).expanduser()
+        target, places = f"{file.stem}:{name}", [place / file.parent for place in places]
+    sys.path += [path for place in places if (path := str(place.resolve())) not in sys.path]
     try:
-        factory = pkgutil.resolve_name(section.factory)
+        factory = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(
             f"Cannot import {section.factory!r}: {error}. Write it as package.module:name, and "
-            "install its package or put its folder on PYTHONPATH."
+            "install its package or put it beside the recipe."
         ) from error
     try:
         return factory(**section.arguments)
@@ -31,14 +43,29 @@ def built(section: Factory) -> Any:
         raise ValueError(f"{section.factory} failed: {error}. Correct its arguments.") from error
 
 
-def opened(source: list[str] | Factory, folder: Path, rename: dict[str, str]) -> xr.Dataset:
-    """Relative paths start from ``folder``. URLs and catalog names stay."""
+def opened(source: list[str] | Factory, settings: Data, folder: Path) -> xr.Dataset:
+    """Relative paths start from ``folder``."""
     if isinstance(source, Factory):
-        return as_dataset(built(source)).rename(rename)
-    names = read_catalog().datasets
-    paths = {s: Path(glob.escape(str(folder))) / Path(s).expanduser() for s in source}
-    located = [s if "://" in s or s in names else str(paths[s]) for s in source]
-    return as_dataset(open_dataset(located, rename=rename))
+        data = as_dataset(built(source, folder)).rename(settings.rename)
+    else:
+        catalog = read_catalog(settings.catalog and folder / Path(settings.catalog).expanduser())
+        paths = {k: v for one in source for k, v in found(one, catalog, folder).items()}
+        data = open_paths(paths, settings.rename, settings.storage_options, settings.accumulate)
+    for dim, labels in settings.select.items():
+        data = _selected(data, dim, labels)
+    return as_dataset(data)
+
+
+def _selected(data: xr.Dataset, dim: str, labels: float | list[float]) -> xr.Dataset:
+    if dim not in data.dims:
+        raise ValueError(f"data.select names {dim!r}, but the dimensions are {list(data.dims)}.")
+    wanted = xr.DataArray(labels)
+    places = match_labels(data[dim], wanted.expand_dims("one") if not wanted.ndim else wanted)
+    if (places < 0).any():
+        raise ValueError(
+            f"data.select asks for {dim} {labels}, but there is only {data[dim].values}."
+        )
+    return data.isel({dim: places.reshape(wanted.shape)}, drop=dim != "level")
 
 
 def cut(name: str, part: Part, data: xr.Dataset) -> xr.Dataset:

@@ -6,18 +6,21 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    Tag,
     model_validator,
 )
 
-from sciuq.data._yaml import Section
+from sciuq._limits import COUNTS
+from sciuq.data._yaml import Names, Section
 
-Names = Annotated[
-    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-]
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | dict) else [given]
 
 
 def _year_first(time: str) -> str:
@@ -27,8 +30,12 @@ def _year_first(time: str) -> str:
 
 
 Time = Annotated[str, AfterValidator(_year_first)]
-Period = tuple[Time, Time]
-"""The first and the last time, both included."""
+Period = Annotated[
+    tuple[Time, Time], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))
+]
+"""The first and the last time, both included; or one year, month or day."""
+Steps = Annotated[PositiveInt, Field(le=COUNTS["steps"])]
+Members = Annotated[NonNegativeInt, Field(le=COUNTS["members"])]
 
 
 class Factory(Section):
@@ -36,9 +43,27 @@ class Factory(Section):
     arguments: dict[str, Any] = {}
 
 
+class Axis(Section):
+    first: float
+    last: float
+    size: Annotated[PositiveInt, Field(le=10**6)]
+
+
+# Choosing by the value's form reports a mistake once, and not once for each choice.
+_BY_FORM = Discriminator(lambda given: "" if isinstance(given, dict | Section) else " ")
+Source = Annotated[
+    Annotated[Factory, Tag("")] | Annotated[list[str], BeforeValidator(_listed), Tag(" ")], _BY_FORM
+]
+Labels = Annotated[Annotated[Axis, Tag("")] | Annotated[list[float], Tag(" ")], _BY_FORM]
+
+
 class Data(Section):
-    source: Names | Factory
+    source: Source
     rename: dict[str, str] = {}
+    select: dict[str, float | list[float]] = {}
+    accumulate: str | None = None
+    catalog: str | None = None
+    storage_options: dict[str, Any] | None = None
 
 
 class Part(Section):
@@ -47,7 +72,7 @@ class Part(Section):
     period: Period | None = None
     samples: tuple[NonNegativeInt, NonNegativeInt] | None = None
     """The places of the first and the last, both included."""
-    source: Names | Factory | None = None
+    source: Source | None = None
     """Data of its own, in place of the recipe's."""
 
     @model_validator(mode="after")
@@ -66,6 +91,7 @@ class Training(Part):
 
 class Model(Factory):
     weights: str | None = None
+    entry: str | None = None
     train: Training | None = None
 
     @model_validator(mode="after")
@@ -87,7 +113,7 @@ class ChannelSettings(Section):
     static: Names = []
     forcing: Names = []
     increments: bool = False
-    grid: dict[str, list[float]] | None = None
+    grid: dict[str, Labels] | None = None
     coords: Names = []
     latent: list[tuple[float, float, PositiveInt]] | None = None
     """For each of ``coords``: the first and last position of GINO's latent grid, and its size."""
@@ -96,7 +122,7 @@ class ChannelSettings(Section):
 class Distill(Part):
     """What is left out has the default of `sciuq.distill`."""
 
-    steps: PositiveInt | None = None
+    steps: Steps | None = None
     blocks: str | None = None
     updates: PositiveInt | None = None
     batch_size: PositiveInt | None = None
@@ -104,7 +130,8 @@ class Distill(Part):
 
 
 class Calibrate(Part):
-    members: Annotated[int, Field(ge=2)] | None = None
+    members: Annotated[Members, Field(ge=2)] | None = None
+    steps: Steps | None = None
 
 
 def _not_one(members: int) -> int:
@@ -114,25 +141,46 @@ def _not_one(members: int) -> int:
 
 
 class Forecast(Part):
-    steps: PositiveInt | None = None
+    steps: Steps | None = None
     every: PositiveInt = 1
-    members: Annotated[NonNegativeInt, AfterValidator(_not_one)] = 16
+    members: Annotated[Members, AfterValidator(_not_one)] = 16
     seed: int = 0
     coverage: Annotated[float, Field(gt=0, lt=1)] | None = 0.9
+    variables: Names | None = None
+    cycle: bool = False
+
+    @model_validator(mode="after")
+    def _planned(self) -> Self:
+        if self.cycle and not (self.period and self.steps):
+            raise ValueError("a cycle needs 'steps', and a 'period' to plan its starts in")
+        return self
+
+
+class Report(Section):
+    thresholds: dict[str, Annotated[list[float], BeforeValidator(_listed)]] = {}
+    point: dict[str, float] | None = None
 
 
 class Recipe(Section):
     title: str = "sciuq forecast"
     data: Data
     model: Model
-    channels: ChannelSettings
+    channels: ChannelSettings | None = None
     distill: Distill | None = None
     calibrate: Calibrate
     forecast: Forecast
+    report: Report = Report()
+
+    def parts(self) -> dict[str, Part]:
+        parts = {"calibrate": self.calibrate, "forecast": self.forecast}
+        trained = {"train": self.model.train, "distill": self.distill}
+        return {name: part for name, part in (parts | trained).items() if part}
 
     @model_validator(mode="after")
     def _steady_or_not(self) -> Self:
-        if (self.channels.step is None) != (self.forecast.steps is None):
+        if self.model.train and not self.channels:
+            raise ValueError("to train a model, give 'channels'")
+        if self.channels and (self.channels.step is None) != (self.forecast.steps is None):
             raise ValueError(
                 "give both channels.step and forecast.steps or, for a steady problem, neither"
             )

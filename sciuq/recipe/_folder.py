@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sciuq._recipe_schema import Recipe
+from sciuq.recipe._schema import Recipe
 from sciuq.store._folder import Folder
 from sciuq.store._ledger import Ledger
 from sciuq.store._write import check_ours
@@ -15,7 +15,7 @@ class Results:
     """Raises at once if the run would replace something that it may not.
 
     An unfinished run of the same recipe is resumed, with ``overwrite`` or without. So a job that a
-    queue starts again needs no other command.
+    queue starts again needs no other command. A finished one is begun anew only with ``overwrite``.
     """
 
     def __init__(self, out: Path, recipe: Recipe, overwrite: bool) -> None:
@@ -27,13 +27,17 @@ class Results:
             recipe.model_dump(mode="json", exclude_none=True),
         )
         notes = json.loads(self._folder.read(_NOTES) or "{}")
-        resumed = notes.get("recipe") == self._recipe and "report" not in notes["done"]
+        resumed = notes.get("recipe") == self._recipe and not (
+            overwrite and "report" in notes["done"]
+        )
         self._done: list[str] = notes["done"] if resumed else []
         self._overwrite: bool = overwrite or (resumed and notes["overwrite"])
         taken = [self.store, self.report, self.scores] + [self.weights] * bool(recipe.model.train)
         taken += [self.checkpoint] * bool(recipe.distill)
         if not (resumed or overwrite) and (path := next(filter(Path.exists, taken), None)):
-            raise FileExistsError(f"{path} exists. Choose another --out, or pass --overwrite.")
+            raise FileExistsError(
+                f"{path} exists, and is not from this recipe. Choose another --out, or pass --overwrite."
+            )
         check_ours(Ledger(Folder.at(self.store)))
 
     @property

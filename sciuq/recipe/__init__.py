@@ -1,0 +1,3 @@
+"""`sciuq run`: reads a recipe, and carries it out. See docs/recipes.md."""
+
+__all__: list[str] = []
