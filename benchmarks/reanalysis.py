@@ -11,12 +11,14 @@ import argparse
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import yardsticks
 from trained import trained
 
 import sciuq
+from sciuq.calibration import _field_trials
 from sciuq.noise import Attention, Initial
 
 MEMBERS, SEEDS = 20, (0, 1)
@@ -120,9 +122,20 @@ def peers(table, past, test):
         )
 
 
+def single_pass(table, uq, test):
+    """The second row is calibrated anew, with nothing heard of the attention but NaN."""
+    job, heard = test.job, _field_trials.features_of
+    with mock.patch.object(_field_trials, "features_of", lambda *args: np.nan * heard(*args)):
+        deaf = sciuq.wrap(test.model, job.adapter, noise=Initial(0.3))  # The noise plays no part.
+        deaf = deaf.calibrate(job.parts["calibrate"], steps=test.steps, members=2)
+    for label, one in (("sciuq's single pass", uq), ("the same, without disagreement", deaf)):
+        ens = test.forecast(one, 0).compute()
+        table.gaussian(label, test.values(ens, "_mean"), test.values(ens, "_spread"))
+
+
 def coverage(uq, test):
     print("\n| Members | Coverage of 90% bounds | By season of the start |\n|---|---|---|")
-    for members in (2, 50):
+    for members in (2, 50, 0):
         ens = test.forecast(uq, members, coverage=0.9)
         inside = (test.values(ens, "_lower") <= test.truth) & (
             test.truth <= test.values(ens, "_upper")
@@ -163,6 +176,7 @@ def main():
     emos = yardsticks.Emos(past.control, past.truth, past.seasons)
     table.gaussian("EMOS", *emos(test.control, test.seasons))
     table.ensemble("sciuq", [test.values(test.forecast(uq, MEMBERS, seed=seed)) for seed in SEEDS])
+    single_pass(table, uq, test)
     if not arguments.no_peers:
         peers(table, past, test)
     coverage(uq, test)

@@ -67,6 +67,7 @@ def distilled(
     messages().print(f"Learning {student}")
     if stack.obstacle:
         messages().print(f"The blocks stay as the mean, because {stack.obstacle}")
+        settings = replace(settings, noiseless=0)
 
     some = (batch for _ in range(_UNIT_BATCHES) for batch in first(size))
     task = partial(users_loss, loss) if loss else Crps(teacher.model, some, lessons.calls)

@@ -56,6 +56,13 @@ def calibrated(model, adapter, data):
     return uq.calibrate(data.isel(time=slice(80)), steps=3)
 
 
+@pytest.fixture
+def untuned(monkeypatch):
+    """``calibrate`` takes white initial noise, and spends no time on choosing."""
+    noise = (sciuq.noise.Initial(0.5),)
+    monkeypatch.setattr("sciuq.calibration._tuning.Tuner.tune", lambda *_: noise)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     """Zips are unpacked here, and not in the user's cache."""

@@ -200,18 +200,16 @@ def test_it_stops_when_the_held_out_cases_get_no_better_and_keeps_the_best():
             return F.cross_entropy(logits, labels)
 
         uq = sciuq.distill(
-            sciuq.wrap(Classifier()), DataLoader(Signs(20), 4), loss=loss, updates=16
+            sciuq.wrap(Classifier()), DataLoader(Signs(20), 4), loss=loss, updates=20
         )
         return weights(uq), len(updates)
 
-    (stopped, few), (whole, many) = (
-        distilled([9, 8, 7, 6, 5, *[6] * 11]),
-        distilled(range(16, 0, -1)),
-    )
-    assert many - few == 6
+    worsening = [*range(20, 6, -1), *[8] * 6]
+    (stopped, few), (whole, many) = distilled(worsening), distilled(range(20, 0, -1))
+    assert many - few == 3
     with mock.patch("sciuq.distillation._training._PATIENCE", 99):
-        np.testing.assert_equal(distilled([9, 8, 7, 6, 5, *[6] * 11])[0], stopped)
-    assert not np.array_equal(whole["0.shared"], stopped["0.shared"])
+        np.testing.assert_equal(distilled(worsening)[0], stopped)
+    assert not np.array_equal(whole["0.directions"], stopped["0.directions"])
 
 
 def test_blocks_that_take_a_mask_stay_as_the_mean(capfd):

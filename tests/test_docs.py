@@ -9,8 +9,9 @@ import xarray as xr
 from toys import Mixer, raw, weather
 
 import sciuq
+from sciuq.data._catalog import read_catalog
 from sciuq.data._yaml import read_yaml
-from sciuq.examples import simulate_darcy
+from sciuq.examples import GridTransformer, simulate_darcy
 from sciuq.recipe._schema import Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -27,9 +28,10 @@ def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeyp
     data = weather(140, start="2008-11-01")
     data.rename(a="z", b="t").assign(msl=data.a - data.b).to_netcdf("era/all.nc")
     names = {"model": Mixer(6, 3), "mean": {"z": 0}, "std": {"z": 2}}
-    for block in blocks("README.md", "python") + blocks("docs/calibration.md", "python"):
-        exec(block, names)
+    for page in ("README.md", "docs/calibration.md", "docs/verification.md"):
+        exec("".join(blocks(page, "python")), names)
     assert names["scores"].z_crps.notnull().all()
+    assert 0.5 < names["better"].z_crps_ratio.mean() < 2
     assert "calibrated on 56 cases" in repr(names["uq"])
 
 
@@ -67,6 +69,21 @@ def test_the_pages_on_scaling_and_levy_attention_run(data, tmp_path, monkeypatch
     assert names["sigma"].shape == (2, 4, 3)
 
 
+def test_the_page_on_distilling_runs(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "sciuq": sciuq,
+        "model": GridTransformer(1, 1, (3, 4), width=8, depth=2).eval(),
+        "updates": 2,
+    }
+    names |= {"training": data.isel(time=slice(30)), "held_out": data.isel(time=slice(30, 50))}
+    exec(
+        blocks("docs/distilling.md", "python")[0],
+        names | {"adapter": sciuq.Channels("a", step="1D")},
+    )
+    assert "a kernel in place of 2 blocks" in repr(sciuq.load("student", names["model"]))
+
+
 def test_the_example_on_tensors_runs():
     names = {}
     exec(blocks("docs/wrapping.md", "python")[0], names)
@@ -76,12 +93,17 @@ def test_the_example_on_tensors_runs():
 def test_the_example_recipe_is_valid(tmp_path):
     (tmp_path / "mine.yaml").write_text(blocks("docs/recipes.md", "yaml")[0])
     assert read_yaml(tmp_path / "mine.yaml", Recipe).calibrate.period == ("2018", "2019")
+    (tmp_path / "ours.yaml").write_text(blocks("docs/data.md", "yaml")[0])
+    assert read_catalog(tmp_path / "ours.yaml").datasets["ours"].rename == {"var167": "t2m"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists()
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        assert (file := page.parent / (target or page.name)).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
 class Hourly(Mixer):

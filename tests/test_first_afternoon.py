@@ -35,12 +35,9 @@ class Model(nn.Conv2d):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_with_a_model(tmp_path, monkeypatch):
+def _in_a_folder_with_a_model(tmp_path, monkeypatch, untuned):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(
-        "sciuq.calibration._tuning.Tuner.tune", lambda *_: (sciuq.noise.Initial(0.5),)
-    )
     Path("my_model.py").write_text(MY_MODEL)
     yield
     sys.modules.pop("my_model", None)

@@ -12,6 +12,7 @@ import yaml
 from toys import command, simulated_reports, weather
 
 import sciuq
+from sciuq.data._yaml import read_values
 from sciuq.examples import GridTransformer, simulate_sphere
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -51,12 +52,14 @@ def run(tmp_path):
     return run
 
 
-def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
+def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path, capfd):
     assert not run(MINE.replace("\n", "\r\n"), encoding="utf-8-sig")
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
     assert ens.a.shape == (8, 3, 2, 3, 4)
     with xr.open_dataset(tmp_path / "out" / "scores.nc") as scores:
-        xr.testing.assert_allclose(scores, sciuq.verify(ens, weather(80).drop_attrs()))
+        xr.testing.assert_allclose(
+            scores, sciuq.verify(ens, weather(80).drop_attrs(), spectra=True)
+        )
         crps = scores.b_crps.values[1]
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert f"<td>{crps:.4g}</td>" in page
@@ -66,11 +69,9 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path):
 
     assert "CRPS over dressing" in page
 
-    with (
-        mock.patch.object(GridTransformer, "forward", side_effect=AssertionError),
-        mock.patch("sciuq.recipe._run._report"),
-    ):
-        assert not run(MINE)  # Nothing is left to do.
+    with mock.patch("sciuq.recipe._run._report"):
+        assert not run(MINE)
+    assert "nothing to compute" in capfd.readouterr().err
     assert "is not from this recipe" in run(MINE, "--set", "forecast.seed=1")
     with mock.patch("sciuq.recipe._run._report"):
         assert not run(MINE.replace("model.safetensors", "state.pt"), "--overwrite")
@@ -155,9 +156,9 @@ def test_mistakes_are_explained(run, old, new, message):
     sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, *OTHERS}),
     ids=lambda path: path.stem,
 )
+@pytest.mark.usefixtures("untuned")
 def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
-    recipe = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    recipe["model"]["arguments"] = yaml.safe_load(path.read_bytes())["model"]["arguments"]
+    recipe = read_values(path)
     recipe["model"]["arguments"] |= {"width": 8, "depth": 1, "heads": 1}
     recipe["model"]["train"]["updates"] = 3
     if "distill" in recipe:
@@ -166,6 +167,7 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
     recipe["forecast"] |= {"steps": 1, "every": 30}
     monkeypatch.setattr("sciuq.calibration._budget._MOST_CASES", 12)
+    monkeypatch.setattr("sciuq.recipe._baselines._CASES", 12)
     if path.stem in ("demo", "climate"):
         recipe["data"]["source"]["arguments"]["days"] = 90
         for month, part in enumerate(
@@ -183,6 +185,7 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
 
 
 @pytest.mark.parametrize("path", PDES, ids=lambda path: path.stem)
+@pytest.mark.usefixtures("untuned")
 def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp_path):
     recipe = yaml.safe_load(path.read_bytes())
     sizes = {"hidden_channels": 4, "n_layers": 1}

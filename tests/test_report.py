@@ -33,7 +33,7 @@ def drawn(figure):
 
 def test_maps_show_the_mean_the_spread_and_the_error():
     truth = globe(8, ["a"], step="1D")
-    panels = drawn(sciuq.plot.maps(ensemble(truth), "a", truth)).axes[:3]
+    panels = drawn(sciuq.plot.maps(ensemble(truth), "a", truth)).axes[::2]
     mean, spread, error = (
         next(x for x in axes.collections if isinstance(x, QuadMesh)).get_array() for axes in panels
     )

@@ -32,7 +32,8 @@ def described(data: xr.Dataset) -> list[list[str]]:
 
 
 def _labels(coord: xr.DataArray) -> str:
-    units, values = f" {coord.attrs.get('units', '')}".rstrip(), coord.values.ravel()
+    values, stated = coord.values.ravel(), coord.attrs.get("units", "1")
+    units = "" if stated == "1" else f" {stated}"
     if not values.size:
         return "empty"
     if coord.name == "time" and coord.ndim == 1:

@@ -71,7 +71,9 @@ def split(count: int, gap: int, room: int) -> tuple[list[np.ndarray], list[np.nd
 class Crps:
     """The almost fair CRPS, at points and of area means.
 
-    Each channel and lead counts in units of the teacher's mean absolute error.
+    Each channel and lead counts in units of the teacher's mean absolute error. With no draws it is
+    the squared distance from halfway between the truth and the teacher, which overfits less than the
+    truth alone.
     """
 
     def __init__(self, teacher: nn.Module, batches: Iterable[Batch], calls: int) -> None:
@@ -79,10 +81,16 @@ class Crps:
             errors = [_errors(batch.predict(teacher, 1, calls), batch, 1) for batch in batches]
         at_points = torch.cat([(x[0].abs() * area).sum(-1) for x, area in errors]).mean(0)
         of_area = torch.cat([(x[0] * area).sum(-1).abs() for x, area in errors]).mean(0)
+        self._teacher = teacher
         self._units = at_points + 1e-30, of_area + 0.1 * at_points + 1e-30
 
     def __call__(self, prediction: Any, batch: Batch, draws: int) -> Tensor:
-        errors, area = _errors(prediction, batch, draws)
+        errors, area = _errors(prediction, batch, draws or 1)
+        if not draws:
+            with torch.no_grad():
+                teachers, _ = _errors(batch.predict(self._teacher, 1, 1), batch, 1)
+            misses = (errors - teachers / 2) / self._units[0][:, : errors.shape[3], None]
+            return (misses.square() * area).sum(-1).mean()
         scores = (_almost_fair(errors) * area).sum(-1), _almost_fair((errors * area).sum(-1))
         at_points, of_area = (
             (x / unit[:, : x.shape[-1]]).mean() for x, unit in zip(scores, self._units, strict=True)
@@ -92,7 +100,7 @@ class Crps:
 
 def users_loss(loss: Loss, prediction: Any, batch: Batch, draws: int) -> Tensor:
     """The draws count as so many more cases, and so do a field's leads."""
-    truth = torch.cat([batch.truth] * draws)
+    truth = torch.cat([batch.truth] * (draws or 1))
     if batch.area is not None:
         truth = truth[:, :, : prediction.shape[2]]
         prediction, truth = (

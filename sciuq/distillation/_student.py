@@ -38,7 +38,7 @@ class Design(NamedTuple):
         weights = sum(x.numel() for p in stack.paths for x in model.get_submodule(p).parameters())
         width = stack.forms[0].width
         heads = max(n for n in range(1, 1 + max(1, min(16, width // 16))) if width % n == 0)
-        others = width * (5 * width + 4 * RANK + 11 * len(stack.paths) + 7)
+        others = width * (5 * width + 4 * RANK + 8 + 11 * len(stack.paths) + 7)
         hidden = int(np.clip((_SHARE * weights - others) // (2 * width + 1), width, 4 * width))
         hidden = 0 if stack.obstacle else max(8, hidden - hidden % 8)
         return cls(fingerprint, weights, stack.paths, stack.forms, heads, hidden, shared)
@@ -89,6 +89,11 @@ class Student:
             step.spread.unit[step.index] = variance.expand_as(mean).mean((0, 1)).sqrt()
             if isinstance(step, _Replaced):
                 step.kernel.sizes[step.index] = (mean - before).square().mean().sqrt()
+
+    def widen(self, factor: float) -> None:
+        for spread in self.learnt:
+            if isinstance(spread, Spread):
+                spread.widen(factor)
 
     def divergence(self, transitions: Sequence[Transition]) -> Tensor:
         """The mean KL divergence of its transitions from the teacher's, from the teacher's states."""

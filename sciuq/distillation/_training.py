@@ -1,9 +1,10 @@
-"""Trains a student: on the KL divergence alone, then on one step of the task, then on rollouts."""
+"""Trains a student: on the KL divergence, then on the task: without noise, with it, and in rollouts."""
 
 import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ from sciuq.noise._source import Draws
 from sciuq.streaming._progress import messages, progress
 
 _DRAWS = 2
-_CHECKS, _PATIENCE = 16, 5
+_CHECKS, _PATIENCE = 20, 3
 _SAVE_SECONDS = 60.0
+_FACTORS, _TRIAL_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128), 4
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,15 @@ class Settings:
     updates: int = 2400
     batch_size: int = 8
     seed: int = 0
-    matching: float = 0.15
+    matching: float = 0.08
     """The share of the updates that has the KL term alone."""
-    rolling: float = 0.25
+    noiseless: float = 0.52
+    """The share, after that, which fits the run without noise: the mean is learnt twice as fast so."""
+    rolling: float = 0.2
     """The share, at the end, that has whole rollouts."""
     kl_weight: float = 0.02
     """Beside the task loss."""
-    rate: float = 4e-3
+    rate: float = 6e-3
     weight_decay: float = 0.2
     averaged: float = 0.06
     """The share of the updates that the weights' running mean remembers."""
@@ -55,7 +59,8 @@ class Training:
     """An update's cases and draws follow from the seed and its number, so a resumed run is the same.
 
     Args:
-        task: From a prediction, its batch and its number of draws, to their loss.
+        task: From a prediction, its batch and its number of draws, to their loss. No draws
+            stands for the one run without noise.
     """
 
     def __init__(
@@ -83,9 +88,8 @@ class Training:
             self._restore(*found)
             messages().print(f"Resuming at update {self._standing.update} of {updates}")
         standing, between = self._standing, math.ceil(updates / _CHECKS)
-        checkpoint.write(
-            asdict(standing), self._tensors()
-        )  # A path that cannot be written shows now.
+        # A path that cannot be written shows now.
+        checkpoint.write(asdict(standing), self._tensors())
         with progress("Distilling", updates - standing.update) as advance:
             while standing.update < updates and standing.stale < _PATIENCE:
                 self._update()
@@ -102,19 +106,22 @@ class Training:
     def _update(self) -> None:
         settings, update = self._settings, self._standing.update
         rng, done = np.random.default_rng([settings.seed, update]), update / settings.updates
-        matching, size = done < settings.matching, settings.batch_size
+        batches = partial(self._lessons.batches, rng, update, size := settings.batch_size)
         self._optimizer.zero_grad()
-        if weight := 1.0 if matching else settings.kl_weight:
-            batches = self._lessons.batches(
-                rng, update, size, 2 * size if matching else -(-size // 4)
-            )
-            for batch in batches:
-                transitions = self._teacher.transitions(batch)
-                self._learn(weight * self._student.divergence(transitions) / len(batches))
-        if not matching:
+        if done < settings.matching:
+            self._match(batches(_DRAWS * size), 1.0)
+        elif done < settings.matching + settings.noiseless:
+            for batch in (parts := batches(_DRAWS * size)):
+                prediction = batch.predict(self._student.model, 1, 1)
+                self._learn(self._task(prediction, batch, 0) / len(parts))
+        else:
+            if (update - 1) / settings.updates < settings.matching + settings.noiseless:
+                self._widen([batch for _ in range(_TRIAL_BATCHES) for batch in batches(size)])
+            if settings.kl_weight:
+                self._match(batches(math.ceil(size / 4)), settings.kl_weight)
             calls = self._lessons.calls if done >= 1 - settings.rolling else 1
-            for part, batch in enumerate(batches := self._lessons.batches(rng, update, size, size)):
-                self._learn(self._loss(batch, calls, f"{update}|{part}") / len(batches))
+            for index, batch in enumerate(parts := batches(size)):
+                self._learn(self._loss(batch, calls, f"{update}|{index}") / len(parts))
         nn.utils.clip_grad_norm_(self._weights, 1.0)
         for group in self._optimizer.param_groups:
             group["lr"] = settings.rate * min(
@@ -124,10 +131,25 @@ class Training:
         memory = min(1 + update / 4, max(1, settings.averaged * settings.updates))
         self._mean.lerp_(_flat(self._weights), 1 / memory)
 
-    def _loss(self, batch: Batch, calls: int, label: str) -> Tensor:
+    def _match(self, batches: list[Batch], weight: float) -> None:
+        for batch in batches:
+            divergence = self._student.divergence(self._teacher.transitions(batch))
+            self._learn(weight * divergence / len(batches))
+
+    @torch.no_grad()
+    def _widen(self, batches: list[Batch]) -> None:
+        """To the best of a few factors. The teacher's noise may be too narrow for gradients to mend."""
+
+        def loss(factor: float) -> float:
+            return sum(self._loss(x, 1, f"trial|{i}", factor).item() for i, x in enumerate(batches))
+
+        self._student.widen(min(_FACTORS, key=loss))
+        self._mean = _flat(self._weights)
+
+    def _loss(self, batch: Batch, calls: int, label: str, strength: float = 1.0) -> Tensor:
         rows = _DRAWS * len(batch.truth)
         draws = Draws(self._settings.seed, [f"distill|{label}"] * rows, range(rows))
-        with Interceptor([Diffusion()], draws, {}, {}):
+        with Interceptor([Diffusion(strength)], draws, {}, {}):
             prediction = batch.predict(self._student.model, _DRAWS, calls)
         return self._task(prediction, batch, _DRAWS)
 
@@ -156,7 +178,8 @@ class Training:
         values, counts = zip(*losses, strict=True)
         loss, done = float(np.average(values, weights=counts)), standing.update / settings.updates
         # Each stage has its turn, however the one before it ended.
-        last_stage = done > (1 - settings.rolling if self._lessons.calls > 1 else settings.matching)
+        noisy = settings.matching + settings.noiseless
+        last_stage = done > (1 - settings.rolling if self._lessons.calls > 1 else noisy)
         if better := loss < standing.least or not math.isfinite(standing.least):
             standing.least, self._best = loss, self._mean.clone()
         standing.stale = 0 if better or not last_stage else standing.stale + 1

@@ -1,5 +1,7 @@
 """DIRECTOR's networks (Dao et al., arXiv:2602.08920). Tokens are ``(row, token, width)``."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from torch.overrides import wrap_torch_function
 RANK = 16
 """Of the noise that a row's tokens share, at each step."""
 _PACE = 4.0  # Each step's own numbers are few, and must move faster than the shared weights.
+_OWN_RANK = 4
 
 
 @wrap_torch_function(lambda like, size: (like,))
@@ -17,37 +20,45 @@ def variates(like: Tensor, size: int) -> Tensor | None:
 
 
 class Spread(nn.Module):
-    """The scale head: noise of each token's own, and noise of low rank that all of a row's share."""
+    """The scale head. A token has noise of its own in each channel, and along a few learnt directions.
+
+    Along a few more, all of a row's tokens share their noise.
+    """
 
     unit: Tensor
 
     def __init__(self, width: int, steps: int) -> None:
         super().__init__()
-        self.read = nn.Linear(width, 2 * RANK)
+        self.read = nn.Linear(width, 2 * RANK + _OWN_RANK)
         self.own = nn.Linear(RANK, width, bias=False)
-        self.shared = nn.Parameter(torch.randn(RANK, width) / RANK**0.5)
+        self.directions = nn.Parameter(torch.randn(RANK + _OWN_RANK, width) / RANK**0.5)
         self.log_scale = nn.Parameter(torch.zeros(steps, 2, width))
         self.register_buffer("unit", torch.ones(steps, width))
 
     def variance(self, features: Tensor, step: int) -> Tensor:
-        own, loadings, shared = self._parts(features, step)
-        return own.square() + loadings.square() @ shared.square()
+        own, loadings, directions = self._parts(features, step)
+        return own.square() + loadings.square() @ directions.square()
+
+    def widen(self, factor: float) -> None:
+        self.log_scale.data += math.log(factor) / _PACE
 
     def forward(self, mean: Tensor, features: Tensor, step: int) -> Tensor:
-        if (drawn := variates(mean, RANK + mean[0].numel())) is None:
+        _, tokens, width = mean.shape
+        if (drawn := variates(mean, RANK + tokens * (width + _OWN_RANK))) is None:
             return mean
-        own, loadings, shared = self._parts(features, step)
-        together, apart = drawn[:, None, :RANK], drawn[:, RANK:].view(mean.shape)
-        return (mean + own * apart + (loadings * together) @ shared).to(mean.dtype)
+        own, loadings, directions = self._parts(features, step)
+        apart, along = drawn[:, RANK:].unflatten(1, (tokens, -1)).split([width, _OWN_RANK], -1)
+        along = torch.cat([drawn[:, None, :RANK].expand(-1, tokens, -1), along], -1)
+        return (mean + own * apart + (loadings * along) @ directions).to(mean.dtype)
 
     def _parts(self, features: Tensor, step: int) -> tuple[Tensor, Tensor, Tensor]:
-        hidden, loadings = self.read(features).chunk(2, -1)
-        own, shared = self.unit[step] * (_PACE * self.log_scale[step]).exp()
-        return own * F.softplus(self.own(F.silu(hidden))), loadings, shared * self.shared
+        hidden, loadings = self.read(features).split([RANK, RANK + _OWN_RANK], -1)
+        own, along = self.unit[step] * (_PACE * self.log_scale[step]).exp()
+        return own * F.softplus(self.own(F.silu(hidden))), loadings, along * self.directions
 
 
 class Kernel(nn.Module):
-    """One DiT block for every step, with a mean head. Each step has its own adaLN-Zero modulation."""
+    """One DiT block for every step, with a mean head. Each step has its own adaLN modulation."""
 
     sizes: Tensor
 
@@ -55,6 +66,7 @@ class Kernel(nn.Module):
         super().__init__()
         self.heads = heads
         self.modulation = nn.Parameter(torch.zeros(steps, 9, width))
+        nn.init.constant_(self.modulation[:, 6:8], 0.5 / _PACE)  # Shut gates would slow the start.
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
         self.mean = nn.Linear(width, width)
