@@ -149,10 +149,8 @@ class Rollout:
 def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
     """The most members and the most cases in a task. No scheduler has a say, so none changes a byte."""
     # Without members a block is few rows, which would each pay for the writing of its chunks.
-    work, members = (
-        engine.weights * math.prod(cases.layout.grid.shape) * bool(members),
-        members or 1,
-    )
+    work = engine.weights * math.prod(cases.layout.grid.shape) if members else 0
+    members = members or 1
     rows = min(engine.rows(_TASK_BYTES, _TASK_ROWS), _TASK_WORK // max(1, work))
     # Two members at least, so that a task can tell whether they differ.
     least = engine.batch_size or (2 if engine.device.type == "cpu" else max(2, engine.batch))

@@ -17,7 +17,7 @@ from sciuq.data._grid import Grid, match_labels
 from sciuq.data._layout import Layout
 from sciuq.data._needs import Needs
 from sciuq.data._time import Timeline
-from sciuq.store._names import LEAD, coverage_of, online_factor
+from sciuq.store._names import LEAD, MODEL_KEY, coverage_of, online_factor
 from sciuq.verification._align import case_dims, truth_for, with_all_axes
 
 
@@ -34,7 +34,7 @@ class _Batch(NamedTuple):
 def after_steps(fitted: Calibration, needs: Needs, truth: xr.Dataset, issued: xr.Dataset) -> Online:
     layout, issued = fitted.layout, with_all_axes(issued)
     assert layout is not None
-    if issued.attrs.get("model_fingerprint", fitted.fingerprint) != fitted.fingerprint:
+    if issued.attrs.get(MODEL_KEY, fitted.fingerprint) != fitted.fingerprint:
         raise ValueError("issued is another model's forecast. Give one that this Forecaster made.")
     names = [name for name in needs.outputs if coverage_of(issued, name) is not None]
     if not names:

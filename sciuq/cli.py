@@ -1,5 +1,6 @@
 """The command line. Imports wait inside the commands, so that ``--help`` is quick."""
 
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -131,6 +132,8 @@ def _show(rows: list[list[str]]) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)

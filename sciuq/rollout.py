@@ -238,7 +238,7 @@ class Engine:
             listener = Listener(len(fields), self.listened)
             forward = observer.watching(partial(self.stepper.predict, inputs=inputs))
             # The listener is outermost, so that the calls which it opens up add no hidden layers.
-            outputs.append(runner.call(listener.listening(forward), draws[rows]).cpu())
+            outputs.append(runner.call(listener.watching(forward), draws[rows]).cpu())
             hidden.append(observer.hidden)
             heard.append(listener.heard)
         return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(heard)

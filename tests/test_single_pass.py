@@ -104,7 +104,7 @@ def test_it_needs_a_calibration(model, adapter, data):
 def heard(model, *args):
     listener = Listener(len(args[0]), EVERY_LAYER)
     with torch.no_grad():
-        return listener.listening(lambda model: model(*args))(model), listener.heard
+        return listener.watching(lambda model: model(*args))(model), listener.heard
 
 
 @pytest.mark.parametrize("attend", SPELLINGS.values(), ids=SPELLINGS)

@@ -46,9 +46,7 @@ class Aurora:
             ) from None
         surface = scales | {name: scale for name, (_, scale) in model.surf_stats.items()}
         grid = global_grid(data, north_first=True)
-        if (
-            len(grid["latitude"]) % model.patch_size == 1
-        ):  # Aurora itself drops the South Pole's row.
+        if len(grid["latitude"]) % model.patch_size == 1:  # Aurora drops the South Pole's row.
             grid["latitude"] = grid["latitude"][:-1]
         return Needs(
             [name for name in outputs if name not in only_out],

@@ -12,6 +12,7 @@ from torch import Tensor
 from sciuq.adapters._channels import Channels
 from sciuq.adapters._protocol import Inputs, is_a
 from sciuq.data._needs import Needs, as_names
+from sciuq.data._variables import lookup
 from sciuq.noise._runner import in_evaluation
 
 
@@ -61,10 +62,10 @@ class NeuralOperator(Channels):
             *self._needs.static,
             *(name for name in self._coords if name not in self._needs._names),
         ]
-        moving = any("sample" in data[name].dims for name in self._coords if name in data.variables)
-        return replace(
-            self._needs, static=static, batched=not moving
-        )  # A batch shares one geometry.
+        places = (lookup(data, name) for name in self._coords)
+        moving = any(x is not None and "sample" in x.dims for x in places)
+        # A batch shares one geometry.
+        return replace(self._needs, static=static, batched=not moving)
 
     def _settings(self) -> dict[str, Any]:
         own = {"processor": self._processor, "coords": self._coords, "latent": self._latent}

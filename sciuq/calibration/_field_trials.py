@@ -153,9 +153,8 @@ def field_trials(
         offsets = control - np.stack([of_call.at_points for of_call in quiet], axis=1)
         truth, control = truth + offsets, control + 0 * offsets
     typical = None if like is None else like.typical_spread
-    if (
-        quiet[0].spread is not None
-    ):  # All is fitted to errors as they would be at the typical spread.
+    if quiet[0].spread is not None:
+        # All is fitted to errors as they would be at the typical spread.
         spread = np.stack([np.asarray(of_call.spread) for of_call in quiet], axis=1)
         typical = np.maximum(np.nanmean(spread, (0, 3)), 1e-30) if typical is None else typical
         truth = control + (truth - control) / relative_spread(spread, typical)
@@ -195,9 +194,7 @@ def field_trials(
         on_mesh=cases.on_mesh,
         moving=cases.moving,
         cells=cells,
-        heard=[Heard(listened, x.features, places, _mean_of(x.usual)) for x in quiet]
-        if listened
-        else [],
+        heard=[Heard(listened, x.features, places, _mean_of(x.usual)) for x in quiet if listened],
         whole_errors=whole_errors if cells else None,
     )
 

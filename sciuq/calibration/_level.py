@@ -20,9 +20,7 @@ from sciuq.calibration._signs import Signs, by_place, known_mean
 
 # Cases within the range cannot show these, so they are constants: see docs/shift.md.
 _POWER, _COMPOUNDING, _ENERGY, _MARGIN = 0.75, 0.3, 0.2, 0.17
-_USUAL_TAIL = (
-    0.45  # the log distance of the 90th percentile, at most, in the problems that set them
-)
+_USUAL_TAIL = 0.45  # the greatest log distance of a 90th percentile, in the problems that set them
 _OUTER = 1 / 3  # the share of the calibration cases in which the level has begun to turn
 _RAMP = 0.3  # in log distance, over which the level turns, and trust is lost
 _FURTHEST, _REACH = 4.0, 1.5  # of a feature, in deviations; of the regression, over its range
@@ -105,16 +103,18 @@ class Level:
             largest=np.array([upper(x, runs, FALSE_ALARMS) for x in amplitude.T]),
             votes=_VOTES * correlation.clip(0, 1) ** 2,
         )
-        return level, level._verdict(fit.held_out, track, signs)
+        return level, level._verdict(fit.held_out, gauges, track, signs)
 
     def __call__(self, track: Track, signs: Signs) -> Verdict:
         gauges = _gauges(track, signs)
         features = _features(track, gauges, self.faint)
         standard = _standardised(features, self.centre, self.scale, gauges)
-        return self._verdict(standard @ self.slopes, track, signs)
+        return self._verdict(standard @ self.slopes, gauges, track, signs)
 
-    def _verdict(self, regressed: np.ndarray, track: Track, signs: Signs) -> Verdict:
-        within, gauges = regressed.clip(*self.span), _gauges(track, signs)
+    def _verdict(
+        self, regressed: np.ndarray, gauges: np.ndarray, track: Track, signs: Signs
+    ) -> Verdict:
+        within = regressed.clip(*self.span)
         power = (_POWER + _COMPOUNDING * (1 - 1 / track.calls)) * self.weights[1]
         by_strain = within + (power * gauges[:, 1] + _ENERGY * self._energy(track))[:, None]
         by_residual = gauges[:, 2:] - self.centre[_residuals(self.centre, gauges)]
@@ -122,9 +122,8 @@ class Level:
         beyond = total / (1 + np.isfinite(by_residual) @ self.votes) + _MARGIN
         amplitude = _amplitude(signs, *self.climate[:2])
         beyond = np.clip(beyond, *self._limits(within, amplitude))
-        if (
-            signs.defects is not None
-        ):  # Past the largest answers seen, model and law both fall short.
+        if signs.defects is not None:
+            # Past the largest answers seen, model and law both fall short.
             beyond += (amplitude - self.largest).clip(0, 1)
         past = np.nan_to_num(self.weights * (gauges - self.edges[:, None])).max(2)
         turned, doubt = (past / _RAMP).clip(0, 1)

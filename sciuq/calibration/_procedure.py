@@ -101,12 +101,8 @@ def refit(fitted: Calibration, trials: Trials, members: int, pooled: bool) -> Ca
     _check_finite(trials, trials.control[:, None], "Without any noise, the")
     drawn = trials.run(base.noise, np.arange(len(trials)), members, trials.calls)
     _check_finite(trials, drawn, f"With {describe(base.noise)}, the")
-    seasons, corrected, bounds, single = (
-        harmonics(trials.clock, base.cycles, len(trials)),
-        [],
-        [],
-        [],
-    )
+    seasons = harmonics(trials.clock, base.cycles, len(trials))
+    corrected, bounds, single = [], [], []
     for call, signs in enumerate(trials.signs):
         track = base.follow(track, signs)
         evidence = base.widened(

@@ -41,9 +41,8 @@ class Refit:
         errors = np.abs(truth - centre)
         variance = np.square(members - centre[:, None]).mean(1)
         weights = np.isfinite(errors + variance + reach) * area
-        weights /= np.maximum(
-            weights.sum(-1, keepdims=True), 1e-30
-        )  # A large mesh is one case too.
+        # A large mesh is one case too.
+        weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-30)
         errors, variance, reach = (np.where(weights > 0, x, 0) for x in (errors, variance, reach))
         squares, expected = ((x * weights).sum((0, 3)) + 1e-60 for x in (errors**2, variance))
         scores = errors / (reach + 1e-6 * np.sqrt(squares / len(errors))[..., None])

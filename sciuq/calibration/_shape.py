@@ -65,9 +65,7 @@ class Shape:
         control, parts = by_place(signs.control), []
         for rows in _chunks(np.arange(len(control)), control.shape[2]):
             features = self._features(signs, rows, call)
-            if (
-                features.shape[-1] != self.networks.standard.shape[1]
-            ):  # Other axes, or other inputs.
+            if features.shape[-1] != self.networks.standard.shape[1]:  # Other axes, or inputs.
                 return np.ones(control.shape, np.float32)
             by_net = self.networks(features)
             held_out = None if folds is None else (_net_of(folds)[rows], range(len(rows)))

@@ -48,12 +48,8 @@ class Tuner:
     def __init__(
         self, trials: Trials, members: int, weights: Sequence[str], report: Callable[[str], None]
     ) -> None:
-        self._trials, self._members, self._weights, self._report = (
-            trials,
-            min(members, _MEMBERS),
-            weights,
-            report,
-        )
+        self._trials, self._weights, self._report = trials, weights, report
+        self._members = min(members, _MEMBERS)
         self._steps = min(trials.calls, _MOST_STEPS)
         self._rows = spaced(len(trials), _CASE_STEPS // self._steps)
         self._scorer: _Scorer | None = None
@@ -146,9 +142,7 @@ class Tuner:
             spread = self._raw_spread(probe)
             if not math.isfinite(spread) and math.isfinite(dial.spread):
                 return replace(dial, most=dial.source.strength)  # Any more blows the model up.
-            if (
-                not 0 < spread < math.inf
-            ):  # Too weak to show in float32, or so strong as to blow up.
+            if not 0 < spread < math.inf:  # Too weak to show in float32, or blown up.
                 probe = probe.with_amplitude(probe.strength * (100 if spread == 0 else 0.1))
                 continue
             slope = math.log(spread / dial.spread) / (
@@ -163,10 +157,8 @@ class Tuner:
         return dial
 
     def _raw_spread(self, source: Noise) -> float:
-        trials, rows = (
-            self._trials,
-            spaced(len(self._trials), min(_PROBE_CASES, len(self._trials) // 3)),
-        )
+        trials = self._trials
+        rows = spaced(len(trials), min(_PROBE_CASES, len(trials) // 3))
         members = trials.run([source], rows, 2, self._steps).astype(float)
         members[np.isinf(members)] = np.nan
         errors = (trials.truth[rows] - trials.control[rows])[:, : self._steps].astype(float)
@@ -191,16 +183,10 @@ class Tuner:
             rows = self._bank_rows(trials.states(np.arange(1)).nbytes)
             bank = self._bank(trials.states(rows), rows)
             draws = Draws(0, [*map(str, rows)], [0] * len(rows), clock=bank.clock)
-            size = (
-                bank.draw(draws, (len(rows), *bank.fields.shape[1:]), paired=True)
-                .square()
-                .mean()
-                .sqrt()
-            )
-            return replace(
-                source,
-                _bank=self._bank((bank.fields - bank.fields.mean(0)) / (size.item() or 1), rows),
-            )
+            pairs = bank.draw(draws, (len(rows), *bank.fields.shape[1:]), paired=True)
+            size = pairs.square().mean().sqrt().item() or 1
+            fields = (bank.fields - bank.fields.mean(0)) / size
+            return replace(source, _bank=self._bank(fields, rows))
         return source
 
     def _bank_rows(self, field_bytes: int) -> np.ndarray:

@@ -185,7 +185,7 @@ class Layout:
 def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
     arrays = {name: require_variable(data, name) for name in names}
     # A coordinate, such as latitude, may serve as a static field; it adds nothing to the grid.
-    fields = {name: array for name, array in arrays.items() if name not in data.coords}
+    fields = {name: array for name, array in arrays.items() if array.name not in data.coords}
     return xr.Dataset(fields)
 
 

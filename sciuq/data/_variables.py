@@ -7,6 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from sciuq.data._axes import FORMER_NAME
 from sciuq.data._units import GEOPOTENTIAL_UNITS, in_units
 
 SURFACE_GEOPOTENTIAL = "geopotential_at_surface"
@@ -51,6 +52,8 @@ def _find(data: xr.Dataset, name: str) -> str | None:
     """The data's name for a variable: the same, or but for case, or an alias."""
     if name in data.variables:
         return name
+    if renamed := [str(key) for key, x in data.coords.items() if x.attrs.get(FORMER_NAME) == name]:
+        return renamed[0]
     lower = name.lower()
     aliases = next((group for group in _ALIASES if lower in group), (lower,))
     held = {str(other): data[other].attrs.get("standard_name") for other in data.data_vars}

@@ -117,5 +117,5 @@ def _calls(
         for path in children:
             watch(path)
     with torch.no_grad():
-        listener.listening(lambda model: run(model, rows))(twin)
+        listener.watching(lambda model: run(model, rows))(twin)
     return calls

@@ -1,22 +1,21 @@
 """A private twin of the user's model, which may be edited, and the tokens that its blocks pass on."""
 
-import copy
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-M = TypeVar("M", bound=nn.Module)
+from sciuq.noise._runner import M, in_evaluation
 
 
 def twin_of(model: M, device: str | None = None) -> M:
     """In evaluation mode. It shares the weights' memory, but no gradient reaches them."""
-    memo: dict[int, Any] = {id(x): x.to(device) if device else x for x in model.buffers()}
-    for x in model.parameters():
-        memo[id(x)] = nn.Parameter(x.detach().to(device or x.device), requires_grad=False)
-    twin = copy.deepcopy(model, memo)
-    for module in twin.modules():
-        module.training = False
+
+    def share(x: Tensor) -> Tensor:
+        moved = x.detach().to(device or x.device)
+        return nn.Parameter(moved, requires_grad=False) if isinstance(x, nn.Parameter) else moved
+
+    for module in (twin := in_evaluation(model, share)).modules():
         if isinstance(module, nn.TransformerEncoder):
             module.use_nested_tensor = False
     return twin

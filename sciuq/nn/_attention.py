@@ -209,9 +209,8 @@ def _suits_kernel(q: Tensor, v: Tensor) -> bool:
     plain = q.is_cpu and q.dtype == torch.float32 and type(q) is Tensor
     graded = v.requires_grad and torch.is_grad_enabled()
     keys = v.shape[-2]
-    work = (
-        math.prod(q.shape[-3:]) * keys
-    )  # Of one row, so that its batch has no say in its rounding.
+    # Of one row, so that its batch has no say in its rounding.
+    work = math.prod(q.shape[-3:]) * keys
     return plain and not graded and keys <= _MOST_KEYS and work >= _LEAST_FUSED
 
 

@@ -1,25 +1,22 @@
 """Reads how far the values disagree in a model's attention, and its evidence where it has any."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch import Tensor
+from torch.overrides import redispatch_function
 
 from sciuq.nn._attention import with_disagreement
 from sciuq.nn._levy import levy_attention
 from sciuq.nn._poisson import log_doubt
-from sciuq.noise._intercept import FUSED, running_module
-from sciuq.noise._observe import EVERY_LAYER
+from sciuq.noise._intercept import FUSED
+from sciuq.noise._observe import Witness
 from sciuq.noise._softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker
-
-T = TypeVar("T")
 
 HEADS = 4
 """A layer's heads are averaged in so many groups."""
@@ -27,29 +24,18 @@ EVIDENCE = "#evidence"
 """Ends the name of a reading of evidence. Any other is of disagreement."""
 
 
-class Listener(TorchFunctionMode):
+class Listener(Witness):
     """On this thread alone, and with no change to the result but its rounding.
 
     Args:
         rows: How many cases the call holds. With ``None``, each row of an attention is kept apart.
-        sites: The names of the readings wanted, each a module's path and a count of its calls.
     """
 
     def __init__(self, rows: int | None, sites: Sequence[str]) -> None:
-        super().__init__()
+        super().__init__(sites)
         self.heard: dict[str, np.ndarray] = {}
         """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
-        self._rows, self._sites, self._softmaxes = rows, sites, SoftmaxTracker()
-        self._modules: dict[int, str] = {}
-        self._calls: Counter[str] = Counter()
-
-    def listening(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
-        def listened(model: nn.Module) -> T:
-            self._modules = {id(module): path for path, module in model.named_modules()}
-            with self:
-                return forward(model)
-
-        return listened if self._sites else forward
+        self._rows, self._softmaxes = rows, SoftmaxTracker()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -84,14 +70,6 @@ class Listener(TorchFunctionMode):
                 mean = p @ v
                 self._keep(name, _log((p @ squares(v, v)[..., None])[..., 0] - squares(mean, mean)))
         return weights
-
-    def _name(self) -> str:
-        path = running_module(self._modules)
-        self._calls[path] += 1
-        return f"{path}:{self._calls[path] - 1}"
-
-    def _wants(self, name: str) -> bool:
-        return name in self._sites or self._sites == EVERY_LAYER
 
     def _keep(self, name: str, x: Tensor) -> None:
         """From ``(row or row × window, [head], query)``."""

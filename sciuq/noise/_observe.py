@@ -27,18 +27,16 @@ _CHANNEL_AXES = {
 }
 
 
-class Observer(TorchFunctionMode):
-    """Sums up the outputs of linear maps, convolutions and inverse Fourier transforms.
+class Witness(TorchFunctionMode):
+    """Takes readings during a call.
 
     Args:
-        rows: How many cases the call holds.
-        layers: The names of those wanted, each a module's path and a count of its outputs.
+        wanted: Their names, each a module's path and a count of its readings.
     """
 
-    def __init__(self, rows: int, layers: Sequence[str]) -> None:
+    def __init__(self, wanted: Sequence[str]) -> None:
         super().__init__()
-        self.hidden: dict[str, np.ndarray] = {}
-        self._rows, self._layers = rows, layers
+        self._wanted = wanted
         self._modules: dict[int, str] = {}
         self._calls: Counter[str] = Counter()
 
@@ -48,18 +46,36 @@ class Observer(TorchFunctionMode):
             with self:
                 return forward(model)
 
-        return watched if self._layers else forward
+        return watched if self._wanted else forward
+
+    def _name(self) -> str:
+        """That of the next reading."""
+        path = running_module(self._modules)
+        self._calls[path] += 1
+        return f"{path}:{self._calls[path] - 1}"
+
+    def _wants(self, name: str) -> bool:
+        return name in self._wanted or self._wanted == EVERY_LAYER
+
+
+class Observer(Witness):
+    """Sums up the outputs of linear maps, convolutions and inverse Fourier transforms.
+
+    Args:
+        rows: How many cases the call holds.
+    """
+
+    def __init__(self, rows: int, layers: Sequence[str]) -> None:
+        super().__init__(layers)
+        self.hidden: dict[str, np.ndarray] = {}
+        self._rows = rows
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _CHANNEL_AXES:
-            path = running_module(self._modules)
-            name = f"{path}:{self._calls[path]}"
-            self._calls[path] += 1
-            if (name in self._layers or self._layers == EVERY_LAYER) and self._has_rows(result):
-                self.hidden[name] = _moments(result.movedim(_CHANNEL_AXES[func], -1), self._rows)
+        if func in _CHANNEL_AXES and self._wants(name := self._name()) and self._has_rows(result):
+            self.hidden[name] = _moments(result.movedim(_CHANNEL_AXES[func], -1), self._rows)
         return result
 
     def _has_rows(self, x: Tensor) -> bool:

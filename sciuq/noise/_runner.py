@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sciuq.noise._attention import Attention
 from sciuq.noise._diffusion import Diffusion
@@ -22,6 +22,7 @@ from sciuq.noise._weights import Weights, weight_matrices
 from sciuq.streaming._warn import warn
 
 T = TypeVar("T")
+M = TypeVar("M", bound=nn.Module)
 
 FALLBACKS: tuple[Noise, ...] = (Attention(), Quadrature(), Weights(), Initial())
 _MOVED_BY_MODE = (
@@ -157,9 +158,9 @@ def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
     return in_evaluation(model)
 
 
-def in_evaluation(model: nn.Module) -> nn.Module:
-    """A twin in evaluation mode, which shares the model's tensors."""
-    shared = {id(x): x for x in itertools.chain(model.parameters(), model.buffers())}
+def in_evaluation(model: M, share: Callable[[Tensor], Tensor] = lambda x: x) -> M:
+    """A twin in evaluation mode, with what ``share`` gives for each of the model's tensors."""
+    shared = {id(x): share(x) for x in itertools.chain(model.parameters(), model.buffers())}
     twin = copy.deepcopy(model, shared)
     for module in twin.modules():  # Not eval(), which a model may override to edit its weights.
         module.training = False

@@ -1,7 +1,5 @@
 """The daily cycle: each run forecasts the starts that the data has reached since the last."""
 
-import shutil
-
 import pandas as pd
 import xarray as xr
 
@@ -37,7 +35,7 @@ def cycled(job: Job, results: Results, uq: Forecaster) -> xr.Dataset | None:
     data, planned = job.parts["forecast"], planned_starts(job)
     timeline, store = Timeline.of(data), Ledger(Folder.at(results.store))
     if results.replacing and not store.is_blank():  # `write` would keep the other starts.
-        shutil.rmtree(results.store)
+        store.folder.remove()
     begun = bool(store.markers())
     due = planned.intersection(forecast_starts(timeline, job.needs, job.steps, slice(None)))
     for start in due.difference(open_forecast(results.store).indexes["time"]) if begun else due:
