@@ -54,7 +54,8 @@ class Ensemble:
             variables |= self._variables(name) if name in names else {}
         coords = cases.coords()
         if groups := self._rollout.groups:
-            coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), {"standard_name": "realization"}
+            described = {"standard_name": "realization", "units": "1"}
+            coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), described
         if self._lead:
             coords[LEAD] = (LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"})
         result = xr.Dataset(variables | self._novelty(), coords)

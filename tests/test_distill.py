@@ -194,9 +194,9 @@ def test_it_stops_when_the_held_out_cases_get_no_better_and_keeps_the_best():
         scores, updates = iter(held_out), []
 
         def loss(logits, labels):
-            if not torch.is_grad_enabled():
+            if len(labels) == 4:  # Two draws of the two held-out cases.
                 return torch.tensor(float(next(scores)))
-            updates.append(None)
+            updates.extend([None] * torch.is_grad_enabled())
             return F.cross_entropy(logits, labels)
 
         uq = sciuq.distill(

@@ -149,6 +149,7 @@ def test_a_store_follows_cf(stored):
         "longitude": "longitude",
     }
     assert stored.latitude.attrs["units"] == "degrees_north"
+    assert "_FillValue" not in stored.latitude.encoding
     assert "standard_name" not in stored.t_spread.attrs
     for array in stored.values():
         assert array.attrs["long_name"]

@@ -51,6 +51,8 @@ class Content:
             template = template.drop_dims("time").assign_coords(time=planned)
             attrs = {COMPLETE: 0, PLANNED: 1}
         encoding = {name: _encoding(x, None) for name, x in template.variables.items()}
+        for name in template.indexes:  # CF forbids an axis to have missing values.
+            encoding[name]["_FillValue"] = None
         for name, x in self.lazy.items():
             shape = [template.sizes.get(dim, size) for dim, size in x.sizes.items()]
             blank = da.empty(shape, dtype=x.dtype, chunks=-1)

@@ -23,8 +23,8 @@ def canvas(ax: Axes | None, width: float = 4.5) -> tuple[Any, Axes]:
     return ax.get_figure(root=True), ax
 
 
-def legend(ax: Axes, **options: Any) -> None:
-    for text in ax.legend(frameon=False, fontsize="small", **options).get_texts():
+def legend(ax: Axes) -> None:
+    for text in ax.legend(edgecolor="none", framealpha=0.7, fontsize="small").get_texts():
         text.set_parse_math(False)
 
 

@@ -26,7 +26,7 @@ from sciuq.verification._field_plots import maps
 from sciuq.verification._scores import Forecast, scorable, scores_from, summed
 from sciuq.verification._tables import channels, flagged, ratio_table, score_table
 
-_COLUMNS, _WIDTH = 3, 12  # of the pictures; in inches
+_COLUMNS, _WIDTH = 4, 12  # of the pictures; in inches
 _MOST_PICTURED = 16  # variables and levels
 
 
@@ -160,8 +160,10 @@ def _last_case(ens: xr.Dataset) -> str:
 def _grid(panels: list[Callable[..., Any]], height: float = 3.1) -> Figure:
     rows = math.ceil(len(panels) / _COLUMNS)
     figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    figure.get_layout_engine().set(hspace=0.08)  # type: ignore[call-arg, union-attr]
     for place, draw in enumerate(panels, 1):
-        draw(ax=figure.add_subplot(rows, math.ceil(len(panels) / rows), place))
+        draw(ax=(ax := figure.add_subplot(rows, math.ceil(len(panels) / rows), place)))
+        ax.title.set_fontsize("medium")
     return figure
 
 
