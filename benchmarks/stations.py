@@ -28,7 +28,8 @@ from sciuq.recipe._job import Job
 from sciuq.recipe._schema import Recipe
 from sciuq.recipe._weights import load_weights, save_weights
 
-RECIPE, CASES, DROPOUT = Path("recipes/stations.yaml"), 300, 0.1
+RECIPE, DROPOUT = Path("recipes/stations.yaml"), 0.1
+CASES, DRAWN_CASES = 300, 75  # Draws are dear, so they meet the closed form on fewer cases.
 DENSE, THINNED, SHARES = 0.6, 0.15, (0.6, 0.3, 0.15, 0.06)
 
 
@@ -63,8 +64,8 @@ def trained(job, kind, seed):
 class Part:
     """Cases from one of the recipe's periods, with this share of their reports given."""
 
-    def __init__(self, section, share):
-        options = section.source.arguments | {"samples": CASES, "kept": (share, share)}
+    def __init__(self, section, share, cases=CASES):
+        options = section.source.arguments | {"samples": cases, "kept": (share, share)}
         self.data = station_cases(**options)
         names = "reported", "given", "hour", "station"
         self.x = torch.tensor(np.stack([self.data[name] for name in names], 1)).nan_to_num()
@@ -145,10 +146,6 @@ def compared(models, uq, past, test):
     rows["Ranking of errors: σ"] = ranking(sigma, errors["levy"])
     rows["Ranking: 20 passes of MC dropout"] = ranking(passes.std(0), passes.mean(0))
 
-    scale = best_scale(lambda c: yardsticks.gaussian_crps(past_errors, c * past_sigma).mean())
-    rows["CRPS, °C: closed form"] = yardsticks.gaussian_crps(errors["levy"], scale * sigma).mean()
-    stretch = best_scale(partial(crps_of_draws, past.draws(levy, 10)))
-    rows["CRPS: 50 draws"] = crps_of_draws(test.draws(levy, 50), stretch)
     reach = np.quantile(np.abs(past_errors) / past_sigma, 0.9 * (1 + 1 / CASES)) * sigma
     rows["Coverage of split conformal on σ"] = np.mean(np.abs(errors["levy"]) <= reach)
 
@@ -158,6 +155,18 @@ def compared(models, uq, past, test):
     rows["`members=0`: CRPS"] = scores.temperature_crps.item()
     rows["`members=0`: coverage"] = scores.temperature_coverage.item()
     return rows
+
+
+def against_draws(levy, past, test):
+    def closed_form(part):
+        errors, sigma = part.errors(levy), part.signals(levy)["σ"]
+        return lambda scale: yardsticks.gaussian_crps(errors, scale * sigma).mean()
+
+    stretch = best_scale(partial(crps_of_draws, past.draws(levy, 10)))
+    return {
+        "CRPS, °C: closed form": closed_form(test)(best_scale(closed_form(past))),
+        "CRPS: 50 draws": crps_of_draws(test.draws(levy, 50), stretch),
+    }
 
 
 def table(corner, columns):
@@ -185,7 +194,9 @@ def main():
             errors, signals = test.errors(models["levy"]), test.signals(models["levy"])
             alone[f"{share:.0%}"].append({name: ranking(x, errors) for name, x in signals.items()})
             if share in pasts:
-                main_rows[f"{share:.0%}"].append(compared(models, uq, pasts[share], test))
+                few = (Part(x, share, DRAWN_CASES) for x in (recipe.calibrate, recipe.forecast))
+                rows = compared(models, uq, pasts[share], test)
+                main_rows[f"{share:.0%}"].append(rows | against_draws(models["levy"], *few))
     table("Reports given", main_rows)
     table("Ranking of errors, by the reports given", alone)
 
