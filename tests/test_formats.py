@@ -1,6 +1,7 @@
 """What a release wrote opens in every later one. The samples are simulated, and never rewritten.
 
 Each folder's store is its calibration's forecast. Version 2 has a law, a shape and both updates.
+Version 3 has a single pass's read-out, or a student in cells; their stores are of version 2.
 """
 
 from pathlib import Path
@@ -8,15 +9,26 @@ from pathlib import Path
 import pytest
 import xarray as xr
 from pdes import Blind, poisson
-from toys import Mixer, weather
+from toys import Function, Mixer, disagreeing, globe, neighbours, seeded, weather
 
 import sciuq
+from sciuq.examples import GridTransformer
 
 FORMATS = Path(__file__).parent / "formats"
 OPTIONS = {"members": 3, "seed": 7, "coverage": 0.9}
 JOBS = {
     "version1": (Mixer(4, 2), lambda uq: uq.forecast(weather(370), steps=1, **OPTIONS), 10),
     "version2": (Blind().eval(), lambda uq: uq.predict(poisson(4, 3, bump=1.01), **OPTIONS), 8),
+    "version3": (
+        Function(neighbours),
+        lambda uq: uq.predict(disagreeing(4, 1), **OPTIONS | {"members": 0}),
+        6,
+    ),
+    "version3_student": (
+        seeded(GridTransformer(1, 1, (9, 16), width=16, depth=2, heads=2)),
+        lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS),
+        7,
+    ),
 }
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 import xarray as xr
 from torch import nn
-from toys import Function, Mixer, randn, raw, seeded, weather
+from toys import Function, Mixer, disagreeing, neighbours, randn, raw, seeded, weather
 
 import sciuq
 from sciuq.nn import LevyAttention, _attention
@@ -30,32 +30,17 @@ SPELLINGS = {
 }
 
 
-def neighbours(x):
-    """Attention to a point and the two before it. Its mean shows nothing of how they differ."""
-    v, near = x[..., None], torch.ones(16, 16).tril().triu(-2).bool()
-    return FUSED(0 * v, 0 * v, v, near)[..., 0]
-
-
-def cases(count, seed, scale=1.0):
-    """The model errs by as much as the values that it averages differ."""
-    x = randn(count, 1, 16, seed=seed)
-    size = scale * (neighbours(x**2) - neighbours(x) ** 2 + 0.01).sqrt()
-    y = neighbours(x) + size * randn(count, 1, 16, seed=seed + 100)
-    fields = {"x": x, "y": y, "size": size}
-    return xr.Dataset({name: (("sample", "s"), a[:, 0].numpy()) for name, a in fields.items()})
-
-
 @pytest.fixture(scope="module")
 def listening():
     with mock.patch("sciuq.calibration._shape.Shape.fit", return_value=None):
         uq = sciuq.wrap(Function(neighbours), STEADY, noise=Initial(0.3))
-        return uq.calibrate(cases(300, 0), members=2)
+        return uq.calibrate(disagreeing(300, 0), members=2)
 
 
 def test_the_spread_follows_the_disagreement_and_the_bounds_cover(listening, tmp_path):
     assert "disagreement at 1 site" in repr(listening)
     listening.save(tmp_path)
-    new, uq = cases(400, 1), sciuq.load(tmp_path, listening._wrapped.model)
+    new, uq = disagreeing(400, 1), sciuq.load(tmp_path, listening._wrapped.model)
     single, drawn = (uq.predict(new, members=n, coverage=0.9).compute() for n in (0, 2))
     assert "number" not in single.dims
     assert xr.corr(np.log(single.y_spread), np.log(new["size"])) > 0.95
@@ -67,7 +52,7 @@ def test_the_spread_follows_the_disagreement_and_the_bounds_cover(listening, tmp
 
 
 def test_both_updates_rescale_it(listening):
-    solved, new = cases(100, 2, scale=3), cases(200, 3, scale=3)
+    solved, new = disagreeing(100, 2, scale=3), disagreeing(200, 3, scale=3)
     issued = listening.predict(solved, members=0, coverage=0.9).compute()
     assert sciuq.verify(issued, solved).y_coverage < 0.6
     for uq in (listening.update(solved), listening.update(solved, issued=issued)):

@@ -111,6 +111,21 @@ class Function(nn.Module):
         return self.function(*args, **kwargs)
 
 
+def neighbours(x):
+    """Attention to a point and the two before it. Its mean shows nothing of how they differ."""
+    v, near = x[..., None], torch.ones(16, 16).tril().triu(-2).bool()
+    return F.scaled_dot_product_attention(0 * v, 0 * v, v, near)[..., 0]
+
+
+def disagreeing(count, seed, scale=1.0):
+    """`neighbours` errs by as much as the values that it averages differ."""
+    x = randn(count, 1, 16, seed=seed)
+    size = scale * (neighbours(x**2) - neighbours(x) ** 2 + 0.01).sqrt()
+    y = neighbours(x) + size * randn(count, 1, 16, seed=seed + 100)
+    fields = {"x": x, "y": y, "size": size}
+    return xr.Dataset({name: (("sample", "s"), a[:, 0].numpy()) for name, a in fields.items()})
+
+
 def raw(method, *args, **kwargs):
     """Calls ``sample`` or ``forecast``, computed, past the warnings about raw or equal members."""
     with warnings.catch_warnings():
