@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from toys import Function, Mixer, raw, weather
+from toys import Function, Mixer, check_family, raw, weather
 
 import sciuq
 from sciuq import Channels
@@ -207,3 +207,10 @@ def test_bad_settings_are_refused_at_once(settings, message):
 def test_an_input_that_is_never_predicted_allows_one_step_only(data):
     with pytest.raises(ValueError, match=r"reads \['b'\] but does not predict"):
         bare(torch.sin, Channels(["a", "b"], ["a"], step="1D"), data, steps=2)
+
+
+def test_a_series_at_one_point_is_calibrated(tmp_path):
+    point = weather(40).isel(latitude=0, longitude=0, drop=True)
+    model, adapter = Function(lambda x: 0.8 * x), Channels(["a", "b"], step="1D")
+    quiet = check_family(model, adapter, point, tmp_path, steps=1, noise=Initial(0.5))
+    assert quiet.a == pytest.approx(0.8 * point.a[-2].item())

@@ -65,7 +65,11 @@ def _write(make, store, changes, stop, options):
     ens, left = make(), iter(range(changes, -sys.maxsize, -1))
 
     def watch(event, args):
-        if event in ("os.rename", "os.remove") and next(left) == 0:
+        if (
+            event in ("os.rename", "os.remove")
+            and "__pycache__" not in str(args)
+            and not next(left)
+        ):
             os.kill(os.getpid(), stop)
 
     sys.addaudithook(watch)

@@ -123,7 +123,7 @@ class Reader:
         return values.reshape(*values.shape[:3], -1), state.sites
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
-        return padded(values, self.cells.shape(self.stepper.shape))
+        return padded(values, self.cells.shape(self.stepper.shape)[1:])
 
 
 def field_trials(

@@ -1,5 +1,6 @@
 """Stores that are laid out for many starts, and filled day by day."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -46,8 +47,9 @@ def test_a_killed_day_hides_only_itself(tmp_path):
     for store in (whole := tmp_path / "whole", cut := tmp_path / "cut"):
         sciuq.write(small(0, [0]), store, planned=PLAN)
     sciuq.write(small(0, [1]), whole)
-    assert killed(partial(small, 0, [1]), cut, 1)
-    assert (cut / "a/c/1/0").exists()
+    changes = itertools.count()
+    while not (cut / "a/c/1/0").exists():
+        assert killed(partial(small, 0, [1]), cut, next(changes))
     assert sciuq.open_forecast(cut).sizes["time"] == 1
     sciuq.write(small(0, [1]), cut)
     assert files(cut) == files(whole)

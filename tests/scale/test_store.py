@@ -32,6 +32,7 @@ def test_the_layout_is_weatherbench_2s(store):
     assert (ens.prediction_timedelta / np.timedelta64(1, "D")).values.tolist() == [1, 2]
     assert ens.a.units == ens.a_spread.units == "K"
     assert set(ens.attrs) == {
+        "Conventions",
         "sciuq_format_version",
         "seed",
         "noise",
