@@ -102,6 +102,9 @@ def test_a_recipe_resumes_its_distillation_and_runs_the_student_on_workers(run, 
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
     assert "Diffusion" in ens.attrs["noise"]
     assert ens.a_spread.min() > 0
+    (ordinary := tmp_path / "ordinary").touch()
+    modes = {path.stat().st_mode for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    assert modes == {ordinary.stat().st_mode}, "colleagues must be able to read all of a run"
 
 
 def test_mistakes_about_the_cluster_are_explained(run):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sciuq.adapters._protocol import is_a
+from sciuq.store._folder import Folder
 
 
 def save_weights(model: nn.Module, path: Path) -> None:
@@ -19,7 +20,8 @@ def save_weights(model: nn.Module, path: Path) -> None:
         name: value.clone(memory_format=torch.contiguous_format)
         for name, value in _tensors(model.state_dict()).items()
     }
-    safetensors.torch.save_file(tensors, path)
+    # Not `save_file`, whose file only its owner can read.
+    Folder.at(path.parent).write(path.name, safetensors.torch.save(tensors))
 
 
 def load_weights(model: nn.Module, path: Path, entry: str | None = None) -> None:
