@@ -49,6 +49,11 @@ def to_store(uq, data, starts=1, members=MEMBERS):
         sciuq.write(ens, folder)
 
 
+def screened(uq, data, members=MEMBERS):
+    """A single pass from as many starts as the other jobs have members."""
+    to_store(uq, data, starts=members, members=0)
+
+
 @torch.no_grad()
 def bare(model, data, batch, members=MEMBERS):
     start = torch.tensor(data.isel(time=0).to_dataarray().values).repeat(batch, 1, 1, 1)
@@ -113,9 +118,9 @@ def single_pass(rounds):
         data, model, uq = prepared(sizes)
         fitted = uq._wrapped.calibration
         assert all((fitted.listened, fitted.widening.shape)), "the dearest parts must be in use"
-        jobs = [partial(bare, model, data, best_batch(model, data), 20)]
-        alone, ours = medians([*jobs, partial(to_store, uq, data, 20, 0)], 0, rounds)
-        print(f"| {label} | {alone / 20 / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)
+        jobs = [partial(bare, model, data, best_batch(model, data)), partial(screened, uq, data)]
+        alone, ours = medians(jobs, 0, rounds, warm_up={"members": 2})
+        print(f"| {label} | {alone / MEMBERS / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)
 
 
 def over_one_worker(rounds):

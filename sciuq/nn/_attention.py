@@ -152,11 +152,11 @@ def with_disagreement(
     """Fused attention and each query's ``E‖v‖² − ‖Ev‖²``, from one call with one more column."""
     precise, width = torch.promote_types(value.dtype, torch.float32), value.shape[-1]
     centre = value.mean(-2, keepdim=True, dtype=precise)
-    squares = (value - centre).square_().sum(-1, keepdim=True)
+    squares = _squares(value - centre)[..., None]
     unit = squares.amax(-2, keepdim=True) + 1e-30  # Half precision could not hold them as they are.
     wide = max(query.shape[-1], width + 1)
     wide += 0 if query.is_cpu else -wide % 8  # The fused kernels take one width for all three.
-    q, k, v = (F.pad(x, (0, wide - x.shape[-1])) for x in (query, key, value))
+    q, k, v = (_widened(x, wide) for x in (query, key, value))
     v[..., width : width + 1] = squares / unit
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     both = F.scaled_dot_product_attention(
@@ -165,9 +165,21 @@ def with_disagreement(
     mean = both[..., :width]
     if enable_gqa:
         centre, unit = _repeated(centre, query), _repeated(unit, query)
-    disagreement = both[..., width] * unit[..., 0] - (mean - centre).square_().sum(-1)
+    disagreement = both[..., width] * unit[..., 0] - _squares(mean - centre)
     like = query if _follows_query(query, key, value, enable_gqa) else mean.contiguous()
     return torch.empty_like(like, dtype=mean.dtype).copy_(mean), disagreement
+
+
+def _squares(x: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(x, dim=-1)
+    return lengths.square()
+
+
+def _widened(x: Tensor, width: int) -> Tensor:
+    """With columns of zeros. Unlike ``F.pad``, it writes each element once."""
+    wide = x.new_empty(*x.shape[:-1], width)
+    wide[..., : x.shape[-1]], wide[..., x.shape[-1] :] = x, 0
+    return wide
 
 
 def _follows_query(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> bool:
