@@ -23,6 +23,7 @@ from timing import medians
 import sciuq
 
 GRID, CHANNELS, MEMBERS, STEPS = (64, 128), 8, 50, 2
+BATCHES = (1, 2, 5, 10)
 MODELS = {
     "2,048 tokens, width 256, 6 blocks": {"patch": 2, "width": 256, "depth": 6, "heads": 4},
     "512 tokens, width 512, 12 blocks": {"patch": 4, "width": 512, "depth": 12, "heads": 8},
@@ -96,8 +97,8 @@ def earth2studio(model, data, batch, members=MEMBERS):
 
 
 def best_batch(model, data):
-    times = medians([partial(bare, model, data, n, members=2) for n in (1, 2)], 0, fewest=2)
-    return 1 + int(np.argmin(times))
+    jobs = [partial(bare, model, data, n, members=max(BATCHES)) for n in BATCHES]
+    return BATCHES[np.argmin(medians(jobs, 0, fewest=2))]
 
 
 def over_bare(rounds):
