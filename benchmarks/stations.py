@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import xarray as xr
 import yardsticks
 from scipy.optimize import minimize_scalar
 from scipy.stats import spearmanr
@@ -30,6 +31,7 @@ from sciuq.recipe._weights import load_weights, save_weights
 
 RECIPE, DROPOUT = Path("recipes/stations.yaml"), 0.1
 CASES, DRAWN_CASES = 300, 75  # Draws are dear, so they meet the closed form on fewer cases.
+DAY, FORTNIGHT = 5, 70  # in cases
 DENSE, THINNED, SHARES = 0.6, 0.15, (0.6, 0.3, 0.15, 0.06)
 
 
@@ -128,7 +130,7 @@ def ranking(signal, errors):
     return spearmanr(signal, np.abs(errors)).statistic
 
 
-def compared(models, uq, past, test):
+def compared(models, test):
     levy, rows = models["levy"], {}
     errors = {kind: test.errors(model) for kind, model in models.items()}
     rmse = {kind: np.sqrt(np.mean(x**2)) for kind, x in errors.items()}
@@ -136,25 +138,56 @@ def compared(models, uq, past, test):
     rows["RMSE: softmax with dropout"] = rmse["dropout"]
     rows["Lévy's over the better of those"] = rmse["levy"] / min(rmse["softmax"], rmse["dropout"])
 
-    sigma, past_sigma, past_errors = (
-        test.signals(levy)["σ"],
-        past.signals(levy)["σ"],
-        past.errors(levy),
-    )
     passes = np.stack([test.errors(models["dropout"].train()) for _ in range(20)])
     models["dropout"].eval()
-    rows["Ranking of errors: σ"] = ranking(sigma, errors["levy"])
+    rows["Ranking of errors: σ"] = ranking(test.signals(levy)["σ"], errors["levy"])
     rows["Ranking: 20 passes of MC dropout"] = ranking(passes.std(0), passes.mean(0))
-
-    reach = np.quantile(np.abs(past_errors) / past_sigma, 0.9 * (1 + 1 / CASES)) * sigma
-    rows["Coverage of split conformal on σ"] = np.mean(np.abs(errors["levy"]) <= reach)
-
-    ens = uq.predict(test.data, members=0, coverage=0.9).compute()
-    scores, spread = sciuq.verify(ens, test.data), ens.temperature_spread.values[test.asked]
-    rows["`members=0`: ranking"] = ranking(spread, errors["levy"])
-    rows["`members=0`: CRPS"] = scores.temperature_crps.item()
-    rows["`members=0`: coverage"] = scores.temperature_coverage.item()
     return rows
+
+
+def conformal_on_sigma(levy, past, test):
+    def coverage(known, new):
+        return np.mean(new <= np.quantile(known, 0.9 * (1 + 1 / len(known))))
+
+    before, after = (
+        (np.abs(part.errors(levy)) / part.signals(levy)["σ"]).reshape(CASES, -1)
+        for part in (past, test)
+    )
+    # A case shares reports with the one before it, so that one is left out.
+    both = np.concatenate([before, after])
+    rolling = [coverage(both[: CASES + i - 1][-FORTNIGHT:], new) for i, new in enumerate(after)]
+    return {
+        "Coverage of conformal bounds on σ: fixed": coverage(before, after),
+        "The same, from the fortnight before each case": np.mean(rolling),
+    }
+
+
+def calibrated(levy, job, data):
+    """The single pass does not depend on the noise, so none is tuned."""
+    return sciuq.wrap(levy, job.adapter, noise=sciuq.noise.Initial(0.5)).calibrate(data, members=2)
+
+
+def single_pass(levy, uq, for_any_share, test):
+    def issue(uq, data=test.data):
+        return uq.predict(data, members=0, coverage=0.9).compute()
+
+    def coverage(ens):
+        return sciuq.verify(ens, test.data).temperature_coverage.item()
+
+    fixed, issued = issue(uq), []
+    for first in range(0, CASES, DAY):
+        if issued:
+            over = test.data.isel(sample=slice(first - 1))
+            uq = uq.update(over, issued=xr.concat(issued[-2:], "sample"))
+        issued.append(issue(uq, test.data.isel(sample=slice(first, first + DAY))))
+    spread = fixed.temperature_spread.values[test.asked]
+    return {
+        "`members=0`: ranking": ranking(spread, test.errors(levy)),
+        "`members=0`: CRPS": sciuq.verify(fixed, test.data).temperature_crps.item(),
+        "`members=0`: coverage": coverage(fixed),
+        "The same, with a daily `update`": coverage(xr.concat(issued, "sample")),
+        "The same, calibrated on 5 to 70% given, with no update": coverage(issue(for_any_share)),
+    }
 
 
 def against_draws(levy, past, test):
@@ -186,17 +219,17 @@ def main():
     main_rows, alone = defaultdict(list), defaultdict(list)
     for seed in range(parser.parse_args().seeds):
         models = {kind: trained(job, kind, seed) for kind in ("levy", "softmax", "dropout")}
-        # The single pass does not depend on the noise, so none is tuned.
-        uq = sciuq.wrap(models["levy"], job.adapter, noise=sciuq.noise.Initial(0.5))
-        uq = uq.calibrate(job.parts["calibrate"], members=2)
+        for_any_share = calibrated(levy := models["levy"], job, job.parts["calibrate"])
         torch.manual_seed(seed)
         for share, test in tests.items():
-            errors, signals = test.errors(models["levy"]), test.signals(models["levy"])
+            errors, signals = test.errors(levy), test.signals(levy)
             alone[f"{share:.0%}"].append({name: ranking(x, errors) for name, x in signals.items()})
-            if share in pasts:
+            if past := pasts.get(share):
                 few = (Part(x, share, DRAWN_CASES) for x in (recipe.calibrate, recipe.forecast))
-                rows = compared(models, uq, pasts[share], test)
-                main_rows[f"{share:.0%}"].append(rows | against_draws(models["levy"], *few))
+                rows = compared(models, test) | against_draws(levy, *few)
+                rows |= conformal_on_sigma(levy, past, test)
+                rows |= single_pass(levy, calibrated(levy, job, past.data), for_any_share, test)
+                main_rows[f"{share:.0%}"].append(rows)
     table("Reports given", main_rows)
     table("Ranking of errors, by the reports given", alone)
 
