@@ -4,7 +4,7 @@
 
 Each seed trains the recipe's model three times on January to August: as it is, with softmax
 attention, and with softmax attention and dropout. Scales and bounds are fitted on September and
-October, and scored on November and December.
+October, and scored on November and December. Some bounds then follow the cases that have ended.
 """
 
 import argparse
@@ -157,7 +157,7 @@ def conformal_on_sigma(levy, past, test):
     both = np.concatenate([before, after])
     rolling = [coverage(both[: CASES + i - 1][-FORTNIGHT:], new) for i, new in enumerate(after)]
     return {
-        "Coverage of conformal bounds on σ: fixed": coverage(before, after),
+        "Coverage of 90% conformal bounds on σ: fixed": coverage(before, after),
         "The same, from the fortnight before each case": np.mean(rolling),
     }
 
