@@ -82,6 +82,13 @@ def test_a_report_keeps_names_as_text_and_needs_nothing_else(tmp_path):
     assert not any(tag in page for tag in ("<script", "<i>", "<u>", "http"))
 
 
+def test_a_heading_does_not_repeat_the_name(tmp_path):
+    truth = weather(8)
+    truth.a.attrs = {"long_name": "a", "units": "K"}
+    sciuq.report(ensemble(truth), truth, tmp_path / "page.html", baselines={})
+    assert "<h2>a <small>K</small></h2>" in (tmp_path / "page.html").read_text("utf-8")
+
+
 def test_the_baselines_are_what_they_say():
     truth = weather(400)
     truth["a"] = truth.a + truth.time.dt.month.drop_vars("time")

@@ -115,11 +115,8 @@ class _Page:
     def _section(
         self, name: str, heading: str, level: dict[str, float], pictured: bool
     ) -> dict[str, Any]:
-        ens, scores, attrs = (
-            self.ens.sel(level),
-            self.scores.sel(level),
-            mean_of(self.ens, name).attrs,
-        )
+        ens, scores = self.ens.sel(level), self.scores.sel(level)
+        about = [mean_of(ens, name).attrs.get(key) for key in ("long_name", "units")]
         panels: list[Callable[..., Any]] = []
         if LEAD in ens.dims:
             panels.append(partial(plume, ens, name, self.truth, point=self.point))
@@ -141,7 +138,7 @@ class _Page:
         ]
         return {
             "title": heading,
-            "about": ", ".join(str(attrs[key]) for key in ("long_name", "units") if key in attrs),
+            "about": ", ".join(str(text) for text in about if text not in (None, name)),
             "coverage": coverage_of(ens, name),
             "map": pictured and _png(maps(ens, name, self.truth)),
             "plots": pictured and _png(_grid(panels)),
