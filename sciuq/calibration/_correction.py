@@ -51,9 +51,9 @@ class Anchor(NamedTuple):
     excess: np.ndarray
     """What the logarithm of the error's variance gains where the regressions are not trusted."""
     corrected: np.ndarray
-    """The root mean square error, over that of the bounds' deviation, with the regressions."""
+    """The root mean square that a departure should have, over that of the bounds' deviation."""
     bare: np.ndarray
-    """The same without them."""
+    """The same without the regressions."""
     grip: np.ndarray
     """From 0 to 1: how firmly members are held to that size within the calibration's range."""
 

@@ -17,6 +17,9 @@ _ROUNDS = 4
 _AREA_GAINS = (0.02, 10.0)
 _TINY = 1e-60
 _TELLING = 0.5  # a deviation of the log of the expected size, from which it rules the members alone
+_MOVED = (
+    1.2  # members' squared departure over their variance, from which the noise has moved the mean
+)
 
 
 class ChannelFit:
@@ -113,9 +116,11 @@ class ChannelFit:
     def pooled_scores(self) -> np.ndarray:
         return np.where(self.valid, np.abs(self._errors - self._pooled(self._errors)), np.nan)
 
-    def anchor(self, size: np.ndarray, bounds: Bounds | None) -> Anchor:
+    def anchor(
+        self, size: np.ndarray, departures: np.ndarray, members: Members, bounds: Bounds | None
+    ) -> Anchor:
         """For errors in units of ``size``, and the bounds by place or, with none, the pooled ones."""
-        errors, squares = self._errors, np.square(size, dtype=float)
+        errors, squares, stretch = self._errors, np.square(size, dtype=float), members.stretch[0]
         if bounds is None:
             residuals = errors - self._pooled(errors)
             level = variance = np.ones(errors.shape)
@@ -123,11 +128,20 @@ class ChannelFit:
         else:
             residuals, level = self._shift(errors)[1], np.exp(bounds.width[0])
             variance, left = level * np.exp(self._variance.swing(bounds.width)), self._pooled(level)
+            stretch = stretch + self._variance.swing(members.stretch)
         excess = (self._pooled(errors**2) + _TINY) / (left + _TINY)
         corrected, bare = (
             np.sqrt(self._pooled(squares * x**2) / (self._pooled(squares * expected) + _TINY))
             for x, expected in ((residuals, variance), (errors, excess * level))
         )
+        departures = np.nan_to_num(departures)
+        apart, scattered = (
+            self._pooled(np.exp(stretch) * x)
+            for x in (np.square(departures, dtype=float).mean(1), departures.var(1, ddof=1))
+        )
+        # Such members lie further from the control than the truth does, and the shift relies on it.
+        if apart > _MOVED * scattered:
+            corrected *= np.sqrt(apart / (self._pooled(residuals**2) + _TINY))
         logarithm = np.log(size) - self._pooled(np.log(size))
         grip = np.clip(self._pooled(logarithm**2) / _TELLING**2, 0, 1)
         return Anchor(np.log(excess), corrected, bare, grip)
@@ -183,12 +197,14 @@ def fit_lead(
     for channel, fit in enumerate(channel_fits(evidence, features, truth, setting)):
         departures = members[:, :, channel] - evidence.control[:, None, channel]
         size = np.broadcast_to(evidence.size, truth.shape)[:, channel]
-        pooled.append((*fit.pooled(departures), fit.anchor(size, None)))
+        stretched, bounds = fit.pooled(departures)
+        pooled.append((stretched, bounds, fit.anchor(size, departures, stretched, None)))
         pooled_scores.append((fit.pooled_scores(), size))
         if by_place:
             bounds, scores, deviation = fit.bounds()
             local_scores.append((scores, size * deviation))
-            local.append((fit.members(departures)[0], bounds, fit.anchor(size, bounds)))
+            stretched, _ = fit.members(departures)
+            local.append((stretched, bounds, fit.anchor(size, departures, stretched, bounds)))
 
     def correction(predictors: Predictors | None, parts: Any, scored: Any) -> Correction:
         members, bounds, anchor = _stacked(parts)
