@@ -1,7 +1,7 @@
 """DIRECTOR on the ERA-Interim model: its student beside its teacher, and with parts left out.
 
     python benchmarks/distill.py student
-    python benchmarks/distill.py teacher no-kl no-task separate
+    python benchmarks/distill.py teacher no-task loose no-kl separate
 
 Students learn on the teacher's training years, and are kept in out/distill. All are calibrated on 2007
 and 2008, and scored on 2009 and 2010.
@@ -21,11 +21,14 @@ import sciuq
 from sciuq._distilling import distilled
 from sciuq.distillation._training import Settings
 
+LOOSE = {"noiseless_weight": 0}
+NO_KL = {"matching": 0, "noiseless": Settings.matching + Settings.noiseless, "kl_weight": 0}
 VARIANTS = {
     "student": {},
-    "no-kl": {"matching": 0, "noiseless": Settings.matching + Settings.noiseless, "kl_weight": 0},
+    "loose": LOOSE,
+    "no-kl": LOOSE | NO_KL,
     "no-task": {"matching": 1},
-    "separate": {"shared": False},
+    "separate": LOOSE | {"shared": False},
 }
 
 

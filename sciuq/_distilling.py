@@ -67,7 +67,9 @@ def distilled(
     messages().print(f"Learning {student}")
     if stack.obstacle:
         messages().print(f"The blocks stay as the mean, because {stack.obstacle}")
-        settings = replace(settings, noiseless=0)
+        settings = replace(settings, noiseless=0, noiseless_weight=0)
+    if loss:  # It draws every member to the truth, so the run without noise stays among them.
+        settings = replace(settings, noiseless_weight=0)
 
     some = (batch for _ in range(_UNIT_BATCHES) for batch in first(size))
     task = partial(users_loss, loss) if loss else Crps(teacher.model, some, lessons.calls)

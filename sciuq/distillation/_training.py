@@ -39,6 +39,8 @@ class Settings:
     """The share, at the end, that has whole rollouts."""
     kl_weight: float = 0.02
     """Beside the task loss."""
+    noiseless_weight: float = 0.25
+    """Likewise. The correction and the bounds are built on that run, so it must stay good."""
     rate: float = 6e-3
     weight_decay: float = 0.2
     averaged: float = 0.06
@@ -111,14 +113,14 @@ class Training:
         if done < settings.matching:
             self._match(batches(_DRAWS * size), 1.0)
         elif done < settings.matching + settings.noiseless:
-            for batch in (parts := batches(_DRAWS * size)):
-                prediction = batch.predict(self._student.model, 1, 1)
-                self._learn(self._task(prediction, batch, 0) / len(parts))
+            self._fit_noiseless(batches(_DRAWS * size), 1.0)
         else:
             if (update - 1) / settings.updates < settings.matching + settings.noiseless:
                 self._widen([batch for _ in range(_TRIAL_BATCHES) for batch in batches(size)])
             if settings.kl_weight:
                 self._match(batches(math.ceil(size / 4)), settings.kl_weight)
+            if settings.noiseless_weight:
+                self._fit_noiseless(batches(size), settings.noiseless_weight)
             calls = self._lessons.calls if done >= 1 - settings.rolling else 1
             for index, batch in enumerate(parts := batches(size)):
                 self._learn(self._loss(batch, calls, f"{update}|{index}") / len(parts))
@@ -135,6 +137,11 @@ class Training:
         for batch in batches:
             divergence = self._student.divergence(self._teacher.transitions(batch))
             self._learn(weight * divergence / len(batches))
+
+    def _fit_noiseless(self, batches: list[Batch], weight: float) -> None:
+        for batch in batches:
+            prediction = batch.predict(self._student.model, 1, 1)
+            self._learn(weight * self._task(prediction, batch, 0) / len(batches))
 
     @torch.no_grad()
     def _widen(self, batches: list[Batch]) -> None:
