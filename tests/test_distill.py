@@ -72,6 +72,13 @@ def test_its_raw_members_learn_the_spread_of_a_linear_gaussian_system(student):
     assert "a kernel in place of 4 blocks" in repr(student)
 
 
+def test_its_run_without_noise_stays_the_systems_mean(student):
+    new, quiet = weather(200, seed=1), sciuq.wrap(student._wrapped.model, DAILY, noise=[])
+    ens = raw(quiet.forecast, new, steps=1, times=new.time[:-1], members=1)
+    misses = ens.a.squeeze(drop=True) - 0.8 * new.a
+    assert np.sqrt(np.square(misses).mean()) < 0.25  # It adds 3% to the least possible RMSE, 1.
+
+
 def test_it_is_an_ordinary_forecaster(student, teacher, data, tmp_path):
     student.save(tmp_path / "raw")
     np.testing.assert_equal(weights(sciuq.load(tmp_path / "raw", teacher)), weights(student))
