@@ -23,7 +23,7 @@ from timing import medians
 import sciuq
 
 GRID, CHANNELS, MEMBERS, STEPS = (64, 128), 8, 50, 2
-BATCHES = (1, 2, 5, 10)
+BATCHES = (1, 2)
 MODELS = {
     "2,048 tokens, width 256, 6 blocks": {"patch": 2, "width": 256, "depth": 6, "heads": 4},
     "512 tokens, width 512, 12 blocks": {"patch": 4, "width": 512, "depth": 12, "heads": 8},
