@@ -17,9 +17,7 @@ _ROUNDS = 4
 _AREA_GAINS = (0.02, 10.0)
 _TINY = 1e-60
 _TELLING = 0.5  # a deviation of the log of the expected size, from which it rules the members alone
-_MOVED = (
-    1.2  # members' squared departure over their variance, from which the noise has moved the mean
-)
+_MOVED = 1.2  # a squared departure over the variance, from which noise has moved the members' mean
 
 
 class ChannelFit:
