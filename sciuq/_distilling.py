@@ -73,7 +73,7 @@ def distilled(
 
     some = (batch for _ in range(_UNIT_BATCHES) for batch in first(size))
     task = partial(users_loss, loss) if loss else Crps(teacher.model, some, lessons.calls)
-    token = tokenize(lessons.token, student.design, asdict(settings), nu, _name_of(loss))
+    token = tokenize(lessons.token, student.design._asdict(), asdict(settings), nu, _name_of(loss))
     Training(student, teacher, lessons, task, settings).run(Checkpoint(checkpoint, token))
     return own.taught(student)
 

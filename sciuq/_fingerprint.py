@@ -1,6 +1,7 @@
 """Tells one model from another, and names what else sets a forecast, alike in every process."""
 
 import hashlib
+import inspect
 from collections.abc import Sequence
 from types import FunctionType
 
@@ -9,6 +10,7 @@ from dask.tokenize import tokenize
 from torch import Tensor, nn
 
 from sciuq.noise._fields import bank_of, needs_bank
+from sciuq.noise._registry import is_built_in
 from sciuq.noise._source import Noise
 
 
@@ -24,9 +26,9 @@ def fingerprint(model: nn.Module) -> str:
 
 
 def structure(model: nn.Module) -> list[object]:
-    """What else sets a model's results: its modules' classes and code, and their plain settings."""
-    kinds = dict.fromkeys(map(type, model.modules()))
-    modules = [(type(m).__qualname__, m.extra_repr(), _settings(m)) for m in model.modules()]
+    """What else sets a model's results: its modules' code, and their plain settings."""
+    kinds = list(dict.fromkeys(map(type, model.modules())))
+    modules = [(kinds.index(type(m)), m.extra_repr(), _settings(m)) for m in model.modules()]
     return [*modules, *map(_code, kinds)]
 
 
@@ -34,7 +36,7 @@ def noise_token(noise: Sequence[Noise]) -> str:
     """The same for sources that were tuned just now as for those that were saved and loaded."""
 
     def described(source: Noise) -> object:
-        if not type(source).__module__.startswith("sciuq."):
+        if not is_built_in(source):
             return source
         return repr(source), needs_bank(source) and bank_of(source).digest
 
@@ -46,9 +48,9 @@ def _settings(module: nn.Module) -> dict[str, object]:
     return {name: value for name, value in vars(module).items() if isinstance(value, kinds)}
 
 
-def _code(kind: type) -> object:
-    code = getattr(vars(kind).get("forward"), "__code__", None)
+def _code(kind: type[nn.Module]) -> object:
+    code = getattr(inspect.getattr_static(kind, "forward"), "__code__", None)
     if code is None:
-        return kind.__module__
+        return None
     numbers = [value for value in code.co_consts if isinstance(value, int | float)]
-    return kind.__module__, code.co_code, code.co_names, numbers
+    return code.co_code, code.co_names, numbers

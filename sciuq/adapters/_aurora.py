@@ -1,7 +1,7 @@
 """Aurora's calling convention. `wrap` chooses it by itself."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
@@ -26,6 +26,8 @@ _UNITS = {
 
 class Aurora:
     """Reads Aurora's variables, step and scaling from the model."""
+
+    frozen_tag: ClassVar[str] = "Aurora"
 
     def __repr__(self) -> str:
         return "Aurora"

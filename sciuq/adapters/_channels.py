@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -52,6 +52,8 @@ class Channels:
             from dimension to values. Left out, it is the calibration data's.
         call: ``call(model, x)`` replaces ``model(x)``.
     """
+
+    frozen_tag: ClassVar[str] = "Channels"
 
     def __init__(
         self,

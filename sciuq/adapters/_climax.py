@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 import xarray as xr
@@ -26,6 +26,8 @@ class ClimaX(Channels):
         std: By name, the deviation that it was trained with.
         grid: Left out, the data's points, with latitude rising and longitude rising from 0.
     """
+
+    frozen_tag: ClassVar[str] = "ClimaX"
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """The calling convention of earth2studio's prognostic models. `wrap` chooses it by itself."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ _OUR_NAMES = {f"{wind}{level}": f"{wind}_{level}" for wind in "uv" for level in 
 
 class Earth2Studio:
     """Reads the variables, the times and the grid from the model's coordinate signatures."""
+
+    frozen_tag: ClassVar[str] = "Earth2Studio"
 
     def __repr__(self) -> str:
         return "Earth2Studio"

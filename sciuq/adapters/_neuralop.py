@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ class NeuralOperator(Channels):
             They may differ from sample to sample.
         latent: GINO only: its latent grid, ``(*shape, len(coords))``.
     """
+
+    frozen_tag: ClassVar[str] = "NeuralOperator"
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from torch import nn
 
+from sciuq._tags import tag_of
 from sciuq.adapters._aurora import Aurora
 from sciuq.adapters._channels import Channels
 from sciuq.adapters._climax import ClimaX
@@ -19,9 +20,8 @@ from sciuq.adapters._protocol import Adapter, is_a, package_of
 from sciuq.adapters._series import Series, is_series_model, unwrap_pipeline
 from sciuq.adapters._stormer import Stormer
 
-# Saved calibrations hold these names.
 _KINDS: dict[str, Any] = {
-    kind.__name__: kind
+    kind.frozen_tag: kind
     for kind in (Aurora, Channels, ClimaX, Earth2Studio, NeuralOperator, Series, Stormer)
 }
 
@@ -65,7 +65,7 @@ def pinned(adapter: Adapter | None, data: xr.Dataset) -> Adapter | None:
 
 def to_json(adapter: Any) -> dict[str, Any]:
     """Its kind and settings, and the names of whatever is code and so cannot be saved."""
-    kind = type(adapter).__name__
+    kind = tag_of(adapter)
     if _KINDS.get(kind) is not type(adapter):
         return {"kind": kind, "settings": {}, "callables": [kind]}
     callables: list[str] = []
@@ -77,7 +77,7 @@ def to_json(adapter: Any) -> dict[str, Any]:
 
 def settings(adapter: Any) -> object:
     """What tells it from another, the same whether it was built or loaded."""
-    if _KINDS.get(type(adapter).__name__) is not type(adapter):
+    if _KINDS.get(tag_of(adapter)) is not type(adapter):
         return adapter
     saved, given = to_json(adapter), adapter._settings()
     return saved, [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 import torch
@@ -31,6 +31,8 @@ class Series:
         flip: Average with the negated forecast of the negated series, at twice the cost. Left out,
             it follows a compiled TimesFM pipeline's ``force_flip_invariance``, and is otherwise off.
     """
+
+    frozen_tag: ClassVar[str] = "Series"
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,8 @@ class Stormer(Channels):
         static: Those of the variables that do not change.
         grid: Left out, the data's points, with latitude rising and longitude rising from 0.
     """
+
+    frozen_tag: ClassVar[str] = "Stormer"
 
     def __init__(
         self,

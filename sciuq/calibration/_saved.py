@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import safetensors.numpy
 
+from sciuq._tags import tag_of
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._cells import Cells
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift
@@ -36,36 +37,34 @@ _digests = WeakKeyDictionary[Calibration, str]()
 
 # The format names these, so their fields may gain defaults but never be renamed.
 _RECORDS: dict[str, Any] = {
-    record.__name__: record
-    for record in (
-        Calibration,
-        Correction,
-        Predictors,
-        Members,
-        Bounds,
-        Shift,
-        Anchor,
-        Readout,
-        Novelty,
-        Distance,
-        Widening,
-        Level,
-        Shape,
-        Law,
-        Networks,
-        Refit,
-        Online,
-        Cells,
-        Bank,
-        Attention,
-        Diffusion,
-        Initial,
-        Levy,
-        Quadrature,
-        Residual,
-        Weights,
-    )
+    "Calibration": Calibration,
+    "Correction": Correction,
+    "Predictors": Predictors,
+    "Members": Members,
+    "Bounds": Bounds,
+    "Shift": Shift,
+    "Anchor": Anchor,
+    "Readout": Readout,
+    "Novelty": Novelty,
+    "Distance": Distance,
+    "Widening": Widening,
+    "Level": Level,
+    "Shape": Shape,
+    "Law": Law,
+    "Networks": Networks,
+    "Refit": Refit,
+    "Online": Online,
+    "Cells": Cells,
+    "Bank": Bank,
+    "Attention": Attention,
+    "Diffusion": Diffusion,
+    "Initial": Initial,
+    "Levy": Levy,
+    "Quadrature": Quadrature,
+    "Residual": Residual,
+    "Weights": Weights,
 }
+_TAGS = {record: tag for tag, record in _RECORDS.items()}
 
 
 class Saved(NamedTuple):
@@ -154,12 +153,12 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
         return {"array": key}
     if isinstance(value, Layout):
         return {"layout": value.to_json()}
-    if _RECORDS.get(type(value).__name__) is type(value):
+    if type(value) in _TAGS:
         names = value._fields if isinstance(value, tuple) else [f.name for f in fields(value)]  # type: ignore[attr-defined]
         content = {name: _encode(getattr(value, name), f"{key}.{name}", arrays) for name in names}
-        return {"record": type(value).__name__, "fields": content}
+        return {"record": _TAGS[type(value)], "fields": content}
     if isinstance(value, Noise):
-        return {"foreign": type(value).__name__, "strength": float(value.strength)}
+        return {"foreign": tag_of(value), "strength": float(value.strength)}
     if isinstance(value, list | tuple):
         return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
@@ -169,7 +168,7 @@ def _decode(value: Any, arrays: Mapping[str, np.ndarray], supplied: list[Noise])
     match value:
         case {"foreign": name, "strength": strength}:
             for index, source in enumerate(supplied):
-                if type(source).__name__ == name:
+                if tag_of(source) == name:
                     return supplied.pop(index).with_amplitude(strength)
             raise ValueError(
                 f"The calibration used the noise source {name}, whose code cannot be saved. Supply "

@@ -41,7 +41,8 @@ class Design(NamedTuple):
         others = width * (5 * width + 4 * RANK + 8 + 11 * len(stack.paths) + 7)
         hidden = int(np.clip((_SHARE * weights - others) // (2 * width + 1), width, 4 * width))
         hidden = 0 if stack.obstacle else max(8, hidden - hidden % 8)
-        return cls(fingerprint, weights, stack.paths, stack.forms, heads, hidden, shared)
+        forms = tuple(tuple(form) for form in stack.forms)
+        return cls(fingerprint, weights, stack.paths, forms, heads, hidden, shared)
 
 
 class Student:

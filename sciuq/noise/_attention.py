@@ -1,7 +1,7 @@
 """Sampled attention as a noise source."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -22,6 +22,7 @@ class Attention:
             members. ``False`` is the independent sampling of arXiv:2604.19530.
     """
 
+    frozen_tag: ClassVar[str] = "Attention"
     nu: float | None = None
     coherent: bool = True
 

@@ -1,7 +1,7 @@
 """The noise that a distilled kernel has learnt."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -12,6 +12,7 @@ from sciuq.noise._source import Draws, Site
 class Diffusion:
     """Gives the kernel its normal variates. Training has set their size, so it is not tuned."""
 
+    frozen_tag: ClassVar[str] = "Diffusion"
     strength: float = 1.0
 
     @property

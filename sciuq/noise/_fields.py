@@ -98,6 +98,7 @@ class Initial(_Additive):
             white, unless ``calibrate`` tunes the amplitude and finds fields better.
     """
 
+    frozen_tag: ClassVar[str] = "Initial"
     kind: Literal["white", "field"] | None = None
     _default = 0.05
 
@@ -124,6 +125,8 @@ class Residual(_Additive):
     Args:
         amplitude: A factor on the error fields. Left out, ``calibrate`` tunes it.
     """
+
+    frozen_tag: ClassVar[str] = "Residual"
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "output"

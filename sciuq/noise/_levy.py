@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ class Levy:
             side. Left out it is 5, until ``calibrate`` tunes it.
     """
 
+    frozen_tag: ClassVar[str] = "Levy"
     rate: float | None = None
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ class Quadrature:
             10,000, until ``calibrate`` tunes it.
     """
 
+    frozen_tag: ClassVar[str] = "Quadrature"
     rate: float | None = None
 
     def __post_init__(self) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sciuq._tags import tag_of
+
 Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "diffusion", "output"]
 
 
@@ -58,7 +60,7 @@ class Draws:
         return replace(self, labels=self.labels[rows], members=self.members[rows], clock=clock)
 
     def _at(self, site: Site, source: "Noise") -> Self:
-        return replace(self, stream=f"{type(source).__name__}|{site.path}|{site.call}")
+        return replace(self, stream=f"{tag_of(source)}|{site.path}|{site.call}")
 
     def generators(self) -> list[np.random.Generator]:
         """One generator a row. They are NumPy's: PyTorch's keep only 32 bits of a seed."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
@@ -22,6 +22,7 @@ class Weights:
             out it is all of them, until ``calibrate`` chooses.
     """
 
+    frozen_tag: ClassVar[str] = "Weights"
     sigma: float | None = None
     layers: Sequence[str] | None = None
 
