@@ -19,7 +19,7 @@ from trained import trained
 
 import sciuq
 from sciuq._distilling import distilled
-from sciuq.distillation._training import Settings
+from sciuq.distillation import Settings
 
 LOOSE = {"noiseless_weight": 0}
 NO_KL = {"matching": 0, "noiseless": Settings.matching + Settings.noiseless, "kl_weight": 0}

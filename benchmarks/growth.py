@@ -22,7 +22,7 @@ import psutil
 from simulated import calibrated, fields, transformer
 
 import sciuq
-from sciuq.streaming._connect import Cluster
+from sciuq.streaming import Cluster
 
 GIB, QUARTER_DEGREE = 2**30, (721, 1440)
 warnings.filterwarnings("ignore", "Too few cases to fit the widening|The grid|Leads")

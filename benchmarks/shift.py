@@ -21,10 +21,8 @@ from trained import trained
 
 import sciuq
 from sciuq import examples
-from sciuq.adapters._stepper import Stepper
-from sciuq.data._cases import solved_cases
-from sciuq.data._layout import Layout
-from sciuq.data._meshes import as_dataset
+from sciuq.adapters import Stepper
+from sciuq.data import Layout, as_dataset, solved_cases
 
 MEMBERS, SOLVED, DRAWS = 8, 20, 5
 SHIFTS = {

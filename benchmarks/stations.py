@@ -21,13 +21,10 @@ from scipy.stats import spearmanr
 from torch import nn
 
 import sciuq
-from sciuq.data._yaml import read_yaml
-from sciuq.examples import StationModel, station_cases
-from sciuq.examples._training import train
-from sciuq.nn._poisson import log_phi
-from sciuq.recipe._job import Job
-from sciuq.recipe._schema import Recipe
-from sciuq.recipe._weights import load_weights, save_weights
+from sciuq.data import read_yaml
+from sciuq.examples import StationModel, station_cases, train
+from sciuq.nn import log_phi
+from sciuq.recipe import Job, Recipe, load_weights, save_weights
 
 RECIPE, DROPOUT = Path("recipes/stations.yaml"), 0.1
 CASES, DRAWN_CASES = 300, 75  # Draws are dear, so they meet the closed form on fewer cases.

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from sciuq.recipe._file import read_recipe
-from sciuq.recipe._job import Job
-from sciuq.recipe._weights import save_weights
+from sciuq.recipe import Job, read_recipe, save_weights
 
 
 def trained(recipe, out=None):

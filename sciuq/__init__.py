@@ -4,17 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sciuq import adapters, nn, noise, plot
-    from sciuq.adapters import Adapter
-    from sciuq.adapters._channels import Channels
-    from sciuq.data._open import open_dataset
+    from sciuq import adapters, exceptions, nn, noise, plot
+    from sciuq.adapters import Adapter, Channels
+    from sciuq.data import open_dataset
     from sciuq.forecaster import Forecaster, distill, load, wrap
     from sciuq.noise import Noise
-    from sciuq.store._read import open_forecast
-    from sciuq.store._write import write
-    from sciuq.verification._compare import compare
-    from sciuq.verification._report import report
-    from sciuq.verification._scores import verify
+    from sciuq.plot import report
+    from sciuq.store import open_forecast, write
+    from sciuq.verification import compare, verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +22,7 @@ __all__ = [
     "adapters",
     "compare",
     "distill",
+    "exceptions",
     "load",
     "nn",
     "noise",
@@ -45,13 +43,13 @@ _HOMES = {
     "Forecaster": "forecaster",
     "distill": "forecaster",
     "load": "forecaster",
-    "open_dataset": "data._open",
-    "open_forecast": "store._read",
-    "compare": "verification._compare",
-    "report": "verification._report",
-    "verify": "verification._scores",
+    "open_dataset": "data",
+    "open_forecast": "store",
+    "compare": "verification",
+    "report": "plot",
+    "verify": "verification",
     "wrap": "forecaster",
-    "write": "store._write",
+    "write": "store",
 }
 
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from sciuq._limits import COUNTS
-from sciuq._residual import PdeResidual
-from sciuq._workers import fault_of, is_for_workers
-from sciuq.noise._source import Noise, Site
+from sciuq.inference import PdeResidual, fault_of, is_for_workers
+from sciuq.limits import COUNTS
+from sciuq.noise import Noise, Site
 
 
 def checked_sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:

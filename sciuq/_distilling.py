@@ -12,23 +12,27 @@ from dask.tokenize import tokenize
 
 from sciuq._arguments import check_counts
 from sciuq._fitting import check_timeless
-from sciuq._graph import check_feedback
 from sciuq._wrapped import Wrapped
-from sciuq.adapters import _registry
-from sciuq.data._cases import solved_cases
-from sciuq.data._layout import Layout
-from sciuq.data._meshes import Data, as_dataset, is_data
-from sciuq.distillation._checkpoint import Checkpoint
-from sciuq.distillation._field_lessons import field_lessons
-from sciuq.distillation._lessons import Crps, Lessons, Loss, users_loss
-from sciuq.distillation._stack import find_stack
-from sciuq.distillation._student import Design, Student
-from sciuq.distillation._teacher import Teacher
-from sciuq.distillation._tensor_lessons import tensor_lessons
-from sciuq.distillation._training import Settings, Training
-from sciuq.noise._attention import Attention
-from sciuq.noise._runner import Runner
-from sciuq.streaming._progress import messages
+from sciuq.adapters import pinned
+from sciuq.data import Data, Layout, as_dataset, is_data, solved_cases
+from sciuq.distillation import (
+    Checkpoint,
+    Crps,
+    Design,
+    Loss,
+    Settings,
+    Student,
+    Teacher,
+    Training,
+    TrainingSet,
+    dataset_training_set,
+    find_stack,
+    tensor_training_set,
+    users_loss,
+)
+from sciuq.inference import check_feedback
+from sciuq.noise import Attention, Runner
+from sciuq.streaming import messages
 
 _STEPS, _NU = 4, 4.0
 _UNIT_BATCHES = 8  # on which the teacher's error is measured
@@ -52,7 +56,7 @@ def distilled(
     if loss is not None and not callable(loss):
         raise TypeError(f"loss is a function of (prediction, truth), not {loss!r}.")
     if is_data(data):
-        own = replace(own, adapter=_registry.pinned(own.adapter, data := as_dataset(data)))
+        own = replace(own, adapter=pinned(own.adapter, data := as_dataset(data)))
     model, size = (runner := own.quiet_runner()).model, settings.batch_size
     lessons = _lessons(own, runner, data, steps)
 
@@ -80,10 +84,10 @@ def distilled(
 
 def _lessons(
     own: Wrapped, runner: Runner, data: Data | Iterable[Any], steps: int | None
-) -> Lessons:
+) -> TrainingSet:
     if not is_data(data):
         check_timeless(steps, None, "(x, y) batches")
-        return tensor_lessons(data, runner.device)
+        return tensor_training_set(data, runner.device)
     needs = own.needs(data := as_dataset(data))
     if needs.step is None:
         check_timeless(steps, None, "a steady problem")
@@ -93,7 +97,9 @@ def _lessons(
     engine = own.engine(runner, needs, layout, min(steps, needs.leads))
     check_feedback(needs, engine.stepper.calls(steps))
     # Training data may have gaps in time. The starts that they touch are left out, with a warning.
-    return field_lessons(engine, solved_cases(data, layout, needs, steps, slice(None)), steps)
+    return dataset_training_set(
+        engine, solved_cases(data, layout, needs, steps, slice(None)), steps
+    )
 
 
 def _nu(own: Wrapped) -> float:

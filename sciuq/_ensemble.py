@@ -12,12 +12,10 @@ import xarray as xr
 from dask.task_spec import List
 
 from sciuq._finish import Finisher, Reading
-from sciuq._graph import Rollout, padded
-from sciuq._moments import Moments
-from sciuq.data._axes import with_cf_attributes
-from sciuq.data._cases import Cases
-from sciuq.store._names import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
-from sciuq.streaming._tasks import Chunks, Make, ref
+from sciuq.data import Cases, lead_offsets, with_cf_attributes
+from sciuq.inference import Moments, Rollout, padded
+from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.streaming import Chunks, Make, ref
 
 _FAN_IN = 8  # groups of members that one task sums
 
@@ -250,5 +248,5 @@ def _summary_attrs(
 
 
 def _leads(cases: Cases, steps: int) -> np.ndarray:
-    leads = pd.Index(cases.needs._ahead(steps))
+    leads = pd.Index(lead_offsets(cases.needs, steps))
     return np.asarray(leads.as_unit("ns") if isinstance(leads, pd.TimedeltaIndex) else leads)

@@ -14,10 +14,8 @@ from earth2studio.utils.cupy import from_torch
 
 from sciuq._finish import Reading
 from sciuq._wrapped import Wrapped
-from sciuq.data._axes import standardize
-from sciuq.data._layout import Layout
-from sciuq.data._time import Timeline
-from sciuq.rollout import Start, State
+from sciuq.data import Layout, Timeline, forcing_to_read, history_offsets, lead_offsets, standardize
+from sciuq.inference import Start, State
 
 _THEIR_NAMES = {
     **{"latitude": "lat", "longitude": "lon", "2t": "t2m", "2d": "d2m"},
@@ -69,7 +67,7 @@ class Prognostic(PrognosticMixin):
             )
         self._wrapped, self._fitted, self._layout, self._seed = wrapped, fitted, fitted.layout, 0
         self._needs = needs = wrapped.needs(fitted.layout.grid.coords)
-        if not isinstance(needs.step, pd.Timedelta) or needs._read_forcing:
+        if not isinstance(needs.step, pd.Timedelta) or forcing_to_read(needs):
             raise ValueError(
                 "earth2studio needs a step that is a duration, and sciuq takes no forcing from it. "
                 "Give the adapter such a step, and its forcing as functions of time."
@@ -103,7 +101,7 @@ class Prognostic(PrognosticMixin):
             for dim in self._layout.grid.sizes
         }
         coords = {
-            "lead_time": _deltas(self._needs._past),
+            "lead_time": _deltas(history_offsets(self._needs)),
             "variable": _variables(self._layout, self._needs.inputs),
         }
         dims = ("batch", "time", *coords, *space)
@@ -151,7 +149,7 @@ class Prognostic(PrognosticMixin):
         return self._advance(replace(state, rows=rows), self._after(y), y)
 
     def _after(self, array: xr.DataArray) -> Any:
-        leads = array.lead_time.values[-1] + _deltas(self._needs._ahead(self._fitted.leads))
+        leads = array.lead_time.values[-1] + _deltas(lead_offsets(self._needs, self._fitted.leads))
         return coord_array_like(
             array, {"lead_time": leads, "variable": _variables(self._layout, self._needs.outputs)}
         )

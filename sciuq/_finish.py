@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sciuq import _sampling
-from sciuq.adapters._stepper import Stepper
+from sciuq.adapters import Stepper
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._correction import Guide
 from sciuq.calibration._field_trials import Reader, relative_spread
@@ -16,8 +15,8 @@ from sciuq.calibration._predictors import Evidence
 from sciuq.calibration._setting import at_call, harmonics
 from sciuq.calibration._signs import by_place
 from sciuq.calibration._tensor_trials import recent_of_call, signs_of_call
-from sciuq.noise._runner import Runner
-from sciuq.rollout import Start, State, warn_of_faults
+from sciuq.inference import Call, Start, State, observed, warn_of_faults
+from sciuq.noise import Runner
 
 _LEAST_TRUST = 0.25  # in a call's rows, on average, that goes without a warning
 
@@ -145,11 +144,9 @@ def pooled_for_tensors(fitted: Calibration, shape: tuple[int, ...], recent: np.n
     return pooled
 
 
-def corrected(
-    fitted: Calibration, runner: Runner, call: _sampling.Call, raw: np.ndarray
-) -> np.ndarray:
+def corrected(fitted: Calibration, runner: Runner, call: Call, raw: np.ndarray) -> np.ndarray:
     """Corrects the members of a call on tensors, ``(case, member, channel, place)``."""
-    control, hidden = _sampling.observed(runner, call, fitted.layers)
+    control, hidden = observed(runner, call, fitted.layers)
     recent, signs = recent_of_call(call), signs_of_call(call, control, hidden)
     pooled = pooled_for_tensors(fitted, tuple(control.shape[1:]), recent)
     evidence = Evidence(recent, by_place(signs.control), np.empty((len(raw), 0)))

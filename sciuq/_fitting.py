@@ -11,17 +11,15 @@ from sciuq._arguments import check_counts
 from sciuq._finish import pooled_for_tensors
 from sciuq._online import after_steps
 from sciuq._wrapped import Wrapped
-from sciuq.adapters import _registry
+from sciuq.adapters import pinned
 from sciuq.calibration._budget import affordable, within_budget
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._field_trials import field_trials
 from sciuq.calibration._procedure import calibrate, refit
 from sciuq.calibration._tensor_trials import tensor_trials
 from sciuq.calibration._trials import Trials, check_enough
-from sciuq.data._cases import solved_cases
-from sciuq.data._layout import Layout
-from sciuq.data._meshes import Data, as_dataset, is_data
-from sciuq.noise._weights import weight_matrices
+from sciuq.data import Data, Layout, as_dataset, is_data, solved_cases
+from sciuq.noise import weight_matrices
 
 MEMBERS = 6
 
@@ -40,7 +38,7 @@ def calibrated(
     gather: Callable[[], Trials]
     if is_data(data):
         data = as_dataset(data)
-        own = replace(own, adapter=_registry.pinned(own.adapter, data))
+        own = replace(own, adapter=pinned(own.adapter, data))
         needs = own.needs(data)
         if needs.step is None:
             check_timeless(steps, times, "a steady problem")

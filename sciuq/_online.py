@@ -12,13 +12,9 @@ import xarray as xr
 
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._rescale import OFFSETS, Online, stepped
-from sciuq.data._cases import samples_of
-from sciuq.data._grid import Grid, match_labels
-from sciuq.data._layout import Layout
-from sciuq.data._needs import Needs
-from sciuq.data._time import Timeline
-from sciuq.store._names import LEAD, MODEL_KEY, coverage_of, online_factor
-from sciuq.verification._align import case_dims, truth_for, with_all_axes
+from sciuq.data import Grid, Layout, Needs, Timeline, match_labels, samples_of
+from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor
+from sciuq.verification import case_dims, truth_for, with_all_axes
 
 
 class _Batch(NamedTuple):

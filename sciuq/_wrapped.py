@@ -11,26 +11,16 @@ from dask.tokenize import tokenize
 from torch import nn
 
 from sciuq import __version__
-from sciuq._fingerprint import fingerprint, structure
 from sciuq._finish import Finisher
-from sciuq._residual import PdeResidual
-from sciuq._workers import fault_of
-from sciuq.adapters import _registry
-from sciuq.adapters._protocol import Adapter
-from sciuq.adapters._stepper import Stepper
+from sciuq.adapters import Adapter, Stepper, adapter_identity, suggested_adapter
 from sciuq.calibration import _saved
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._cells import Cells
 from sciuq.calibration._field_trials import Reader
-from sciuq.data._layout import Layout
-from sciuq.data._meshes import moves
-from sciuq.data._needs import Needs
-from sciuq.distillation._student import Student
-from sciuq.noise._diffusion import Diffusion
-from sciuq.noise._fields import bank_of, needs_bank
-from sciuq.noise._runner import Runner, frozen
-from sciuq.noise._source import Noise, Site
-from sciuq.rollout import Engine
+from sciuq.data import Layout, Needs, moves
+from sciuq.distillation import Student
+from sciuq.inference import Engine, PdeResidual, fault_of, fingerprint, structure
+from sciuq.noise import Diffusion, Noise, Runner, Site, bank_of, frozen, needs_bank
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +54,7 @@ class Wrapped:
         if self.adapter is None:
             raise ValueError(
                 "To read a Dataset, sciuq needs an adapter that says what the model's inputs are. "
-                f"Use wrap(model, {_registry.suggestion(self.model)}(...))."
+                f"Use wrap(model, {suggested_adapter(self.model)}(...))."
             )
         return self.adapter.needs(self.model, data)
 
@@ -104,7 +94,7 @@ class Wrapped:
         device, fitted = self.device or runner.device, self.calibration
         token = tokenize(
             (self.fingerprint, structure(self.model), device.type, str(self.autocast)),
-            (_registry.settings(self.adapter), layout.to_json(), leads, self.batch_size),
+            (adapter_identity(self.adapter), layout.to_json(), leads, self.batch_size),
             (_saved.digest(fitted) if fitted else self.noise is None, self.residual, __version__),
         )
         stepper = Stepper(self.adapter, needs, layout, leads)

@@ -43,7 +43,7 @@ Thresholds = Annotated[
 @app.command()
 def demo(out: Out = None, overwrite: Overwrite = False) -> None:
     """Simulate a flow on the sphere, train a small transformer, and give it an ensemble."""
-    from sciuq.data._yaml import shipped
+    from sciuq.data import shipped
 
     run(shipped("recipes") / "demo.yaml", out, overwrite)
 
@@ -60,15 +60,13 @@ def run(
     dry_run: DryRun = False,
 ) -> None:
     """Calibrate, forecast, score and report, as a recipe says. Run it again to resume."""
-    from sciuq.recipe._file import find_recipe, read_recipe
-    from sciuq.streaming._connect import Cluster
+    from sciuq.recipe import find_recipe, read_recipe
+    from sciuq.streaming import Cluster
 
     path, cluster = find_recipe(recipe), Cluster(workers, scheduler)
     asked = read_recipe(path, settings or ())
 
-    from sciuq.recipe._cost import cost
-    from sciuq.recipe._job import Job
-    from sciuq.recipe._run import run
+    from sciuq.recipe import Job, cost, run
 
     if dry_run:
         _show(cost(Job(asked, path.parent)))
@@ -90,7 +88,7 @@ def verify(
 ) -> None:
     """Score a forecast against the truth."""
     import sciuq
-    from sciuq.verification._tables import scores_as_text
+    from sciuq.verification import scores_as_text
 
     thresholds = _thresholds(threshold or [])
     files = [out.expanduser() / name for name in ("scores.nc", "report.html")] if out else []
@@ -108,8 +106,7 @@ def verify(
 @app.command()
 def inspect(data: Sources) -> None:
     """Show what sciuq understands of some data: its axes, variables and units."""
-    from sciuq.data._describe import described
-    from sciuq.data._open import open_dataset
+    from sciuq.data import described, open_dataset
 
     _show(described(open_dataset(data)))
 
@@ -126,7 +123,7 @@ def _thresholds(given: list[str]) -> dict[str, list[float]]:
 
 
 def _show(rows: list[list[str]]) -> None:
-    from sciuq.verification._tables import aligned
+    from sciuq.verification import aligned
 
     print(*aligned(rows, str.ljust), sep="\n")
 

@@ -11,7 +11,6 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from sciuq import _sampling
 from sciuq._arguments import (
     check_counts,
     checked_autocast,
@@ -24,24 +23,22 @@ from sciuq._distilling import distilled
 from sciuq._ensemble import Ensemble
 from sciuq._finish import corrected
 from sciuq._fitting import calibrated, updated
-from sciuq._graph import Rollout
-from sciuq._residual import PdeResidual
 from sciuq._wrapped import Wrapped
-from sciuq.adapters import _registry
-from sciuq.adapters._protocol import Adapter
+from sciuq.adapters import (
+    Adapter,
+    adapter_from_json,
+    adapter_to_json,
+    matching_adapter,
+    resolve_model,
+)
 from sciuq.calibration import _saved
 from sciuq.calibration._tensor_trials import as_channels, channel_names
 from sciuq.calibration._tuning import describe
-from sciuq.data._cases import cases_at, forecast_starts
-from sciuq.data._meshes import Data, as_dataset
-from sciuq.data._needs import Needs, as_names
-from sciuq.data._time import Timeline
-from sciuq.distillation._lessons import Loss
-from sciuq.distillation._student import Design, Student
-from sciuq.distillation._training import Settings
-from sciuq.noise._source import Noise
-from sciuq.rollout import warn_of_faults
-from sciuq.store._names import CALIBRATION_KEY, FORMAT_VERSION, MODEL_KEY, VERSION_KEY
+from sciuq.data import Data, Needs, Timeline, as_dataset, as_names, cases_at, forecast_starts
+from sciuq.distillation import Design, Loss, Settings, Student
+from sciuq.inference import Call, PdeResidual, Rollout, sample, warn_of_faults
+from sciuq.noise import Noise
+from sciuq.store import CALIBRATION_KEY, FORMAT_VERSION, MODEL_KEY, VERSION_KEY
 
 __all__ = ["Forecaster", "distill", "load", "wrap"]
 
@@ -82,13 +79,11 @@ class Forecaster:
         calibration was on tensors.
         """
         check_counts(members=members)
-        call, seed = _sampling.Call(args, kwargs), checked_seed(seed)
+        call, seed = Call(args, kwargs), checked_seed(seed)
         fitted = self._wrapped.now().fitted(on_tensors=True)
         runner, labels = self._wrapped.runner(fitted), [str(row) for row in range(len(call))]
         call = call.map(lambda x: x.to(runner.device)) if self._wrapped.device else call
-        drawn = runner.choosing(
-            lambda chosen: _sampling.sample(chosen, call, labels, members, seed)
-        )
+        drawn = runner.choosing(lambda chosen: sample(chosen, call, labels, members, seed))
         if (
             isinstance(drawn, Tensor)
             and drawn.ndim > 1
@@ -192,7 +187,7 @@ class Forecaster:
         own = self._wrapped
         if own.calibration is None and own.student is None:
             raise ValueError("There is no calibration to save. Save what calibrate returns.")
-        adapter = _registry.to_json(own.adapter) if own.adapter else None
+        adapter = adapter_to_json(own.adapter) if own.adapter else None
         student = (own.student.design._asdict(), own.student.arrays()) if own.student else None
         _saved.save(path, _saved.Saved(own.calibration, adapter, student))
 
@@ -274,7 +269,7 @@ def wrap(
             Draws and physical units stay float32.
         batch_size: The most cases in one model call. Left out, it follows from their size.
     """
-    module, adapter = _registry.resolve(model, adapter)
+    module, adapter = resolve_model(model, adapter)
     if batch_size is not None:
         check_counts(batch_size=batch_size)
     sources = None if noise is None else checked_sources(noise)
@@ -353,7 +348,7 @@ def load(
             "The calibration used no pde_residual. Leave it out, or calibrate with it."
         )
     if adapter is None and saved is not None:
-        adapter = _registry.from_json(saved)
+        adapter = adapter_from_json(saved)
     own = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)._wrapped
     fitted_to = student[0]["teacher"] if student else calibration and calibration.fingerprint
     if fitted_to != own.fingerprint:
@@ -364,5 +359,5 @@ def load(
     if student:
         own = own.taught(Student(own.model, Design(**student[0])).take(student[1]))
     residual = checked_residual(pde_residual)
-    adapter = _registry.matching(saved, own.adapter) if saved and own.adapter else own.adapter
+    adapter = matching_adapter(saved, own.adapter) if saved and own.adapter else own.adapter
     return Forecaster(replace(own, adapter=adapter, calibration=calibration, residual=residual))

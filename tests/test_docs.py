@@ -9,10 +9,10 @@ import xarray as xr
 from toys import Mixer, raw, weather
 
 import sciuq
-from sciuq.data._catalog import read_catalog
-from sciuq.data._yaml import read_yaml
+from sciuq.data.catalog import read_catalog
+from sciuq.data.yaml_files import read_yaml
 from sciuq.examples import GridTransformer, simulate_darcy
-from sciuq.recipe._schema import Recipe
+from sciuq.recipe.schema import Recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -43,7 +43,7 @@ def stamps(store):
 @functools.cache
 def _processes():
     context = multiprocessing.get_context("forkserver")  # It imports torch once, for all of them.
-    context.set_forkserver_preload(["pytest", "sciuq.forecaster", "sciuq.store._write"])
+    context.set_forkserver_preload(["pytest", "sciuq.forecaster", "sciuq.store.writing"])
     return context
 
 

@@ -4,7 +4,7 @@ import math
 
 from sciuq.calibration._cells import Cells
 from sciuq.calibration._trials import spaced
-from sciuq.data._cases import FEWEST_CASES, Cases
+from sciuq.data import FEWEST_CASES, Cases
 
 # At every point: the most cases, bytes of members, and points, and the fewest cases to cut down to.
 _MOST_CASES, _MOST_BYTES, _MOST_POINTS, _ENOUGH_CASES = 2048, 2**31, 2**17, 128

@@ -16,9 +16,8 @@ from sciuq.calibration._rescale import UNIT_COVERAGE, Online, Refit
 from sciuq.calibration._setting import at_call
 from sciuq.calibration._signs import Signs
 from sciuq.calibration._widening import Widening
-from sciuq.data._layout import Layout
-from sciuq.noise._listen import EVIDENCE
-from sciuq.noise._source import Noise
+from sciuq.data import Layout
+from sciuq.noise import EVIDENCE, Noise
 
 
 @dataclass(frozen=True, eq=False)

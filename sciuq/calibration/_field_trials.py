@@ -8,21 +8,16 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
-from sciuq._graph import Rollout, padded
-from sciuq._residual import PdeResidual, mean_squares
-from sciuq.adapters._stepper import Stepper
+from sciuq.adapters import Stepper
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._cells import Cells
 from sciuq.calibration._readout import Heard, features_of, places_to_fit
 from sciuq.calibration._signs import Signs, by_place, choose_layers, joined_signs, known_mean
 from sciuq.calibration._trials import SEED, Trials, recent_of, spaced
-from sciuq.data._cases import Cases
-from sciuq.noise._observe import EVERY_LAYER, Hidden, joined_rows
-from sciuq.noise._source import Noise, Site
-from sciuq.rollout import Engine, Start, State
-from sciuq.streaming._stream import Results, stream
-from sciuq.streaming._tasks import ref
-from sciuq.streaming._waves import Output, Unit
+from sciuq.data import Cases
+from sciuq.inference import Engine, PdeResidual, Rollout, Start, State, mean_squares, padded
+from sciuq.noise import EVERY_LAYER, Hidden, Noise, Site, joined_rows
+from sciuq.streaming import Output, Results, Unit, ref, stream
 
 _MOST_HEARD, _AVERAGED_BLOCKS = 4, 64  # readings of attention; blocks that give their usual level
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils._pytree import tree_map
 
 from sciuq.calibration._conformal import score_quantiles
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift, restretched
@@ -12,6 +11,7 @@ from sciuq.calibration._predictors import Evidence, Features, Predictors, with_c
 from sciuq.calibration._readout import Heard, Readout
 from sciuq.calibration._regression import FieldRidge, PlaceRegression, VarianceRegression
 from sciuq.calibration._setting import Setting
+from sciuq.nn import tree_map
 
 _ROUNDS = 4
 _AREA_GAINS = (0.02, 10.0)

@@ -14,10 +14,10 @@ from sciuq.calibration._setting import harmonics
 from sciuq.calibration._trials import Trials
 from sciuq.calibration._tuning import Tuner, describe
 from sciuq.calibration._widening import Widening
-from sciuq.data._layout import Layout
-from sciuq.noise._source import Noise
-from sciuq.rollout import warn_of_faults
-from sciuq.streaming._progress import bars, messages
+from sciuq.data import Layout
+from sciuq.inference import warn_of_faults
+from sciuq.noise import Noise
+from sciuq.streaming import bars, messages
 
 _PARTS = 12  # in which the members are run, for the progress bar
 

@@ -11,8 +11,7 @@ from sciuq.calibration._conformal import score_quantiles
 from sciuq.calibration._regression import best_without_each
 from sciuq.calibration._setting import Setting
 from sciuq.calibration._signs import known_mean
-from sciuq.noise._listen import EVIDENCE, HEADS
-from sciuq.noise._observe import Hidden
+from sciuq.noise import EVIDENCE, HEADS, Hidden
 
 _PENALTIES = (math.inf, 3.0, 0.3, 0.03, 0.003)
 _ROUNDS = 4

@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import safetensors.numpy
 
-from sciuq._tags import tag_of
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._cells import Cells
 from sciuq.calibration._correction import Anchor, Bounds, Correction, Members, Shift
@@ -26,10 +25,19 @@ from sciuq.calibration._readout import Readout
 from sciuq.calibration._rescale import Online, Refit
 from sciuq.calibration._shape import Shape
 from sciuq.calibration._widening import Widening
-from sciuq.data._layout import Layout
-from sciuq.noise import Attention, Initial, Levy, Noise, Quadrature, Residual, Weights
-from sciuq.noise._diffusion import Diffusion
-from sciuq.noise._fields import Bank
+from sciuq.data import Layout
+from sciuq.noise import (
+    Attention,
+    Bank,
+    Diffusion,
+    Initial,
+    Levy,
+    Noise,
+    Quadrature,
+    Residual,
+    Weights,
+    tag_of,
+)
 
 FORMAT_VERSION = 3
 _INDEX, _STUDENT = "calibration.json", "student."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.fft import dctn
 
-from sciuq.noise._observe import Hidden, joined_rows
+from sciuq.noise import Hidden, joined_rows
 
 _MOST_LAYERS = 8
 _QUANTILES = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)

@@ -1,20 +1,17 @@
 """Trials from batches of tensors."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from sciuq._sampling import Call, joined, observed, sample
 from sciuq.calibration._calibration import Calibration
 from sciuq.calibration._signs import Signs, by_place, choose_layers, joined_signs
 from sciuq.calibration._trials import SEED, Trials, check_enough, recent_of
-from sciuq.noise._observe import EVERY_LAYER, Hidden
-from sciuq.noise._runner import Runner
-from sciuq.noise._source import Noise
+from sciuq.inference import Call, gathered, observed, sample
+from sciuq.noise import EVERY_LAYER, Hidden, Noise, Runner
 
 
 def tensor_trials(runner: Runner, loader: Iterable[Any], like: Calibration | None = None) -> Trials:
@@ -91,36 +88,6 @@ def recent_of_call(call: Call) -> np.ndarray:
     if main is None or main.shape[:1] != (len(call),):
         return np.empty((len(call), 1, 0), np.float32)
     return recent_of(main.detach().float().cpu().numpy()[:, None])
-
-
-def gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
-    """All of a loader's batches as one call, with its targets and the largest batch's size."""
-    calls, targets = [], []
-    for batch in loader:
-        if (
-            not isinstance(batch, list | tuple)
-            or len(batch) != 2
-            or not isinstance(batch[1], Tensor)
-        ):
-            raise TypeError(
-                f"sciuq takes an xarray Dataset, or batches of (x, y) tensors, but a batch is "
-                f"a {type(batch).__name__}. For one pair of tensors, pass [(x, y)]."
-            )
-        x, y = batch
-        calls.append(
-            ((), dict(x))
-            if isinstance(x, Mapping)
-            else (tuple(x) if isinstance(x, list | tuple) else (x,), {})
-        )
-        targets.append(y.detach())
-    if not targets:
-        check_enough(0)
-    try:
-        return Call(*joined(torch.cat, calls)), torch.cat(targets), max(map(len, targets))
-    except RuntimeError as error:
-        raise ValueError(
-            f"The batches differ in shape ({error}). Pad them to one shape."
-        ) from error
 
 
 def _like_targets(result: object, targets: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from sciuq.calibration._cells import Cells
 from sciuq.calibration._readout import Heard
 from sciuq.calibration._setting import Folds, Setting, cycles_spanned, harmonics
 from sciuq.calibration._signs import Signs
-from sciuq.data._cases import FEWEST_CASES
-from sciuq.noise._source import Noise
+from sciuq.data import check_enough  # noqa: F401
+from sciuq.noise import Noise
 
 # A model that reads this many times finds a series' level for itself, and such levels drift.
 _LONG_HISTORY = 32
@@ -95,14 +95,6 @@ class Trials:
             seasons,
             self.history < _LONG_HISTORY,
             self.on_mesh,
-        )
-
-
-def check_enough(count: int) -> None:
-    if count < FEWEST_CASES:
-        raise ValueError(
-            f"Too few cases to calibrate: there are {count}, and it takes at least {FEWEST_CASES} "
-            "(a few hundred are better). Give more data, more times, or fewer steps."
         )
 
 

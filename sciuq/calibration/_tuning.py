@@ -9,10 +9,18 @@ import numpy as np
 from sciuq.calibration._fit import channel_fits
 from sciuq.calibration._predictors import Evidence, Predictors
 from sciuq.calibration._trials import Trials, spaced
-from sciuq.noise import Attention, Initial, Levy, Quadrature, Residual, Weights
-from sciuq.noise._fields import Bank
-from sciuq.noise._reach import Unreached
-from sciuq.noise._source import Draws, Noise
+from sciuq.noise import (
+    Attention,
+    Bank,
+    Draws,
+    Initial,
+    Levy,
+    Noise,
+    Quadrature,
+    Residual,
+    Unreached,
+    Weights,
+)
 
 _SPREAD = 0.9  # of the first mix, over the control's error
 _CASE_STEPS, _MOST_STEPS, _MEMBERS = 384, 8, 4  # the size of one evaluation

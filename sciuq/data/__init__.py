@@ -1,3 +1,83 @@
 """Opening files, and finding cases in them. Nothing here imports torch."""
 
-__all__: list[str] = []
+from sciuq.data.axes import standard_name, standardize, with_cf_attributes
+from sciuq.data.cases import (
+    FEWEST_CASES,
+    Cases,
+    cases_at,
+    check_enough,
+    forecast_starts,
+    samples_of,
+    solved_cases,
+)
+from sciuq.data.catalog import read_catalog
+from sciuq.data.describe import described
+from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
+from sciuq.data.layout import Layout
+from sciuq.data.meshes import Data, as_dataset, is_data, moves, on_meshes_of
+from sciuq.data.needs import (
+    Needs,
+    all_names,
+    as_names,
+    forcing_to_read,
+    history_offsets,
+    in_memory,
+    lead_offsets,
+)
+from sciuq.data.opening import open_dataset, open_paths
+from sciuq.data.sources import found
+from sciuq.data.timeline import Timeline, parse_step
+from sciuq.data.units import conversion, in_units
+from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
+from sciuq.data.yaml_files import Names, Section, parsed, read_values, read_yaml, shipped, validated
+
+__all__ = [
+    "FEWEST_CASES",
+    "SURFACE_GEOPOTENTIAL",
+    "Cases",
+    "Data",
+    "Grid",
+    "Layout",
+    "Names",
+    "Needs",
+    "Section",
+    "Timeline",
+    "all_names",
+    "as_dataset",
+    "as_names",
+    "cases_at",
+    "check_enough",
+    "conversion",
+    "described",
+    "eastward",
+    "forcing_to_read",
+    "forecast_starts",
+    "found",
+    "global_grid",
+    "history_offsets",
+    "in_memory",
+    "in_units",
+    "is_data",
+    "is_space",
+    "lead_offsets",
+    "lookup",
+    "match_labels",
+    "moves",
+    "on_meshes_of",
+    "open_dataset",
+    "open_paths",
+    "parse_step",
+    "parsed",
+    "read_catalog",
+    "read_values",
+    "read_yaml",
+    "require_variable",
+    "samples_of",
+    "shipped",
+    "solved_cases",
+    "space_of",
+    "standard_name",
+    "standardize",
+    "validated",
+    "with_cf_attributes",
+]

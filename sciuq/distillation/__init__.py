@@ -1,3 +1,26 @@
 """DIRECTOR: trains a small diffusion kernel in place of a model's blocks. See docs/distilling.md."""
 
-__all__: list[str] = []
+from sciuq.distillation.checkpoint import Checkpoint
+from sciuq.distillation.datasets import dataset_training_set
+from sciuq.distillation.stack import find_stack
+from sciuq.distillation.student import Design, Student
+from sciuq.distillation.teacher import Teacher
+from sciuq.distillation.tensors import tensor_training_set
+from sciuq.distillation.training import Settings, Training
+from sciuq.distillation.training_set import Crps, Loss, TrainingSet, users_loss
+
+__all__ = [
+    "Checkpoint",
+    "Crps",
+    "Design",
+    "Loss",
+    "Settings",
+    "Student",
+    "Teacher",
+    "Training",
+    "TrainingSet",
+    "dataset_training_set",
+    "find_stack",
+    "tensor_training_set",
+    "users_loss",
+]

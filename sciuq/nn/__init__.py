@@ -1,7 +1,27 @@
 """Attention operators and layers, on plain tensors."""
 
-from sciuq.nn._attention import stochastic_attention
-from sciuq.nn._levy import levy_attention, sample_levy_attention
-from sciuq.nn._levy_layer import LevyAttention
+from sciuq.nn.attention import attend as attend
+from sciuq.nn.attention import attend_through as attend_through
+from sciuq.nn.attention import stochastic_attention
+from sciuq.nn.attention import with_disagreement as with_disagreement
+from sciuq.nn.diffusion import RANK as RANK
+from sciuq.nn.diffusion import Kernel as Kernel
+from sciuq.nn.diffusion import Spread as Spread
+from sciuq.nn.diffusion import variates as variates
+from sciuq.nn.draws import check_nu as check_nu
+from sciuq.nn.draws import sample_weights as sample_weights
+from sciuq.nn.levy import levy_attention, sample_levy_attention
+from sciuq.nn.levy_layer import LevyAttention
+from sciuq.nn.poisson import PEAK as PEAK
+from sciuq.nn.poisson import log_doubt as log_doubt
+from sciuq.nn.poisson import log_phi as log_phi
+from sciuq.nn.upstream import ATEN_COPIES as ATEN_COPIES
+from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
+from sciuq.nn.upstream import MOVED_BY_MODE as MOVED_BY_MODE
+from sciuq.nn.upstream import tree_flatten as tree_flatten
+from sciuq.nn.upstream import tree_leaves as tree_leaves
+from sciuq.nn.upstream import tree_map as tree_map
+from sciuq.nn.upstream import tree_map_only as tree_map_only
+from sciuq.nn.upstream import uncompiled as uncompiled
 
 __all__ = ["LevyAttention", "levy_attention", "sample_levy_attention", "stochastic_attention"]

@@ -1,11 +1,35 @@
 """Noise sources: what makes a frozen model's members differ."""
 
-from sciuq.noise._attention import Attention
-from sciuq.noise._fields import Initial, Residual
-from sciuq.noise._levy import Levy
-from sciuq.noise._quadrature import Quadrature
-from sciuq.noise._source import Draws, Noise, Site
-from sciuq.noise._weights import Weights
+from sciuq.noise.attention import Attention
+from sciuq.noise.diffusion import Diffusion as Diffusion
+from sciuq.noise.disagreement import EVIDENCE as EVIDENCE
+from sciuq.noise.disagreement import HEADS as HEADS
+from sciuq.noise.disagreement import AttentionRecorder as AttentionRecorder
+from sciuq.noise.fields import Bank as Bank
+from sciuq.noise.fields import Initial, Residual
+from sciuq.noise.fields import bank_of as bank_of
+from sciuq.noise.fields import needs_bank as needs_bank
+from sciuq.noise.intercept import Interceptor as Interceptor
+from sciuq.noise.intercept import perturb as perturb
+from sciuq.noise.layers import EVERY_LAYER as EVERY_LAYER
+from sciuq.noise.layers import Hidden as Hidden
+from sciuq.noise.layers import LayerRecorder as LayerRecorder
+from sciuq.noise.layers import joined_rows as joined_rows
+from sciuq.noise.levy import Levy
+from sciuq.noise.quadrature import Quadrature
+from sciuq.noise.reach import Unreached as Unreached
+from sciuq.noise.registry import is_built_in as is_built_in
+from sciuq.noise.runner import M as M
+from sciuq.noise.runner import Runner as Runner
+from sciuq.noise.runner import device_of as device_of
+from sciuq.noise.runner import frozen as frozen
+from sciuq.noise.runner import in_evaluation as in_evaluation
+from sciuq.noise.softmax import overloads as overloads
+from sciuq.noise.source import Draws, Noise, Site
+from sciuq.noise.source import NotCaseMajor as NotCaseMajor
+from sciuq.noise.tags import tag_of as tag_of
+from sciuq.noise.weights import Weights
+from sciuq.noise.weights import weight_matrices as weight_matrices
 
 __all__ = [
     "Attention",

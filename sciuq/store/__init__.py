@@ -1,3 +1,44 @@
 """The ensemble dataset and its Zarr store. Nothing here imports torch."""
 
-__all__: list[str] = []
+from sciuq.store.folder import Folder
+from sciuq.store.ledger import Ledger
+from sciuq.store.names import (
+    CALIBRATION_KEY,
+    FLAG,
+    FORMAT_VERSION,
+    LEAD,
+    MEMBER,
+    MODEL_KEY,
+    NOVELTY,
+    SUMMARIES,
+    VERSION_KEY,
+    as_output,
+    check_output_names,
+    coverage_of,
+    forecast_variables,
+    online_factor,
+)
+from sciuq.store.reading import open_forecast
+from sciuq.store.writing import check_ours, write
+
+__all__ = [
+    "CALIBRATION_KEY",
+    "FLAG",
+    "FORMAT_VERSION",
+    "LEAD",
+    "MEMBER",
+    "MODEL_KEY",
+    "NOVELTY",
+    "SUMMARIES",
+    "VERSION_KEY",
+    "Folder",
+    "Ledger",
+    "as_output",
+    "check_ours",
+    "check_output_names",
+    "coverage_of",
+    "forecast_variables",
+    "online_factor",
+    "open_forecast",
+    "write",
+]

@@ -1,3 +1,37 @@
 """Runs Dask graphs of any size, a few cases at a time. Nothing here imports torch or xarray."""
 
-__all__: list[str] = []
+from sciuq.streaming.batches import Index, Output, Unit, units_of
+from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
+from sciuq.streaming.connect import Cluster
+from sciuq.streaming.console import bars, messages, progress
+from sciuq.streaming.execution import Results, active_client, edges_of, gather, region_of, stream
+from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, ref
+from sciuq.streaming.worker import this_worker
+
+__all__ = [
+    "Broadcast",
+    "BroadcastCache",
+    "Chunks",
+    "Cluster",
+    "Index",
+    "Make",
+    "Openable",
+    "Origin",
+    "Output",
+    "Results",
+    "Unit",
+    "active_client",
+    "bars",
+    "constant",
+    "edges_of",
+    "gather",
+    "is_expensive",
+    "lazy",
+    "messages",
+    "progress",
+    "ref",
+    "region_of",
+    "stream",
+    "this_worker",
+    "units_of",
+]

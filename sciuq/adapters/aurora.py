@@ -1,0 +1,137 @@
+"""Aurora's calling convention. `wrap` chooses it by itself."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from sciuq.adapters.protocol import Inputs, is_a
+from sciuq.data import SURFACE_GEOPOTENTIAL, Needs, global_grid
+
+_HISTORY = 2
+_SUN = "insolation"  # Aurora 1.5 reads it, but computes it rather than predicts it.
+_UNITS = {
+    **dict.fromkeys(("2t", "t"), "K"),
+    **dict.fromkeys(("10u", "10v", "u", "v"), "m s**-1"),
+    **dict.fromkeys(("z", SURFACE_GEOPOTENTIAL), "m**2 s**-2"),
+    "msl": "Pa",
+    "q": "kg kg**-1",
+}
+
+
+class Aurora:
+    """Reads Aurora's variables, step and scaling from the model."""
+
+    frozen_tag: ClassVar[str] = "Aurora"
+
+    def __repr__(self) -> str:
+        return "Aurora"
+
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        from aurora.normalisation import level_to_str, scales
+
+        _check(model, data)
+        outputs = [name for name in (*model.surf_vars, *model.atmos_vars) if name != _SUN]
+        only_out = (*model.output_only_surf_vars, *model.output_only_atmos_vars)
+        static = [_static_name(name) for name in model.static_vars]
+        levels = data.level.values
+        try:
+            std = {n: [scales[f"{n}_{level_to_str(p)}"] for p in levels] for n in model.atmos_vars}
+        except KeyError as error:
+            raise ValueError(
+                f"Aurora has no scaling for {error}. Select levels that it knows."
+            ) from None
+        surface = scales | {name: scale for name, (_, scale) in model.surf_stats.items()}
+        grid = global_grid(data, north_first=True)
+        if len(grid["latitude"]) % model.patch_size == 1:  # Aurora drops the South Pole's row.
+            grid["latitude"] = grid["latitude"][:-1]
+        return Needs(
+            [name for name in outputs if name not in only_out],
+            outputs,
+            history=_HISTORY,
+            step=model.timestep,
+            static=static,
+            std={name: xr.DataArray(values, {"level": levels}) for name, values in std.items()}
+            | {name: surface[name] for name in model.surf_vars if name != _SUN},
+            units={name: unit for name, unit in _UNITS.items() if name in (*outputs, *static)},
+            grid=grid,
+            batched=not is_a(model, "AuroraAirPollution"),  # It broadcasts across the batch.
+        )
+
+    def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
+        batch = _clipped(model, _batch(model, inputs), inputs.call)
+        hours = torch.full((len(batch.metadata.time),), model.timestep / pd.Timedelta("1h"))
+        prediction = model.forward(batch, lead_times=hours if model.variable_lead_time else None)
+        return {name: x[:, 0] for name, x in (prediction.surf_vars | prediction.atmos_vars).items()}
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+
+def _check(model: Any, data: xr.Dataset) -> None:
+    if is_a(model, "AuroraWave"):
+        raise ValueError(
+            "AuroraWave marks absent waves with NaN, which sciuq would fill. Use another Aurora."
+        )
+    if getattr(model.backbone, "stochastic", False):
+        raise ValueError(
+            "This Aurora is an ensemble already, and draws from PyTorch's global generator, so no "
+            "seed could fix its members. Wrap a deterministic one, such as AuroraV1p5."
+        )
+    if "level" not in data.indexes:
+        raise ValueError(
+            f"Aurora needs {list(model.atmos_vars)} on pressure levels. Add those files."
+        )
+
+
+def _static_name(name: str) -> str:
+    return SURFACE_GEOPOTENTIAL if name == "z" else name
+
+
+def _batch(model: Any, inputs: Inputs) -> Any:
+    from aurora import Batch, Metadata, insolation
+
+    assert inputs.times is not None
+    now = [
+        (pd.Timestamp(time.isoformat()) - model.timestep).to_pydatetime() for time in inputs.times
+    ]
+    latitude, longitude = (
+        inputs.grid[dim].values.astype("f4") for dim in ("latitude", "longitude")
+    )
+    fields = dict(inputs.fields)
+    if _SUN in model.surf_vars:
+        suns = (
+            insolation([t - model.timestep, t], latitude, longitude, enforce_2d=True) for t in now
+        )
+        fields[_SUN] = torch.stack([torch.tensor(sun) for sun in suns]).to(
+            next(iter(fields.values()))
+        )
+    return Batch(
+        surf_vars={name: fields[name] for name in model.surf_vars if name in fields},
+        static_vars={name: inputs.static[_static_name(name)][0] for name in model.static_vars},
+        atmos_vars={name: fields[name] for name in model.atmos_vars if name in fields},
+        metadata=Metadata(
+            lat=torch.tensor(latitude),
+            lon=torch.tensor(longitude),
+            time=tuple(now),
+            atmos_levels=tuple(inputs.grid.level.values.tolist()),
+            rollout_step=inputs.call,
+        ),
+    )
+
+
+def _clipped(model: Any, batch: Any, calls: int) -> Any:
+    """Aurora's rollout clips the times that it predicted, but not those that it was given."""
+    given = max(0, _HISTORY - calls)
+    clipped = model.apply_rollout_input_clipping(batch)
+    groups = {
+        group: {
+            name: torch.cat([x[:, :given], getattr(clipped, group)[name][:, given:]], dim=1)
+            for name, x in getattr(batch, group).items()
+        }
+        for group in ("surf_vars", "atmos_vars")
+    }
+    return dataclasses.replace(batch, **groups)

@@ -1,0 +1,177 @@
+"""The adapter for models that map stacked channels to stacked channels."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from sciuq.adapters.protocol import Inputs
+from sciuq.data import Needs
+from sciuq.store import check_output_names
+
+_SETTINGS = (
+    "inputs",
+    "outputs",
+    "history",
+    "step",
+    "static",
+    "forcing",
+    "mean",
+    "std",
+    "units",
+    "limits",
+)
+
+
+class Channels:
+    """Adapter for a model from ``(batch, channel, *space)`` to the same form.
+
+    Channels run oldest time first, then variable, then level; static fields and forcing follow.
+    The rows of a batch must be independent cases.
+
+    Args:
+        inputs: The variables that the model reads at each time of its history.
+        outputs: The variables it predicts; left out, the inputs. Others are not fed back.
+        history: How many times it reads, one ``step`` apart.
+        step: How far one call advances: a duration such as ``"6h"``, or a number where time is one.
+            Left out, the problem is steady.
+        mean: By name, what to subtract: a number, one a level, a field, or a labelled array.
+        std: By name, what to divide by. A variable in neither map is not scaled.
+        units: By name, the units that the model expects. Data in others is converted.
+        limits: By name, ``(least, greatest)`` for an output; either may be ``None``.
+        static: Fields that do not change. A single number is broadcast.
+        forcing: Names to read at the time being predicted, or a map from each name to a function
+            of that time.
+        increments: The model predicts the change since the last input, in units of ``std``.
+        grid: The grid it was trained on, in its axis order: a Dataset of coordinates, or a map
+            from dimension to values. Left out, it is the calibration data's.
+        call: ``call(model, x)`` replaces ``model(x)``.
+    """
+
+    frozen_tag: ClassVar[str] = "Channels"
+
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        outputs: Sequence[str] | None = None,
+        *,
+        history: int = 1,
+        step: str | timedelta | np.timedelta64 | float | None = None,
+        mean: Mapping[Any, Any] | None = None,
+        std: Mapping[Any, Any] | None = None,
+        units: Mapping[str, str] | None = None,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        static: Sequence[str] = (),
+        forcing: Sequence[str] | Mapping[str, Callable[[Any], Any]] = (),
+        increments: bool = False,
+        grid: xr.Dataset | Mapping[str, Any] | None = None,
+        call: Callable[[Any, Tensor], Tensor] | None = None,
+    ) -> None:
+        self._needs = Needs(
+            inputs,
+            inputs if outputs is None else outputs,
+            history=history,
+            step=step,
+            static=static,
+            forcing=forcing,
+            mean={} if mean is None else mean,
+            std={} if std is None else std,
+            units=dict(units or {}),
+            limits=limits or {},
+            grid=grid,
+        )
+        self._increments, self._call = bool(increments), call
+        check_output_names(self._needs.outputs)
+
+    def __repr__(self) -> str:
+        needs = self._needs
+        timing = "" if needs.step is None else f", history={needs.history}, step={needs.step}"
+        return f"{type(self).__name__}({list(needs.inputs)}, {list(needs.outputs)}{timing})"
+
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        """What the model reads and predicts."""
+        return self._needs
+
+    def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
+        """Stacks and scales the inputs, calls the model, and undoes both for its outputs."""
+        x = self._encode(inputs).to(dtype_of(model))
+        try:
+            y = self._forward(model, x, inputs)
+        except (RuntimeError, AssertionError, IndexError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise ValueError(f"The model failed: {error}\n{self._describe(x, inputs)}") from error
+        outputs = {}
+        for name, part in self._split(y, x, inputs).items():
+            offset, scale = self._decoding(name, inputs)
+            outputs[name] = offset + part.float() * scale
+        return outputs
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that would make this adapter again, but for the grid."""
+        settings = {name: getattr(self._needs, name) for name in _SETTINGS}
+        return settings | {"increments": self._increments, "call": self._call}
+
+    def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
+        return self._call(model, x) if self._call else model(x)
+
+    def _encode(self, inputs: Inputs) -> Tensor:
+        times = range(self._needs.history)
+        history = [
+            (name, field[:, time]) for time in times for name, field in inputs.fields.items()
+        ]
+        channels = []
+        for name, field in (*history, *inputs.static.items(), *inputs.forcing.items()):
+            scaled = (field - inputs.mean[name]) / inputs.std[name]
+            channels.append(scaled.reshape(len(field), -1, *inputs.space))
+        return torch.cat(channels, dim=1)
+
+    def _decoding(self, name: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """What a model output of 0 stands for, and what 1 adds to that."""
+        relative = self._increments and name in inputs.fields
+        return inputs.fields[name][:, -1] if relative else inputs.mean[name], inputs.std[name]
+
+    def _split(self, y: object, x: Tensor, inputs: Inputs) -> dict[str, Tensor]:
+        if not isinstance(y, Tensor):
+            raise TypeError(
+                f"The model returned a {type(y).__name__}, not a tensor. Pick the prediction out "
+                "of it, as in Channels(..., call=lambda model, x: model(x)[0])."
+            )
+        names = self._needs.outputs
+        widths = [_width(name, inputs) for name in names]
+        if y.shape != (expected := (len(x), sum(widths), *x.shape[2:])):
+            raise ValueError(
+                f"The model returned shape {tuple(y.shape)}, but {type(self).__name__} expects "
+                f"{expected}: {sum(widths)} channels, for {_listed(names, inputs)}. Make outputs "
+                "list what the model predicts, or reshape its result in call."
+            )
+        parts = zip(names, y.split(widths, dim=1), strict=True)
+        return {name: part.reshape(len(y), *inputs.shapes[name]) for name, part in parts}
+
+    def _describe(self, x: Tensor, inputs: Inputs) -> str:
+        needs = self._needs
+        return (
+            f"Its input had shape {tuple(x.shape)}, with {x.shape[1]} channels: history="
+            f"{needs.history} times {_listed(needs.inputs, inputs)}, then static "
+            f"{_listed(needs.static, inputs)} and forcing {list(needs.forcing)}. If it was trained "
+            "on other channels or another grid, correct inputs, history, static, forcing or grid "
+            f"in {type(self).__name__}."
+        )
+
+
+def dtype_of(model: nn.Module) -> torch.dtype:
+    return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+
+
+def _width(name: str, inputs: Inputs) -> int:
+    return math.prod(inputs.shapes[name]) // math.prod(inputs.space)
+
+
+def _listed(names: Sequence[str], inputs: Inputs) -> list[str]:
+    widths = {name: _width(name, inputs) for name in names}
+    return [name if width == 1 else f"{name} at {width} levels" for name, width in widths.items()]

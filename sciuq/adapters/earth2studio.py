@@ -1,0 +1,118 @@
+"""The calling convention of earth2studio's prognostic models. `wrap` chooses it by itself."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from sciuq.adapters.protocol import Inputs
+from sciuq.data import Needs, standard_name
+
+# earth2studio's u100 is at 100 hPa, but ERA5's is at 100 m.
+_OUR_NAMES = {f"{wind}{level}": f"{wind}_{level}" for wind in "uv" for level in (10, 100)}
+
+
+class Earth2Studio:
+    """Reads the variables, the times and the grid from the model's coordinate signatures."""
+
+    frozen_tag: ClassVar[str] = "Earth2Studio"
+
+    def __repr__(self) -> str:
+        return "Earth2Studio"
+
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        given, made = _signatures(model)
+        past, ahead = (pd.TimedeltaIndex(x.lead_time.values) for x in (given, made))
+        if not np.array_equal([*past, *ahead], ahead[0] * np.arange(1 - len(past), len(ahead) + 1)):
+            raise ValueError(
+                f"The model reads at {list(past)} and predicts at {list(ahead)}, which are not one "
+                "step apart. Write an adapter for it."
+            )
+        return Needs(
+            _names(given),
+            _names(made),
+            history=len(past),
+            step=ahead[0],
+            leads=len(ahead),
+            grid={standard_name(dim): given[dim].values for dim in _space(given)},
+            batched=False,
+        )
+
+    def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
+        from earth2studio.utils.cupy import from_torch
+
+        if inputs.call == 0:
+            fields = torch.stack(list(inputs.fields.values()), dim=2)
+            signature = _for_one_case(model, inputs)
+            y, state = model.initialize(from_torch(fields.view(signature.shape), signature))
+        else:
+            y, state = model.step(_continued(inputs), inputs.memory["state"])
+        inputs.memory.update(y=y, state=state)
+        values = y.e2s.to_torch()[0].reshape(1, y.sizes["lead_time"], -1, *inputs.space)
+        return dict(zip(_names(y), values.squeeze(1).unbind(-1 - len(inputs.space)), strict=True))
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+
+def is_prognostic(model: object) -> bool:
+    return all(
+        hasattr(model, name) for name in ("input_coords", "output_coords", "initialize", "step")
+    )
+
+
+def _signatures(model: Any) -> tuple[xr.DataArray, xr.DataArray]:
+    if getattr(model, "stochastic", False):
+        raise ValueError(
+            f"{type(model).__name__} is an ensemble already, with a generator of its own, so no seed "
+            "of sciuq's could fix its members. Wrap a deterministic model."
+        )
+    given = model.input_coords()
+    made = None if isinstance(given, tuple) else model.output_coords(given)
+    forced = getattr(model, "forcing_coords", lambda: None)() is not None
+    if forced or not isinstance(made, xr.DataArray):
+        raise ValueError(
+            f"{type(model).__name__} takes forcing, or several arrays, and sciuq drives only models "
+            "of one. Write an adapter for it."
+        )
+    return given, made
+
+
+def _names(array: xr.DataArray) -> list[str]:
+    return [_OUR_NAMES.get(str(name), str(name)) for name in array["variable"].values]
+
+
+def _space(signature: xr.DataArray) -> tuple[Any, ...]:
+    return signature.dims[signature.dims.index("variable") + 1 :]
+
+
+def _for_one_case(model: Any, inputs: Inputs) -> Any:
+    """The input signature, with its open leading axes set to this case."""
+    from earth2studio.utils.coords import coord_array
+
+    assert inputs.times is not None
+    signature, made = _signatures(model)
+    start = (inputs.times - made.lead_time.values[0]).as_unit("ns").to_numpy()
+    leading = [dim for dim in signature.dims[: signature.dims.index("lead_time")] if dim != "time"]
+    fixed = {name: c.variable for name, c in signature.coords.items() if c.size}
+    coords = fixed | {dim: [0] for dim in leading} | {"time": start}
+    dims = (*leading, "time", *signature.dims[signature.dims.index("lead_time") :])
+    return coord_array(dims, coords, attrs=signature.attrs)
+
+
+def _continued(inputs: Inputs) -> xr.DataArray:
+    """The model's last output, with the noise that sciuq has added to it since."""
+    from earth2studio.utils.cupy import from_torch
+
+    y = inputs.memory["y"]
+    shaped = y.e2s.to_torch()[0].clone()
+    values = shaped.view(y.sizes["lead_time"], -1, *inputs.space)
+    for index, name in enumerate(_names(y)):
+        if name in inputs.fields:
+            recent = inputs.fields[name][0, -len(values) :]
+            values[-len(recent) :, index] = recent
+    continued: xr.DataArray = from_torch(shaped, y)
+    return continued

@@ -1,0 +1,65 @@
+"""What sciuq asks of an adapter, and what it hands to one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import pandas as pd
+import xarray as xr
+from torch import Tensor
+
+from sciuq.data import Needs
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One model call's cases, by name: float32, in physical units, on the model's device, no NaN.
+
+    A variable has a level axis if it has one in the data. The tensors must not be changed.
+    """
+
+    fields: Mapping[str, Tensor]
+    """``(case, history, [level], *space)``, oldest time first."""
+    static: Mapping[str, Tensor]
+    """``(case, [level], *space)``."""
+    forcing: Mapping[str, Tensor]
+    """``(case, [level], *space)``, at the time being predicted."""
+    mean: Mapping[str, Tensor]
+    """For every variable, broadcasting to ``([level], *space)``; 0 where `Needs` gave none."""
+    std: Mapping[str, Tensor]
+    """Likewise; 1 where `Needs` gave none."""
+    shapes: Mapping[str, tuple[int, ...]]
+    """Every variable's ``([level], *space)``."""
+    space: tuple[int, ...]
+    grid: xr.Dataset
+    """The coordinates of the levels and of space."""
+    times: pd.Index | None
+    """For each case, the first time being predicted; ``None`` in a steady problem."""
+    call: int
+    """How many calls of this rollout came before."""
+    memory: dict[str, Any]
+    """Whatever the adapter put here in the call before, for the same cases."""
+
+
+@runtime_checkable
+class Adapter(Protocol):
+    """Connects a model's calling convention to named variables. See docs/extending.md."""
+
+    def needs(self, model: Any, data: xr.Dataset) -> Needs:
+        """What the model reads and predicts. It must not load ``data``'s values."""
+
+    def predict(self, model: Any, inputs: Inputs) -> Mapping[str, Tensor]:
+        """Each output in physical units: ``(case, [level], *space)``.
+
+        If `Needs.leads` is more than 1, a lead axis follows the cases. If the model can tell how far
+        it will err, add that for every output ``z`` as ``z_spread``, in proportion to the error.
+        """
+
+
+def package_of(model: object) -> set[str]:
+    """The packages that define the model's class and its bases. It imports none of them."""
+    return {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+
+
+def is_a(model: object, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(model).__mro__)

@@ -1,0 +1,111 @@
+"""One spelling for the axes: ``time``, ``level`` in hPa, ``latitude`` and ``longitude``."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from sciuq.data.units import conversion
+
+FORMER_NAME = "original_name"
+"""The attribute of an axis that only its CF attributes made known."""
+
+_NAMES = {
+    "time": ("valid_time",),
+    "level": ("pressure_level", "isobaricinhpa", "plev", "lev"),
+    "latitude": ("lat",),
+    "longitude": ("lon",),
+}
+_CF = {
+    "level": {"standard_name": "air_pressure", "positive": "down"},
+    "latitude": {"standard_name": "latitude", "units": "degrees_north"},
+    "longitude": {"standard_name": "longitude", "units": "degrees_east"},
+}
+
+
+def standard_name(name: Hashable) -> str:
+    """The name that sciuq gives a coordinate."""
+    lower = str(name).lower()
+    return next((ours for ours, others in _NAMES.items() if lower in (ours, *others)), str(name))
+
+
+def standardize(data: xr.Dataset) -> xr.Dataset:
+    """Names the axes, sorts time, and merges ERA5's versions."""
+    if not isinstance(data, xr.Dataset):
+        raise TypeError(
+            f"Expected an xarray Dataset, got {type(data).__name__}. Open files with "
+            "sciuq.open_dataset, or convert a DataArray with .to_dataset()."
+        )
+    data = _at_valid_times(data.drop_vars((data.coords.keys() - data.dims) & {"number", "expver"}))
+    names = {name: standard_name(name) for name in (*data.coords, *data.dims)}
+    taken = {*data.variables, *data.dims}
+    data = _named_by_cf(data.rename({old: new for old, new in names.items() if new not in taken}))
+    if "level" in data.coords:
+        data = _in_hectopascals(data)
+    if "expver" in data.dims:
+        data = _merge_versions(data)
+    if "time" in data.indexes and not data.indexes["time"].is_monotonic_increasing:
+        data = data.sortby("time")
+    return data
+
+
+def with_cf_attributes(grid: xr.Dataset) -> xr.Coordinates:
+    """A grid's coordinates, with what CF asks for and their file left out."""
+    coords = grid.copy().coords
+    for name, attrs in _CF.items():
+        if name in coords and (
+            name != "level" or conversion(coords[name].attrs.get("units", ""), "hPa")
+        ):
+            coords[name].attrs = attrs | coords[name].attrs
+    return coords
+
+
+def _at_valid_times(data: xr.Dataset) -> xr.Dataset:
+    """Beside ``valid_time``, ``time`` is when the forecast that gave the values began."""
+    if not {"time", "valid_time"} <= data.coords.keys():
+        return data
+    if len(dims := data.valid_time.dims) > 1:
+        raise ValueError(
+            f"The data holds forecasts, along {list(dims)}, and not one field for each time. Select "
+            f"one lead, as in data.isel({dims[-1]}=0), or open GRIB files with sciuq.open_dataset."
+        )
+    return data.swap_dims(dict.fromkeys(dims, "valid_time")).drop_vars("time")
+
+
+def _named_by_cf(data: xr.Dataset) -> xr.Dataset:
+    """Finds by their attributes the axes that have names of their own."""
+    unknown = [name for name in data.coords if name not in (*_NAMES, "sample")]
+    if not any(data[name].attrs or data[name].dtype.kind in "MO" for name in unknown):
+        return data
+    import cf_xarray  # noqa: F401 (it adds the accessor)
+
+    axes = [name for name in unknown if name in data.indexes]
+    found = {
+        kind: [name for name in data.cf.coordinates.get(kind, ()) if name in unknown]
+        for kind in ("latitude", "longitude")
+    }
+    found["time"] = [name for name in axes if hasattr(data.indexes[name], "year")]
+    found["level"] = [name for name in axes if conversion(data[name].attrs.get("units", ""), "hPa")]
+    for ours, names in found.items():
+        if len(names) == 1 and ours not in (*data.variables, *data.dims):
+            marked = data[names[0]].assign_attrs({FORMER_NAME: str(names[0])})
+            data = data.assign_coords({names[0]: marked.variable}).rename({names[0]: ours})
+    return data
+
+
+def _in_hectopascals(data: xr.Dataset) -> xr.Dataset:
+    stated = data.level.attrs.get("units", "hPa")
+    if stated == "hPa" or (line := conversion(stated, "hPa")) is None or np.isclose(line[0], 1):
+        return data
+    levels = (
+        (data.level.astype(float) * line[0]).round(6).assign_attrs(data.level.attrs, units="hPa")
+    )
+    return data.assign_coords(level=levels.variable)
+
+
+def _merge_versions(data: xr.Dataset) -> xr.Dataset:
+    """Final ERA5 (``expver`` 1) where there is any, and preliminary (5) elsewhere."""
+    first, *rest = (data.isel(expver=i, drop=True) for i in np.argsort(data.expver.values))
+    for later in rest:
+        first = first.fillna(later)
+    return first

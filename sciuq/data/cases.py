@@ -1,0 +1,320 @@
+"""Cuts cases out of a dataset, lazily: starts in time, samples, or starts of each sample."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sciuq.data.accumulations import check_summed
+from sciuq.data.layout import Layout
+from sciuq.data.meshes import moves, point_counts
+from sciuq.data.needs import Needs, forcing_to_read, history_offsets, lead_offsets
+from sciuq.data.timeline import Step, Timeline
+
+FEWEST_CASES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Cases(ABC):
+    """Cases in a dataset. Its arrays are lazy, with ``block`` cases a chunk and fields whole."""
+
+    dims: ClassVar[tuple[str, ...]]
+    data: xr.Dataset
+    layout: Layout
+    needs: Needs
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        return replace(self, index=self.index[rows])
+
+    @property
+    @abstractmethod
+    def labels(self) -> list[str]:
+        """Names that key the cases' random draws."""
+
+    @property
+    def clock(self) -> np.ndarray | None:
+        return None
+
+    @property
+    def runs(self) -> np.ndarray:
+        """A number for each case, which cases share if they count as one."""
+        return np.arange(len(self))
+
+    @property
+    def moving(self) -> bool:
+        """Whether each case has a mesh of its own."""
+        return moves(self.data, self.layout.grid)
+
+    @property
+    def on_mesh(self) -> bool:
+        return self.moving or self.layout.grid.is_mesh
+
+    @property
+    def points(self) -> np.ndarray | None:
+        """How many points each case has, if they are meshes of differing size."""
+        counts = point_counts(self.data, self.layout.grid)
+        return None if counts is None else counts.values[self.positions([0])["sample"][:, 0]]
+
+    def block(self, most: int) -> int:
+        """How many cases to run together."""
+        return most if self.points is None else 1
+
+    def chunks(self, block: int) -> tuple[tuple[int, ...], ...]:
+        """Such blocks, as chunks along `dims`."""
+        return tuple(da.core.normalize_chunks((block,), (len(self),)))
+
+    def times(self, lead: int) -> pd.Index | None:
+        """The time of each case, so many steps on."""
+        return None
+
+    def coords(self) -> dict[Any, Any]:
+        """The coordinates that the cases take into a forecast."""
+        return {}
+
+    def initial(self, block: int) -> da.Array:
+        """``(case, history, channel, *space)``."""
+        cure = "Choose starts whose whole history is in the data."
+        return self._read(self.needs.inputs, range(1 - self.needs.history, 1), block, cure)
+
+    def static(self, block: int) -> da.Array:
+        """``(case, channel, *space)``."""
+        return self._read(self.needs.static, [0], block, "")[:, 0]
+
+    def forcing(self, lead: int, block: int) -> da.Array:
+        """``(case, channel, *space)``, at the time being predicted."""
+        cure = (
+            f"The forcing {list(self.needs.forcing)} is read at the time being predicted: extend "
+            "the data, start earlier, or give forcing as functions of time."
+        )
+        return self._read(forcing_to_read(self.needs), [lead], block, cure)[:, 0]
+
+    def truth(self, steps: int, block: int, after: int = 0) -> da.Array:
+        """``(case, lead, channel, *space)``, but for the first ``after`` leads."""
+        cure = "Choose starts whose leads are all in the data."
+        return self._read(self.needs.outputs, range(after + 1, steps + 1), block, cure)
+
+    @abstractmethod
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        """``(case, lead)``: where each case is along each of `dims`, so many steps on."""
+
+    def along_one_line(self, leads: Sequence[int]) -> np.ndarray:
+        """`positions` as one number, with the samples' times laid end to end, well apart."""
+        positions = self.positions(leads)
+        sizes = [2 * self.data.sizes[dim] for dim in self.dims]
+        return np.asarray(np.ravel_multi_index([positions[dim] for dim in self.dims], sizes))
+
+    def _read(self, names: Sequence[str], leads: Sequence[int], block: int, cure: str) -> da.Array:
+        shape = (len(self), len(leads), len(self.layout.channels(names)), *self.layout.grid.shape)
+        chunks = (block, *shape[1:])
+        if not names:
+            return da.zeros(shape, chunks=chunks, dtype=np.float32)
+        positions, rows = self.positions(leads, cure), block * len(leads)
+        found = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
+        needed = self.data.isel({dim: unique.values for dim, unique in found.items()})
+        fields = self.layout.pack(needed, names, *self.dims)
+        sizes = fields.shape[: len(self.dims)]
+        where = np.ravel_multi_index([unique.inverse_indices for unique in found.values()], sizes)
+        with dask.config.set({"array.rechunk.method": "tasks"}):  # Names then ignore the scheduler.
+            fields = fields.reshape(-1, *shape[2:]).rechunk((rows, *shape[2:]))
+            return fields[where].rechunk({0: rows}).reshape(shape).rechunk(chunks)
+
+
+class Starts(Cases):
+    """Forecasts from the times in ``index``."""
+
+    dims = ("time",)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.data)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.timeline.labels(self.index)
+
+    @property
+    def clock(self) -> np.ndarray | None:
+        return self.timeline.clock(self.index)
+
+    def times(self, lead: int) -> pd.Index:
+        return self.timeline.shift(self.index, self.needs.step * lead)
+
+    def coords(self) -> dict[Any, Any]:
+        return {"time": ("time", self.index, {"standard_name": "forecast_reference_time"})}
+
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        offsets = [self.needs.step * lead for lead in leads]
+        return {"time": self.timeline.require(self.index, offsets, cure)}
+
+
+class Samples(Cases):
+    """The cases of a steady problem, whose inputs and outputs share a label."""
+
+    dims = ("sample",)
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(label) for label in self.index]
+
+    def coords(self) -> dict[Any, Any]:
+        own = self.data.isel(sample=self.positions([0])["sample"][:, 0]).coords
+        return {"sample": self.index} | {
+            n: c.variable for n, c in own.items() if "sample" in c.dims and "time" not in c.dims
+        }
+
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        found = samples_of(self.data).get_indexer(self.index)
+        return {"sample": np.repeat(found[:, None], len(leads), 1)}
+
+
+class Trajectories(Cases):
+    """Forecasts within several runs of a simulation. ``index`` pairs a sample with a start."""
+
+    dims = ("sample", "time")
+
+    @property
+    def labels(self) -> list[str]:
+        samples, starts = self._parts()
+        return [f"{a}@{b}" for a, b in zip(samples.labels, starts.labels, strict=True)]
+
+    @property
+    def clock(self) -> np.ndarray | None:
+        return self._parts()[1].clock
+
+    @property
+    def runs(self) -> np.ndarray:
+        """The starts of a sample count as one, unless the samples are a few long runs."""
+        samples, labels = pd.factorize(self.index.get_level_values("sample"))
+        return samples if len(labels) >= FEWEST_CASES else super().runs
+
+    def block(self, most: int) -> int:
+        """Whole samples, or an equal share of one's starts, so that a block is a rectangle."""
+        most, starts = super().block(most), len(self.index.unique("time"))
+        shares = (size for size in range(most, 0, -1) if starts % size == 0 or size % starts == 0)
+        return next(shares)
+
+    def chunks(self, block: int) -> tuple[tuple[int, ...], ...]:
+        starts = len(self.index.unique("time"))
+        sizes, shape = (max(1, block // starts), block), (len(self) // starts, starts)
+        return tuple(da.core.normalize_chunks(sizes, shape))
+
+    def times(self, lead: int) -> pd.Index | None:
+        return self._parts()[1].times(lead)
+
+    def coords(self) -> dict[Any, Any]:
+        samples, starts = (replace(part, index=part.index.unique()) for part in self._parts())
+        return samples.coords() | starts.coords()
+
+    def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
+        samples, starts = self._parts()
+        return samples.positions(leads) | starts.positions(leads, cure)
+
+    def _parts(self) -> tuple[Samples, Starts]:
+        shared = self.data, self.layout, self.needs
+        samples, starts = (self.index.get_level_values(dim) for dim in self.dims)
+        return Samples(*shared, samples), Starts(*shared, starts)
+
+
+def check_enough(count: int) -> None:
+    if count < FEWEST_CASES:
+        raise ValueError(
+            f"Too few cases to calibrate: there are {count}, and it takes at least {FEWEST_CASES} "
+            "(a few hundred are better). Give more data, more times, or fewer steps."
+        )
+
+
+def cases_at(data: xr.Dataset, layout: Layout, needs: Needs, starts: pd.Index | None) -> Cases:
+    """The forecasts from these starts, in each sample if there are any; or else the samples."""
+    check_summed(data, {*needs.inputs, *needs.outputs}, needs.step)
+    if starts is None:
+        return Samples(data, layout, needs, samples_of(data))
+    if "sample" not in data.dims:
+        return Starts(data, layout, needs, starts)
+    pairs = pd.MultiIndex.from_product([samples_of(data), starts], names=Trajectories.dims)
+    return Trajectories(data, layout, needs, pairs)
+
+
+def samples_of(data: xr.Dataset) -> pd.Index:
+    """The labels of the samples: their coordinate, or else their positions."""
+    if not data.sizes.get("sample"):
+        raise ValueError(
+            f"A steady problem has its cases along 'sample', but the data has {dict(data.sizes)}. "
+            "Rename that dimension or, for a forecast in time, give the adapter a step."
+        )
+    index = data.get_index("sample")
+    if index.has_duplicates:
+        raise ValueError(f"The sample {index[index.duplicated()][0]} comes twice. Label each once.")
+    return index
+
+
+def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
+    """The starts asked for. Left out, the last possible one; of a slice, those with a history."""
+    offsets = history_offsets(needs) + (
+        lead_offsets(needs, steps) if forcing_to_read(needs) else []
+    )
+    if times is None:
+        return _within(timeline, timeline.index, offsets)[-1:]
+    starts = timeline.select(times)
+    return _within(timeline, starts, offsets) if isinstance(times, slice) else starts
+
+
+def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
+    """The starts whose history and truth the data holds."""
+    offsets = history_offsets(needs) + lead_offsets(needs, steps)
+    asked = timeline.index if times is None else timeline.select(times).sort_values()
+    starts = _within(timeline, asked, offsets)
+    if times is None:
+        cure = (
+            f"Check that step={needs.step} is right and add the missing times, or pass "
+            "times=data.time to leave out the starts that a gap touches."
+        )
+        timeline.require(starts, offsets, cure)
+    whole = (timeline.window(starts, offsets) >= 0).all(axis=1)
+    if not whole.all():
+        warnings.warn(
+            f"{np.sum(~whole)} of {len(starts)} starts are left out, because a gap in time touches "
+            "their history or leads. Add the missing times to use them.",
+            stacklevel=4,
+        )
+    return starts[whole]
+
+
+def solved_cases(
+    data: xr.Dataset, layout: Layout, needs: Needs, steps: int, times: Any = None
+) -> Cases:
+    """The cases whose history and truth the data holds."""
+    starts = None if needs.step is None else verified_starts(Timeline.of(data), needs, steps, times)
+    return cases_at(data, layout, needs, starts)
+
+
+def _within(timeline: Timeline, starts: pd.Index, offsets: list[Step]) -> pd.Index:
+    """Drops the starts that would reach past either end of the data."""
+    slack = (
+        (offsets[1] - offsets[0]) / 1000
+        if timeline.numeric and len(offsets) > 1
+        else offsets[0] * 0
+    )
+    first, last = (
+        timeline.shift(starts, offsets[0] + slack),
+        timeline.shift(starts, offsets[-1] - slack),
+    )
+    inside = starts[(first >= timeline.index[0]) & (last <= timeline.index[-1])]
+    if not len(inside):
+        raise ValueError(
+            f"Too few times for even one case: each needs data from {offsets[0]} to {offsets[-1]} "
+            f"after its start, and the data runs from {timeline.index[0]} to {timeline.index[-1]}. "
+            "Give a longer period, or fewer steps."
+        )
+    return inside

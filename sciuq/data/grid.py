@@ -1,0 +1,206 @@
+"""Grids: putting data onto one by label, and the area of each point."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from sciuq.data.axes import FORMER_NAME, standard_name, standardize
+
+_NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Space dimensions, in the model's order, with their coordinates and the levels."""
+
+    sizes: dict[str, int]
+    coords: xr.Dataset
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> Self:
+        """The grid of a Dataset's variables, in the axis order of the one with most dimensions."""
+        widest = max(data.data_vars.values(), key=lambda array: len(space_of(array)))
+        sizes = {dim: data.sizes[dim] for dim in space_of(widest)}
+        kept = {
+            name: (coord.dims, coord.values, coord.attrs)
+            for name, coord in data.coords.items()
+            if coord.dims and set(coord.dims) <= {*sizes, "level"}
+        }
+        return cls(sizes, xr.Dataset(coords=kept))
+
+    @classmethod
+    def parse(cls, grid: xr.Dataset | Mapping[str, Any]) -> Self:
+        """From a Dataset of coordinates, or a map from dimension to values."""
+        if isinstance(grid, xr.Dataset) and grid.data_vars:
+            return cls.of(standardize(grid))
+        order = grid.dims if isinstance(grid, xr.Dataset) else grid
+        coords = standardize(grid if isinstance(grid, xr.Dataset) else xr.Dataset(coords=grid))
+        renamed = {c.attrs.get(FORMER_NAME): str(name) for name, c in coords.coords.items()}
+        dims = [*filter(is_space, (renamed.get(dim, standard_name(dim)) for dim in order))]
+        coords = coords.drop_dims("time", errors="ignore")
+        coords = coords.drop_vars([name for name, c in coords.coords.items() if not c.dims])
+        return cls({dim: coords.sizes[dim] for dim in dims}, coords.drop_attrs(deep=False))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def is_mesh(self) -> bool:
+        """Whether its points lie along one dimension, with positions in several."""
+        return (
+            len(self.sizes) == 1
+            and sum(
+                c.dims == (*self.sizes,) and c.dtype.kind == "f"
+                for c in self.coords.coords.values()
+            )
+            > 1
+        )
+
+    def __str__(self) -> str:
+        axes = []
+        for dim, size in self.sizes.items():
+            labels = self.coords.indexes.get(dim)
+            axes.append(
+                f"{dim}: {size}" + ("" if labels is None else f" from {labels[0]} to {labels[-1]}")
+            )
+        return f"({', '.join(axes)})"
+
+    def holds(self, other: "Grid") -> bool:
+        """Whether ``other`` has the same points along every dimension that this grid names."""
+        if any(other.sizes.get(dim) != size for dim, size in self.sizes.items()):
+            return False
+        shared = self.coords.coords.keys() & other.coords.coords.keys() - {"level"}
+        return all(_alike(self.coords[name], other.coords[name]) for name in shared)
+
+    def named(self, data: xr.Dataset) -> xr.Dataset:
+        """With an axis's name in its file again, if this grid knows it by that."""
+        former = {name: coord.attrs.get(FORMER_NAME) for name, coord in data.coords.items()}
+        return data.rename({name: old for name, old in former.items() if old in self.sizes})
+
+    def place(self, data: xr.Dataset) -> xr.Dataset:
+        """Puts data onto this grid by label, cutting it from a larger domain if need be.
+
+        Data of another resolution or domain keeps its points, and is only turned to run the same
+        way as this grid.
+        """
+        data = self.named(data)
+        if absent := [dim for dim in self.sizes if dim not in data.dims]:
+            raise ValueError(
+                f"The grid has the dimensions {absent}, but the data has {list(data.dims)}. "
+                "Rename the data's dimensions to the grid's."
+            )
+        labelled = [dim for dim in self.sizes if dim in self.coords.indexes and dim in data.indexes]
+        found = {dim: match_labels(data[dim], self.coords[dim]) for dim in labelled}
+        if all(_is_one_stretch(found[dim], data[dim]) for dim in labelled):
+            data = self._take(data, found)
+        else:
+            for dim in labelled:
+                data = _oriented(data, self.coords[dim])
+        if "level" in self.coords.indexes and "level" in data.indexes:
+            levels = match_labels(data.level, self.coords.level)
+            if (levels < 0).any():
+                raise ValueError(
+                    f"The levels {self.coords.level.values[levels < 0].tolist()} are missing: the "
+                    f"data has {data.level.values.tolist()}. Add the files that hold them."
+                )
+            data = self._take(data, {"level": levels})
+        return data.transpose(..., *self.sizes)
+
+    def _take(self, data: xr.Dataset, found: Mapping[str, np.ndarray]) -> xr.Dataset:
+        moved = {d: i for d, i in found.items() if not np.array_equal(i, np.arange(data.sizes[d]))}
+        labels = {dim: (dim, self.coords[dim].values, data[dim].attrs) for dim in found}
+        return data.isel(moved).assign_coords(labels)
+
+    def area(self) -> xr.DataArray:
+        """Each point's share of the area: by latitude on a sphere, and equal elsewhere."""
+        weights = xr.DataArray(np.ones(self.shape), dims=tuple(self.sizes))
+        latitude = self.coords.coords.get("latitude")
+        if latitude is not None and latitude.ndim > 1:
+            weights = weights * np.cos(np.deg2rad(latitude.variable))
+        elif latitude is not None and latitude.dims == ("latitude",) and latitude.size > 1:
+            weights = weights * xr.Variable("latitude", _band_areas(latitude.values))
+        return weights / weights.sum()
+
+
+def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
+    """The data's own points, in the order that global models expect: longitude rises from 0."""
+    if not {"latitude", "longitude"} <= data.indexes.keys():
+        raise ValueError(
+            f"This model needs latitude and longitude axes, but the data has {list(data.dims)}. "
+            "Interpolate it onto a regular grid."
+        )
+    latitude = np.sort(data.latitude.values)[:: -1 if north_first else 1]
+    return {"latitude": latitude, "longitude": np.sort(data.longitude.values % 360)}
+
+
+def eastward(longitude: np.ndarray) -> np.ndarray:
+    """The same longitudes, such that sorted they rise without a jump: from the widest gap's far side."""
+    east = longitude.astype(float) % 360
+    rising = np.sort(east)
+    west = rising[np.argmax(np.diff(rising, prepend=rising[-1] - 360).round(3))]
+    return np.asarray((east - west) % 360 + west)
+
+
+def is_space(dim: Hashable) -> bool:
+    return dim not in _NOT_SPACE
+
+
+def space_of(array: xr.DataArray) -> list[str]:
+    return [str(dim) for dim in array.dims if is_space(dim)]
+
+
+def match_labels(held: xr.DataArray, wanted: xr.DataArray) -> np.ndarray:
+    """The position of each wanted label, or -1. Float32 matches float64, and -10° is 350° east."""
+    if held.dtype.kind not in "fiu" or wanted.dtype.kind not in "fiu":
+        return np.asarray(held.to_index().get_indexer(wanted.to_index()))
+    have, want = held.values.astype(float), wanted.values.astype(float)
+    tolerance = 2e-6 * np.abs(want).max()
+    if held.name == "longitude":
+        tolerance = 1e-4
+        have, want = (have + tolerance) % 360, (want + tolerance) % 360
+    order = np.argsort(have)
+    nearest = order[np.searchsorted(have[order], want - tolerance).clip(max=len(have) - 1)]
+    return np.where(np.abs(have[nearest] - want) <= tolerance, nearest, -1)
+
+
+def _is_one_stretch(positions: np.ndarray, held: xr.DataArray) -> bool:
+    """Whether all were found with none skipped between them, as at the same resolution."""
+    if (positions < 0).any():
+        return False
+    if held.dtype.kind not in "fiu":
+        return True
+    ranks = np.argsort(np.argsort(held.values))[positions]
+    jumps = np.count_nonzero(np.diff(np.sort(ranks)) > 1)
+    wraps = held.name == "longitude" and ranks.min() == 0 and ranks.max() == held.size - 1
+    return bool(jumps == 0 or (jumps == 1 and wraps))
+
+
+def _oriented(data: xr.Dataset, like: xr.DataArray) -> xr.Dataset:
+    dim: Hashable = like.name
+    if dim == "longitude":
+        west = -180 if like.min() < 0 else 0
+        wrapped = (data.longitude - west) % 360 + west
+        data = data.assign_coords(longitude=wrapped.assign_attrs(data.longitude.attrs))
+    return data.sortby(dim, ascending=bool(like[0] <= like[-1]))
+
+
+def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:
+    if set(one.dims) != set(other.dims):
+        return False
+    other = other.transpose(*one.dims)
+    if one.dtype.kind != "f" or one.shape != other.shape:
+        return bool(np.array_equal(one, other))
+    return bool(np.allclose(one, other, rtol=2e-6, atol=0, equal_nan=True))
+
+
+def _band_areas(latitude: np.ndarray) -> np.ndarray:
+    """Areas of the bands between midpoints. Unlike the cosine, this gives the poles their caps."""
+    order = np.argsort(latitude)
+    rising = latitude[order].astype(float)
+    padded = np.pad(rising, 1, mode="reflect", reflect_type="odd")
+    edges = ((padded[:-1] + padded[1:]) / 2).clip(-90, 90)
+    return np.diff(np.sin(np.deg2rad(edges)))[np.argsort(order)]

@@ -1,0 +1,134 @@
+"""What a model reads from a dataset, and what it predicts."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sciuq.data.axes import standardize
+from sciuq.data.grid import Grid
+from sciuq.data.timeline import Step, parse_step
+
+
+@dataclass(frozen=True, eq=False)
+class Needs:
+    """What a model reads from a Dataset, and what it predicts.
+
+    The arguments that `Channels` also has mean the same, but that ``mean`` and ``std`` are only
+    handed to the adapter, which does its own scaling. ``std`` also sets the unit of initial noise.
+
+    Args:
+        leads: How many steps one call predicts.
+        direct: Each call starts from the initial state again, and predicts a later lead.
+        batched: One call may hold several cases. Their rows must be independent.
+    """
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    _: KW_ONLY
+    history: int = 1
+    step: Any = None
+    static: Sequence[str] = ()
+    forcing: Sequence[str] | Mapping[str, Callable[[Any], Any]] = ()
+    mean: Mapping[Any, Any] = field(default_factory=dict)
+    std: Mapping[Any, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    grid: Any = None
+    leads: int = 1
+    direct: bool = False
+    batched: bool = True
+
+    def __post_init__(self) -> None:
+        def settle(**values: Any) -> None:
+            for name, value in values.items():
+                object.__setattr__(self, name, value)
+
+        functions = isinstance(self.forcing, Mapping)
+        settle(
+            inputs=as_names(self.inputs),
+            outputs=as_names(self.outputs),
+            static=as_names(self.static),
+            forcing=dict(self.forcing) if functions else as_names(self.forcing),  # type: ignore[arg-type]
+            step=None if self.step is None else parse_step(self.step),
+            limits={name: _limits(name, pair) for name, pair in self.limits.items()},
+            grid=self.grid if isinstance(self.grid, Grid | None) else Grid.parse(self.grid),
+        )
+        self._check()
+        settle(mean=self._statistic("mean", self.mean), std=self._statistic("std", self.std))
+
+    def _check(self) -> None:
+        if not self.inputs or not self.outputs:
+            raise ValueError("An adapter needs at least one input and one output. Name them.")
+        for names in ((*self.inputs, *self.static, *self.forcing), self.outputs):
+            if twice := sorted({name for name in names if names.count(name) > 1}):
+                raise ValueError(f"{twice} would take two channels. Name each variable once.")
+        for label, count in (("history", self.history), ("leads", self.leads)):
+            if not isinstance(count, numbers.Integral) or count < 1:
+                raise ValueError(f"{label} counts times: 1 or more, not {count!r}.")
+        if isinstance(self.forcing, Mapping) and not all(map(callable, self.forcing.values())):
+            raise TypeError("forcing is a list of names, or a map from names to functions of time.")
+        if self.forcing and self.leads > 1:
+            raise ValueError("Forcing is read for one time a call. Use leads=1, or no forcing.")
+        for label, known in (("units", all_names(self)), ("limits", self.outputs)):
+            if unknown := [name for name in getattr(self, label) if name not in known]:
+                raise ValueError(
+                    f"{label} names {unknown}, but can only name {sorted(set(known))}."
+                )
+
+    def _statistic(self, label: str, given: Mapping[Any, Any]) -> dict[str, Any]:
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"{label} maps each name to a value, as in {{{self.inputs[0]!r}: 1.0}}."
+            )
+        unused = [name for name in given if name not in all_names(self)]
+        if unused and (absent := [name for name in self.inputs if name not in given]):
+            raise ValueError(
+                f"{label} has nothing for {absent}, but has {unused}. Correct its names."
+            )
+        values = {name: in_memory(given[name]) for name in all_names(self) if name in given}
+        for name, value in values.items():
+            if np.isnan(value).all() or (label == "std" and (value <= 0).any()):
+                raise ValueError(f"The {label} of {name!r} is NaN, or not positive. Correct it.")
+        return values
+
+
+def all_names(needs: Needs) -> tuple[str, ...]:
+    return (*needs.inputs, *needs.outputs, *needs.static, *needs.forcing)
+
+
+def forcing_to_read(needs: Needs) -> Sequence[str]:
+    """The forcing that comes from the data, and not from functions of time."""
+    return () if isinstance(needs.forcing, Mapping) else needs.forcing
+
+
+def history_offsets(needs: Needs) -> list[Step]:
+    """From a start to each time that the model reads, oldest first."""
+    return [needs.step * back for back in range(1 - needs.history, 1)]
+
+
+def lead_offsets(needs: Needs, steps: int) -> list[Step]:
+    """From a start to each time that is predicted."""
+    return [needs.step * lead for lead in range(1, steps + 1)]
+
+
+def as_names(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def in_memory(value: Any) -> xr.DataArray | np.ndarray:
+    """An array of floats; if it has labels, they get the standard names."""
+    if isinstance(value, xr.DataArray) and value.ndim:
+        return standardize(value.compute().to_dataset(name="value")).value.reset_coords(drop=True)
+    return np.asarray(value.tolist() if hasattr(value, "detach") else value).astype(float)
+
+
+def _limits(name: str, pair: Any) -> tuple[float | None, float | None]:
+    if np.shape(pair) != (2,) or (None not in pair and not pair[0] < pair[1]):
+        raise ValueError(f"The limits of {name!r} must be (least, greatest), not {pair!r}.")
+    least, greatest = (None if x is None or math.isinf(x) else float(x) for x in pair)
+    return least, greatest

@@ -1,0 +1,90 @@
+"""Opens files as one lazy Dataset."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from sciuq.data.accumulations import is_unsummed, marked, summed
+from sciuq.data.axes import standardize
+from sciuq.data.catalog import Entry, read_catalog
+from sciuq.data.combine import combined
+from sciuq.data.lazy import chunked
+from sciuq.data.readers import read
+from sciuq.data.sources import found
+
+Source = str | os.PathLike[str]
+
+
+def open_dataset(
+    source: Source | Iterable[Source],
+    *,
+    rename: Mapping[str, str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    accumulate: str | None = None,
+    catalog: Source | None = None,
+) -> xr.Dataset:
+    """Opens netCDF and GRIB files, zips of them, and Zarr stores as one Dataset, lazily.
+
+    Files may divide the data by variable, time or level. The axes come back named ``time``
+    (sorted), ``level`` (in hPa), ``latitude`` and ``longitude``.
+
+    Args:
+        source: A file, store, folder, glob, Zarr URL or catalog name, or a list of them.
+        rename: Old names to new, for variables and dimensions.
+        storage_options: Passed to fsspec, for a URL.
+        accumulate: Sums hourly totals, such as ERA5's ``tp``, over a period such as ``"6h"``.
+        catalog: A catalog of your own, beside the shipped one.
+    """
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    known = read_catalog(catalog)
+    paths = {k: v for one in sources for k, v in found(os.fspath(one), known, Path()).items()}
+    return open_paths(paths, rename or {}, storage_options, accumulate)
+
+
+def open_paths(
+    paths: Mapping[str, Entry | None],
+    rename: Mapping[str, str],
+    options: Mapping[str, Any] | None,
+    accumulate: str | None,
+) -> xr.Dataset:
+    if not paths:
+        raise ValueError("The list of sources is empty. Give at least one file.")
+    parts, files = dict[str, xr.Dataset](), list[Callable[[], None]]()
+    for path, entry in paths.items():  # In turn: the netCDF library crashes on several threads.
+        for label, part in read(
+            path, options or (entry.storage_options if entry else None)
+        ).items():
+            if not part.data_vars:
+                raise ValueError(f"{label} holds no variables at its top level. Leave it out.")
+            files.append(part.close)
+            parts[label] = _renamed(part, entry.rename) if entry else part
+    held = {str(name) for part in parts.values() for name in (*part.variables, *part.dims)}
+    if unknown := sorted(rename.keys() - held):
+        raise ValueError(f"Cannot rename {unknown}: the files have {sorted(held)}. Correct rename.")
+    parts = {label: _prepared(_renamed(marked(part), rename)) for label, part in parts.items()}
+    data = next(iter(parts.values())) if len(parts) == 1 else combined(parts)
+    data = data if accumulate is None else summed(data, accumulate)
+    for array in filter(is_unsummed, data.values()):
+        array.encoding["source"] = next(iter(paths))  # `check_summed` reads it.
+    data.set_close(partial(_close, files))
+    return data
+
+
+def _renamed(data: xr.Dataset, names: Mapping[str, str]) -> xr.Dataset:
+    return data.rename({old: new for old, new in names.items() if old in data or old in data.dims})
+
+
+def _prepared(data: xr.Dataset) -> xr.Dataset:
+    """It keeps a store's own chunks, and cuts a file along its cases. Packing must not pass on."""
+    data = standardize(data)
+    lazy = {name: chunked(array, ["sample", "time"]) for name, array in data.items()}
+    return data.assign(lazy).drop_encoding()
+
+
+def _close(files: Iterable[Callable[[], None]]) -> None:
+    for close in files:
+        close()

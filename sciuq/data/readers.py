@@ -1,0 +1,155 @@
+"""Reads one file or store. Downloads are often misnamed, so a file's first bytes tell its kind."""
+
+import shutil
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import xarray as xr
+from dask.tokenize import tokenize
+from dask.utils import format_bytes
+
+from sciuq.data.sources import data_in, is_store
+from sciuq.limits import UNZIPPED_BYTES, UNZIPPED_FILES
+
+_TENSORS = (".pt", ".pth")  # These are zips too.
+
+
+def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
+    """Its datasets, by a name for messages. A zip or a GRIB file may hold several."""
+    if "://" in path or Path(path).is_dir():
+        return {path: _zarr(path, options)}
+    if Path(path).suffix in _TENSORS:
+        return {path: _tensors(path)}
+    if not _begins(path, b"PK\x03\x04"):
+        return _file(path, path)
+    folder, parts = _unzipped(Path(path)), dict[str, xr.Dataset]()
+    for inner in data_in(folder, deep=True):
+        label = f"{inner.relative_to(folder)} in {path}"
+        parts |= {label: _zarr(str(inner), None)} if is_store(inner) else _file(str(inner), label)
+    if not parts:
+        raise ValueError(f"{path} is a zip with no netCDF, GRIB or Zarr data in it. Leave it out.")
+    return parts
+
+
+def _begins(path: str, magic: bytes) -> bool:
+    with Path(path).open("rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _file(path: str, label: str) -> dict[str, xr.Dataset]:
+    if _begins(path, b"GRIB"):
+        first, *others = _grib(path, label)
+        return {label: first} | {f"{label} (part {n})": x for n, x in enumerate(others, 2)}
+    try:
+        data = xr.open_dataset(path, engine="netcdf4")
+    except OSError as error:
+        raise ValueError(
+            f"{label} cannot be read as netCDF ({error.strerror}), and is neither GRIB nor a zip. If "
+            "it is cut short, download it again; if it is compressed, unpack it; or leave it out."
+        ) from error
+    except ValueError as error:
+        raise ValueError(f"{label} cannot be decoded: {error}") from error
+    # The netCDF library reads zeros past the end of a classic file.
+    stored = sum(x.size * np.dtype(x.encoding["dtype"]).itemsize for x in data.values())
+    if _begins(path, b"CDF") and Path(path).stat().st_size < stored:
+        raise ValueError(f"{label} is cut short: it is smaller than its values. Download it again.")
+    return {label: data}
+
+
+def _zarr(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
+    consolidated = None if "://" in path else False  # It saves requests, and a disk has none.
+    data = xr.open_zarr(path, chunks={}, consolidated=consolidated, storage_options=options)
+    if "valid_time_start" not in data.attrs:
+        return data
+    # ARCO's time axis runs for decades before and after its values.
+    stop = data.attrs.get("valid_time_stop_era5t", data.attrs.get("valid_time_stop"))
+    return data.sel(time=slice(data.attrs["valid_time_start"], stop))
+
+
+def _grib(path: str, label: str) -> list[xr.Dataset]:
+    """Variables that conflict come apart, where one call of xarray's would skip some."""
+    try:
+        import cfgrib
+        from eccodes import CodesInternalError
+    except ImportError as error:
+        raise ImportError(f'{label} is a GRIB file. Install "sciuq[grib]" to read it.') from error
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "In a future version of xarray")
+        options = {"indexpath": f"{folder}/{{short_hash}}.idx", "errors": "raise"}
+        try:
+            parts = cfgrib.open_datasets(path, backend_kwargs=options)
+        except (CodesInternalError, EOFError) as error:
+            raise ValueError(
+                f"{label} is damaged or cut short ({error}). Download it again."
+            ) from error
+        for times in (part.valid_time for part in parts):
+            if len(np.unique(times)) < times.size:
+                raise ValueError(
+                    f"{label} holds several forecasts for one time. Download one lead of them."
+                )
+        if any(part.valid_time.ndim > 1 for part in parts):  # ERA5's totals come from forecasts.
+            parts = cfgrib.open_datasets(
+                path, backend_kwargs=options | {"time_dims": ["valid_time"]}
+            )
+    kept = ("time", "valid_time", "isobaricInhPa")
+    return [
+        x.drop_vars(n for n, c in x.coords.items() if not c.ndim and n not in kept) for x in parts
+    ]
+
+
+def _tensors(path: str) -> xr.Dataset:
+    """NeuralOperator's sets: ``x`` and ``y`` by sample. If ``y`` has one more axis, that is time."""
+    import torch
+
+    try:
+        held = torch.load(path, map_location="cpu", weights_only=True)
+        x, y = (held[name].float().numpy() for name in "xy")
+        space = (["point"], ["row", "column"], ["layer", "row", "column"])[x.ndim - 2]
+        time = {"time": np.arange(y.shape[1])} if y.ndim > x.ndim else {}
+        return xr.Dataset({"x": (["sample", *space], x), "y": (["sample", *time, *space], y)}, time)
+    except Exception as error:  # Any object may be in the file, and PyTorch refuses most.
+        raise ValueError(
+            f"{path} is not one of NeuralOperator's sets: a dict of the tensors x and y, on one grid. "
+            "Put its values in an xarray Dataset."
+        ) from error
+
+
+def _unzipped(path: Path) -> Path:
+    """In the user's cache, where workers find it too, and under the same name in every run."""
+    cache, file = platformdirs.user_cache_path("sciuq") / "unzipped", path.stat()
+    if (folder := cache / tokenize(str(path), file.st_size, file.st_mtime_ns)).exists():
+        return folder
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, archive.infolist(), cache)
+            with tempfile.TemporaryDirectory(dir=cache) as partial:
+                archive.extractall(Path(partial, "files"))
+                if not folder.exists():
+                    Path(partial, "files").rename(folder)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(
+            f"{path} is a zip that cannot be unpacked ({error}). Download it again."
+        ) from error
+    return folder
+
+
+def _check_size(path: Path, files: list[zipfile.ZipInfo], cache: Path) -> None:
+    size = sum(file.file_size for file in files)
+    if size > UNZIPPED_BYTES or len(files) > UNZIPPED_FILES:
+        raise ValueError(
+            f"{path} would unzip to {format_bytes(size)} in {len(files):,} files, and the limit is "
+            f"{format_bytes(UNZIPPED_BYTES)} in {UNZIPPED_FILES:,}. If you trust it, unzip it yourself."
+        )
+    cache.mkdir(parents=True, exist_ok=True)
+    if size > shutil.disk_usage(cache).free:
+        raise ValueError(
+            f"{path} would unzip to {format_bytes(size)}, which {cache} has no room for. Unzip it "
+            "elsewhere yourself."
+        )

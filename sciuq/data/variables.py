@@ -1,0 +1,101 @@
+"""Finds a variable by any of the names that it goes by."""
+
+import difflib
+import re
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from sciuq.data.axes import FORMER_NAME
+from sciuq.data.units import GEOPOTENTIAL_UNITS, in_units
+
+SURFACE_GEOPOTENTIAL = "geopotential_at_surface"
+
+# ECMWF's short name, its long name, then CF's and CMIP's.
+_ALIASES = (
+    ("z", "geopotential"),
+    ("gh", "geopotential_height", "zg", "hgt"),
+    ("t", "temperature", "air_temperature", "ta"),
+    ("u", "u_component_of_wind", "eastward_wind", "ua"),
+    ("v", "v_component_of_wind", "northward_wind", "va"),
+    ("w", "vertical_velocity", "lagrangian_tendency_of_air_pressure", "wap"),
+    ("q", "specific_humidity", "hus"),
+    ("r", "relative_humidity", "hur"),
+    ("vo", "vorticity", "atmosphere_relative_vorticity"),
+    ("msl", "mean_sea_level_pressure", "air_pressure_at_mean_sea_level", "psl", "slp", "prmsl"),
+    ("sp", "surface_pressure", "surface_air_pressure", "ps"),
+    ("t2m", "2t", "2m_temperature", "tas"),
+    ("u10", "10u", "u10m", "10m_u_component_of_wind", "uas"),
+    ("v10", "10v", "v10m", "10m_v_component_of_wind", "vas"),
+    ("u100", "100u", "u100m", "100m_u_component_of_wind"),
+    ("v100", "100v", "v100m", "100m_v_component_of_wind"),
+    ("d2m", "2d", "2m_dewpoint_temperature"),
+    ("tcwv", "total_column_water_vapour", "prw"),
+    (SURFACE_GEOPOTENTIAL, "surface_geopotential", "z_surface", "z_sfc", "z_static", "zs"),
+    ("sst", "sea_surface_temperature", "tos"),
+    ("tp", "total_precipitation"),
+    ("tisr", "toa_incident_solar_radiation"),
+    ("lsm", "land_sea_mask", "land_binary_mask"),
+    ("slt", "soil_type"),
+)
+_STAND_INS = {"z": ("gh", GEOPOTENTIAL_UNITS), "gh": ("z", "m")}
+
+
+def alias_of(name: Hashable) -> str:
+    """ECMWF's short name for a variable, if sciuq knows it, and else its own in lower case."""
+    lower = str(name).lower()
+    return next((group[0] for group in _ALIASES if lower in group), lower)
+
+
+def _find(data: xr.Dataset, name: str) -> str | None:
+    """The data's name for a variable: the same, or but for case, or an alias."""
+    if name in data.variables:
+        return name
+    if renamed := [str(key) for key, x in data.coords.items() if x.attrs.get(FORMER_NAME) == name]:
+        return renamed[0]
+    lower = name.lower()
+    aliases = next((group for group in _ALIASES if lower in group), (lower,))
+    held = {str(other): data[other].attrs.get("standard_name") for other in data.data_vars}
+    for matches in (
+        [other for other in held if other.lower() == lower],
+        [other for other in held if other.lower() in aliases],
+        # Temperature at 2 m has the CF name of temperature aloft, so a known name overrules it.
+        [other for other, cf in held.items() if cf in aliases and not _is_known(other)],
+    ):
+        if len(matches) > 1:
+            raise ValueError(f"{name!r} could be any of {matches}. Rename the one you mean to it.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def lookup(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """A variable, or one level of it if the name ends in that, as ``z500`` or ``geopotential_500``."""
+    if found := _find(data, "latitude" if name == "lattitude" and name not in data else name):
+        return data[found]  # The misspelling is ClimaX's and Stormer's name for a static field.
+    other, units = _STAND_INS.get(alias_of(name), (None, None))
+    if other and (found := _find(data, other)) and "units" in data[found].attrs:
+        return in_units(data[found], units).drop_attrs(deep=False).assign_attrs(units=units)
+    parts = re.fullmatch(r"(\D+?)_?(\d+)", name)
+    if not parts or _is_known(name) or (array := lookup(data, parts[1])) is None:
+        return None
+    if int(parts[2]) not in np.ravel(array.coords.get("level", array.attrs.get("level"))):
+        return None
+    return array.sel(level=int(parts[2]), drop=True) if "level" in array.dims else array
+
+
+def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
+    found = lookup(data, name)
+    if found is None:
+        held = [str(other) for other in data.data_vars]
+        guess = next(iter(difflib.get_close_matches(name, held, 1)), "its_name")
+        raise ValueError(
+            f"The variable {name!r} is missing: the data has {held}. Add the file that holds it or, "
+            f"if it goes by another name, open the data with rename={{{guess!r}: {name!r}}}."
+        )
+    return found
+
+
+def _is_known(name: str) -> bool:
+    return any(name.lower() in group for group in _ALIASES)

@@ -1,0 +1,84 @@
+"""Fits model calls to where they run: this process, or a Dask worker with its threads and its GPU."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import torch
+from torch import nn
+
+from sciuq.streaming import Broadcast, active_client, this_worker
+
+_thread_setting = threading.Lock()
+
+
+def all_threads() -> int:
+    """How many threads a large model call should use."""
+    return worker.state.nthreads if (worker := this_worker()) else torch.get_num_threads()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Gives PyTorch so many threads on this thread, and leaves every other as it was."""
+    with _thread_setting:
+        if (before := torch.get_num_threads()) != count:
+            torch.set_num_threads(count)
+            # That also set the count which new threads start from. Only another thread can put it back.
+            restore = threading.Thread(target=torch.set_num_threads, args=(before,))
+            restore.start()
+            restore.join()
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)
+
+
+def fault_of(device: str | torch.device) -> str | None:
+    """Why this process cannot use a device, if it cannot."""
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        return str(error)
+    return None
+
+
+def is_for_workers(device: str | torch.device) -> bool:
+    """Whether it is a GPU that a cluster may have, though this machine has none."""
+    return str(device) == "cuda" and active_client() is not None
+
+
+def model_broadcast(model: nn.Module, device: torch.device) -> Broadcast:
+    """A model that a worker will load straight onto its own device of this kind."""
+    return Broadcast(model, pack=_packed, unpack=partial(_unpacked, str(device)))
+
+
+def _packed(model: nn.Module) -> bytes:
+    torch.save(model, file := io.BytesIO(), pickle_module=cloudpickle)
+    return file.getvalue()
+
+
+def _unpacked(device: str, data: bytes) -> Any:
+    device = own_gpu() if device.startswith("cuda") and this_worker() else device
+    # These bytes are the client's own, like the rest of a Dask graph.
+    return torch.load(io.BytesIO(data), map_location=device, weights_only=False)
+
+
+def own_gpu() -> str:
+    """The workers of one machine take its GPUs in the order of their names."""
+    worker, count = this_worker(), torch.cuda.device_count()
+    if not count:
+        raise ValueError(
+            f"The model is to run on a GPU, and the worker {worker.name} sees none. Ask the queue "
+            "for GPUs, or wrap the model with device='cpu'."
+        )
+    from distributed import get_client
+
+    others = get_client().scheduler_info(n_workers=-1)["workers"]
+    host = others[worker.address]["host"]
+    names = sorted(str(other["name"]) for other in others.values() if other["host"] == host)
+    return f"cuda:{names.index(str(worker.name)) % count}"

@@ -1,0 +1,182 @@
+"""Lays rollouts out as a Dask graph: a chain of steps for each block of cases and members."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+from dask.tokenize import tokenize
+
+from sciuq.data import Cases, Needs
+from sciuq.inference.identity import noise_token
+from sciuq.inference.step import Engine
+from sciuq.streaming import Broadcast, Chunks, Make, Openable, Origin, constant, lazy, ref
+
+_TASK_BYTES, _TASK_ROWS = 2**21, 256  # the most state that one task holds
+_TASK_WORK = 2**33  # weights times points times rows: well under a second on one core
+_FEWEST_BLOCKS = 4  # so that a short job is still shared out, and resumed
+
+
+class Rollout:
+    """Lazy rollouts of some cases. Every array made from one shares its steps with the others.
+
+    Its arrays hold one object a chunk. Their first axis counts the blocks of cases.
+
+    Args:
+        helper: What the functions given to `tasks` get as their first argument. Like the engine, it
+            goes to each worker once.
+        layers: The hidden layers that the noise-free run observes.
+        listened: The readings of attention that it takes.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        cases: Cases,
+        calls: int,
+        members: int,
+        seed: int,
+        helper: Any,
+        layers: tuple[str, ...] = (),
+        listened: tuple[str, ...] = (),
+    ) -> None:
+        check_feedback(cases.needs, calls)
+        rows, self.block = _task_size(engine, cases, members)
+        self.cases, self.calls, self.stepper, self._seed = cases, calls, engine.stepper, seed
+        self.groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
+        self.blocks = math.ceil(len(cases) / self.block)
+        self._labels = cases.labels
+        leads = [1 + call * engine.stepper.leads for call in range(calls)]  # the first of each call
+        self._times = [cases.times(lead) for lead in leads]
+        self._inputs = [cases.initial(self.block), cases.static(self.block)]
+        self._forcing = [cases.forcing(lead, self.block) for lead in leads]
+        self.token = tokenize(
+            (engine.token, noise_token(engine.runner.noise), helper, layers, listened),
+            (self._labels, cases.points, members, seed, rows),
+            [array.name for array in (*self._inputs, *self._forcing)],
+        )
+        shared = {"member": engine, "control": engine.quiet(layers, listened), "helper": helper}
+        self._shared = constant(f"shared-{self.token}", Broadcast(shared, engine.parcels()))
+
+    @cached_property
+    def starts(self) -> da.Array:
+        """Each `Start`, by block."""
+        clock, points = self.cases.clock, self.cases.points
+
+        def start(block: int) -> tuple[Any, ...]:
+            rows, size = self.rows(block), None if points is None else int(points[block])
+            given = self._labels[rows], None if clock is None else clock[rows], size
+            return Engine.start, *(ref(array, block) for array in self._inputs), *given
+
+        return self._tasks("start", [], "member", start, self._inputs)
+
+    @cached_property
+    def members(self) -> da.Array:
+        """Each `State`, by block, group of members and call."""
+        return self._chains("member", self.groups)
+
+    @cached_property
+    def control(self) -> da.Array:
+        """Each `State` of the noise-free run, likewise, in one group."""
+        return self._chains("control", [range(1)])
+
+    def rows(self, block: int) -> slice:
+        return slice(block * self.block, (block + 1) * self.block)
+
+    def tasks(self, name: str, counts: Sequence[int], make: Make, *after: da.Array) -> da.Array:
+        """A grid of tasks for each block. Their functions get the helper before their arguments."""
+        return self._tasks(name, counts, "helper", make, after)
+
+    def before(self, name: str, *index: int) -> TaskRef | None:
+        """The task of the call before, in the grid of this name. Calls are its last axis."""
+        key: Any = self._name(name), *index[:-1], index[-1] - 1
+        return TaskRef(key) if index[-1] else None
+
+    def values(
+        self, name: str, chunks: Chunks, make: Make, *after: da.Array, dtype: Any = np.float32
+    ) -> da.Array:
+        """A lazy array of numbers, with the cases' own dimensions before these chunks.
+
+        Args:
+            make: Takes a block, then the other indices. Its function gives that block's cases along
+                a first axis, and does not get the helper.
+        """
+        along = self.cases.chunks(self.block)
+
+        def chunk(*index: int) -> tuple[Any, ...]:
+            block = 0
+            for sizes, i in zip(along, index, strict=False):
+                block = block * len(sizes) + i
+            shape = tuple(sizes[i] for sizes, i in zip((*along, *chunks), index, strict=True))
+            return _shaped, shape, dtype, *make(block, *index[len(along) :])
+
+        origin = Origin(self.token, len(along), len(self.groups) or 1)
+        return lazy(self._name(name), (*along, *chunks), chunk, after, dtype, origin)
+
+    def _tasks(
+        self, name: str, counts: Sequence[int], user: str, make: Make, after: Sequence[da.Array]
+    ) -> da.Array:
+        def task(*index: int) -> tuple[Any, ...]:
+            return _call, ref(self._shared), user, *make(*index)
+
+        chunks = tuple((1,) * count for count in (self.blocks, *counts))
+        origin = Origin(self.token, 1, len(self.groups) or 1)
+        return lazy(self._name(name), chunks, task, [self._shared, *after], origin=origin)
+
+    def _chains(self, user: str, groups: list[range]) -> da.Array:
+        def step(block: int, group: int, call: int) -> tuple[Any, ...]:
+            when = self._times[call]
+            return (
+                partial(Engine.step, members=groups[group], seed=self._seed, call=call),
+                ref(self.starts, block),
+                self.before(f"{user}-step", block, group, call),
+                ref(self._forcing[call], block),
+                None if when is None else when[self.rows(block)],
+            )
+
+        counts = len(groups), self.calls
+        return self._tasks(f"{user}-step", counts, user, step, [self.starts, *self._forcing])
+
+    def _name(self, name: str) -> str:
+        return f"{name}-{self.token}"
+
+
+def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
+    """The most members and the most cases in a task. No scheduler has a say, so none changes a byte."""
+    # Without members a block is few rows, which would each pay for the writing of its chunks.
+    work = engine.weights * math.prod(cases.layout.grid.shape) if members else 0
+    members = members or 1
+    rows = min(engine.rows(_TASK_BYTES, _TASK_ROWS), _TASK_WORK // max(1, work))
+    # Two members at least, so that a task can tell whether they differ.
+    least = engine.batch_size or (2 if engine.device.type == "cpu" else max(2, engine.batch))
+    block = min(rows // members, math.ceil(len(cases) / _FEWEST_BLOCKS))
+    return max(rows, least), cases.block(max(1, block, least // members))
+
+
+def check_feedback(needs: Needs, calls: int) -> None:
+    unfed = [name for name in needs.inputs if name not in needs.outputs]
+    if unfed and calls > 1 and not needs.direct:
+        raise ValueError(
+            f"The model reads {unfed} but does not predict them, so it cannot take a second step. "
+            "Move them to static or forcing, or use steps=1."
+        )
+
+
+def _call(shared: Openable, user: str, func: Callable[..., Any], *args: Any) -> Any:
+    return func(shared.open()[user], *args)
+
+
+def _shaped(
+    shape: tuple[int, ...], dtype: Any, func: Callable[..., np.ndarray], *args: Any
+) -> np.ndarray:
+    return func(*args).astype(dtype, copy=False).reshape(shape)
+
+
+def padded(values: np.ndarray, space: tuple[int, ...]) -> np.ndarray:
+    """A small mesh's values, with NaN for the points that it lacks."""
+    if space and (missing := space[-1] - values.shape[-1]):
+        return np.pad(values, [*[(0, 0)] * (values.ndim - 1), (0, missing)], constant_values=np.nan)
+    return values

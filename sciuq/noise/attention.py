@@ -1,0 +1,52 @@
+"""Sampled attention as a noise source."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from torch import Tensor
+
+from sciuq.nn import attend, check_nu, sample_weights
+from sciuq.noise.source import Draws, Site
+
+_DEFAULT_NU = 4.0
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Each query averages the values of ν keys drawn from its softmax, in every attention layer.
+
+    Args:
+        nu: Any positive number; smaller is noisier. Left out it is 4, until ``calibrate`` tunes it.
+        coherent: Share the draws among the queries of a head, which gives spatially coherent
+            members. ``False`` is the independent sampling of arXiv:2604.19530.
+    """
+
+    frozen_tag: ClassVar[str] = "Attention"
+    nu: float | None = None
+    coherent: bool = True
+
+    def __post_init__(self) -> None:
+        if self.nu is not None:
+            check_nu(self.nu)
+
+    @property
+    def strength(self) -> float:
+        return float((self.nu or _DEFAULT_NU) ** -0.5)
+
+    @property
+    def tunable(self) -> bool:
+        return self.nu is None
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        return replace(self, nu=float(f"{min(max(amplitude, 0.01), 4.0) ** -2:.2g}"))
+
+    def accepts(self, site: Site) -> bool:
+        return site.kind == "attention"
+
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        return sample_weights(value, self.nu or _DEFAULT_NU, self.coherent, draws.uniform)
+
+    def _fused(self, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+        """Stands in for a whole fused call, with the same draws but no matrix of weights."""
+        nu = self.nu or _DEFAULT_NU
+        return attend(*args, **kwargs, nu=nu, coherent=self.coherent, uniform=draws.uniform)

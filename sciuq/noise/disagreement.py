@@ -1,0 +1,86 @@
+"""Reads how far the values disagree in a model's attention, and its evidence where it has any."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import redispatch_function
+
+from sciuq.nn import levy_attention, log_doubt, with_disagreement
+from sciuq.noise.intercept import FUSED
+from sciuq.noise.layers import Recorder
+from sciuq.noise.softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker
+
+HEADS = 4
+"""A layer's heads are averaged in so many groups."""
+EVIDENCE = "#evidence"
+"""Ends the name of a reading of evidence. Any other is of disagreement."""
+
+
+class AttentionRecorder(Recorder):
+    """On this thread alone, and with no change to the result but its rounding.
+
+    Args:
+        rows: How many cases the call holds. With ``None``, each row of an attention is kept apart.
+    """
+
+    def __init__(self, rows: int | None, sites: Sequence[str]) -> None:
+        super().__init__(sites)
+        self.heard: dict[str, np.ndarray] = {}
+        """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
+        self._rows, self._softmaxes = rows, SoftmaxTracker()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.multi_head_attention_forward:
+            with self:
+                return redispatch_function(func, types, args, kwargs)
+        if func in FUSED and self._wants(name := self._name()):
+            result, disagreement = with_disagreement(*args, **kwargs)
+            self._keep(name, _log(disagreement))
+            return result
+        if func in PRODUCTS and args:
+            self._softmaxes.product(func, args, self._written_out)
+        result = func(*args, **kwargs)
+        if func is levy_attention:
+            name = self._name()
+            self._keep(name, _log(result.disagreement))
+            self._keep(name + EVIDENCE, log_doubt(result.evidence.log()))
+        elif func in SOFTMAX:
+            self._softmaxes.softmax(result, args, kwargs)
+        elif func in COPIES and args:
+            self._softmaxes.copied(result, args[0])
+        return result
+
+    def _written_out(self, weights: Tensor, values: Callable[[], Tensor]) -> Tensor:
+        if self._wants(name := self._name()):
+            with torch.autocast(weights.device.type, enabled=False):
+                p, v = weights.float(), values().float()
+                v = v - v.mean(-2, keepdim=True)
+                squares = partial(torch.linalg.vecdot, dim=-1)
+                mean = p @ v
+                self._keep(name, _log((p @ squares(v, v)[..., None])[..., 0] - squares(mean, mean)))
+        return weights
+
+    def _keep(self, name: str, x: Tensor) -> None:
+        """From ``(row or row × window, [head], query)``."""
+        x = torch.atleast_2d(x.detach().float())
+        rows = self._rows or len(x)
+        if not (self._wants(name) and x.numel() and len(x) % rows == 0):
+            return
+        heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // rows
+        x = x.reshape(rows, -1, heads, x.shape[-1]).mean(1)
+        self.heard[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
+
+
+def _log(disagreement: Tensor) -> Tensor:
+    """With a floor, since a query that attends to one key alone has none."""
+    x = disagreement.float().clamp_min(0)
+    return torch.log(x + 1e-3 * x.mean(-1, keepdim=True) + 1e-12)

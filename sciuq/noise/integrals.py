@@ -1,0 +1,76 @@
+"""Finds the kernel integrals of neural operators, and reweights their integrands."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sciuq.noise.softmax import overloads
+
+_FFT = torch.fft
+TRANSFORMS = {
+    **dict.fromkeys((_FFT.fft, _FFT.rfft), (-1,)),
+    **dict.fromkeys((_FFT.fft2, _FFT.rfft2), (-2, -1)),
+    **dict.fromkeys((_FFT.fftn, _FFT.rfftn), None),
+}
+"""Forward Fourier transforms, with the axes that they take by default."""
+MULTIPLICATIONS = overloads("mul", "mul_", "__mul__", "__imul__")
+
+Reweight = Callable[[Tensor], Tensor]
+"""Replaces each point's share of the domain, ``(batch, *points)``."""
+
+
+def spectral(
+    func: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    caller: nn.Module | None,
+    reweight: Reweight,
+) -> tuple[Any, ...]:
+    """A transform's arguments, reweighted if it opens a convolution."""
+    spherical = "SHT" in type(caller).__name__  # torch-harmonics: an FFT, then a sum over latitude
+    if not args or caller is None or not (spherical or any(True for _ in caller.parameters())):
+        return args
+    x, given = args[0], args[2] if len(args) > 2 else kwargs.get("dim", TRANSFORMS[func])
+    given = (-2, -1) if spherical else given
+    axes = {axis % x.ndim for axis in ([given] if isinstance(given, int) else given or [0])}
+    if 0 in axes:
+        return args
+    points = [size for axis, size in enumerate(x.shape) if axis in axes]
+    area = torch.ones(points)
+    if spherical:
+        area *= torch.sin((torch.arange(points[0]) + 0.5) * math.pi / points[0])[:, None]
+    factor = _factor((area / area.sum()).expand(len(x), *points), reweight)
+    shape = [size if axis in {0, *axes} else 1 for axis, size in enumerate(x.shape)]
+    return (x * factor.view(shape).to(x), *args[1:])
+
+
+class NeighbourTracker:
+    """Follows features from their gathering by neighbour to their product with the kernel."""
+
+    def __init__(self) -> None:
+        self._gathered = WeakIdKeyDictionary()
+
+    def indexed(
+        self, result: Tensor, source: Tensor, index: Any, caller: Callable[[], Any]
+    ) -> None:
+        parts = index if isinstance(index, tuple) else (index,)
+        neighbours = [part for part in parts if isinstance(part, Tensor) and part.ndim == 1]
+        if len(neighbours) == 1 and type(caller()).__name__ == "IntegralTransform":
+            self._gathered[result] = neighbours[0], source.shape[-2]
+
+    def product(self, args: tuple[Any, ...], reweight: Reweight) -> tuple[Any, ...]:
+        features = args[-1]
+        if not isinstance(features, Tensor) or features not in self._gathered:
+            return args
+        neighbours, points = self._gathered[features]
+        rows = len(features) if features.ndim == 3 else 1
+        factor = _factor(torch.full((rows, points), 1 / points), reweight).to(features)
+        return (*args[:-1], features * factor[:, neighbours].view(*features.shape[:-1], 1))
+
+
+def _factor(area: Tensor, reweight: Reweight) -> Tensor:
+    return reweight(area) / area

@@ -1,0 +1,138 @@
+"""Injects noise into one model call, on this thread alone, without touching the model.
+
+Hooks and ``functional_call`` both edit the shared module. A function mode does not.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from sciuq.nn import attend_through, levy_attention, variates
+from sciuq.noise.attention import Attention
+from sciuq.noise.integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
+from sciuq.noise.levy import Levy
+from sciuq.noise.softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker, overloads
+from sciuq.noise.source import Draws, Kind, Noise, NotCaseMajor, Site
+
+FUSED = overloads("scaled_dot_product_attention")
+
+
+class Interceptor(TorchFunctionMode):
+    """While entered, offers each attention call, kernel integral and weight to the noise sources.
+
+    Args:
+        modules: The model's module paths, by ``id``.
+        weights: The paths of the weights to perturb, by ``id``.
+    """
+
+    def __init__(
+        self,
+        noise: Sequence[Noise],
+        draws: Draws,
+        modules: Mapping[int, str],
+        weights: Mapping[int, str],
+    ) -> None:
+        super().__init__()
+        self.sites: list[Site] = []
+        self._noise, self._draws = noise, draws
+        self._modules, self._weights = modules, weights
+        self._stand_ins: dict[int, Tensor] = {}
+        self._calls: Counter[tuple[Kind, str]] = Counter()
+        self._softmaxes, self._neighbours = SoftmaxTracker(), NeighbourTracker()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self._weights:
+            args = self._substitute(args)
+            kwargs = {name: self._substitute(value) for name, value in kwargs.items()}
+        if func in (F.multi_head_attention_forward, levy_attention):
+            with self:  # Its attention is an inner call, seen only by entering the mode again.
+                return redispatch_function(func, types, args, kwargs)
+        if func is variates:
+            return self._variates(*args)
+        if func in FUSED:
+            return self._fused(func, args, kwargs)
+        if func in PRODUCTS and args:
+            args = self._softmaxes.product(func, args, lambda weights, _: self._redraw(weights))
+        elif func in TRANSFORMS:
+            args = spectral(func, args, kwargs, next(_callers(), None), self._reweight)
+        elif func in MULTIPLICATIONS and args:
+            args = self._neighbours.product(args, self._reweight)
+        result = func(*args, **kwargs)
+        if func in SOFTMAX:
+            self._softmaxes.softmax(result, args, kwargs)
+        elif func in COPIES and args:
+            self._softmaxes.copied(result, args[0])
+        elif func is Tensor.__getitem__:
+            self._neighbours.indexed(result, args[0], args[1], lambda: next(_callers(), None))
+        return result
+
+    def _fused(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        site = self._site("attention")
+        match [source for source in self._noise if source.accepts(site)]:
+            case []:
+                return func(*args, **kwargs)
+            case [source] if type(source) is Attention or type(source) is Levy:
+                return source._fused(self._draws._at(site, source), *args, **kwargs)
+        return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
+
+    def _variates(self, like: Tensor, size: int) -> Tensor:
+        zeros = torch.zeros(len(like), size, device=like.device)
+        return perturb(self._noise, self._site("diffusion"), self._draws, zeros)
+
+    def _redraw(self, weights: Tensor, site: Site | None = None) -> Tensor:
+        if weights.ndim < 3 and len(self._draws) > 1:
+            raise NotCaseMajor
+        return perturb(self._noise, site or self._site("attention"), self._draws, weights)
+
+    def _reweight(self, area: Tensor) -> Tensor:
+        return perturb(self._noise, self._site("integral"), self._draws, area)
+
+    def _site(self, kind: Kind) -> Site:
+        path = running_module(self._modules)
+        self.sites.append(Site(kind, path, self._calls[kind, path]))
+        self._calls[kind, path] += 1
+        return self.sites[-1]
+
+    def _substitute(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(self._substitute(item) for item in value)
+        if id(value) not in self._weights:
+            return value
+        if id(value) not in self._stand_ins:
+            site = Site("weight", self._weights[id(value)])
+            self.sites.append(site)
+            self._stand_ins[id(value)] = perturb(self._noise, site, self._draws, value)
+        return self._stand_ins[id(value)]
+
+
+def running_module(modules: Mapping[int, str]) -> str:
+    """The path of the innermost of a model's modules that is running, from their paths by ``id``."""
+    return next((modules[id(module)] for module in _callers() if id(module) in modules), "")
+
+
+def _callers() -> Iterator[nn.Module]:
+    """The modules on this thread's call stack, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(
+            owner := frame.f_locals.get("self"), nn.Module
+        ):
+            yield owner
+        frame = frame.f_back
+
+
+def perturb(noise: Sequence[Noise], site: Site, draws: Draws, value: Tensor) -> Tensor:
+    """Passes a tensor through every source that accepts its site."""
+    for source in noise:
+        if source.accepts(site):
+            value = source.apply(site, value, draws._at(site, source))
+    return value

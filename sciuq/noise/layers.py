@@ -1,0 +1,98 @@
+"""Reads a model's hidden layers during one call, on this thread alone, and changes nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from sciuq.noise.intercept import running_module
+from sciuq.noise.softmax import overloads
+
+T = TypeVar("T")
+
+Hidden: TypeAlias = Mapping[str, np.ndarray]
+"""By layer, ``(row, 2, channel)``: each channel's mean and deviation over space."""
+
+EVERY_LAYER = ("*",)
+_MOST_CHANNELS = 24  # of one layer
+_CONVOLUTIONS = (f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
+_CHANNEL_AXES = {
+    **dict.fromkeys(overloads("convolution", *_CONVOLUTIONS), 1),
+    **dict.fromkeys((torch.fft.irfft, torch.fft.irfft2, torch.fft.irfftn), 1),
+    **dict.fromkeys(overloads("linear"), -1),
+}
+
+
+class Recorder(TorchFunctionMode):
+    """Takes readings during a call.
+
+    Args:
+        wanted: Their names, each a module's path and a count of its readings.
+    """
+
+    def __init__(self, wanted: Sequence[str]) -> None:
+        super().__init__()
+        self._wanted = wanted
+        self._modules: dict[int, str] = {}
+        self._calls: Counter[str] = Counter()
+
+    def watching(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
+        def watched(model: nn.Module) -> T:
+            self._modules = {id(module): path for path, module in model.named_modules()}
+            with self:
+                return forward(model)
+
+        return watched if self._wanted else forward
+
+    def _name(self) -> str:
+        """That of the next reading."""
+        path = running_module(self._modules)
+        self._calls[path] += 1
+        return f"{path}:{self._calls[path] - 1}"
+
+    def _wants(self, name: str) -> bool:
+        return name in self._wanted or self._wanted == EVERY_LAYER
+
+
+class LayerRecorder(Recorder):
+    """Sums up the outputs of linear maps, convolutions and inverse Fourier transforms.
+
+    Args:
+        rows: How many cases the call holds.
+    """
+
+    def __init__(self, rows: int, layers: Sequence[str]) -> None:
+        super().__init__(layers)
+        self.hidden: dict[str, np.ndarray] = {}
+        self._rows = rows
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _CHANNEL_AXES and self._wants(name := self._name()) and self._has_rows(result):
+            self.hidden[name] = _moments(result.movedim(_CHANNEL_AXES[func], -1), self._rows)
+        return result
+
+    def _has_rows(self, x: Tensor) -> bool:
+        usable = x.ndim > 1 and x.is_floating_point() and not x.is_nested and x.numel() > 0
+        return usable and len(x) % self._rows == 0
+
+
+def _moments(x: Tensor, rows: int) -> np.ndarray:
+    kept = x.detach()[..., :: -(-x.shape[-1] // _MOST_CHANNELS)].float()
+    deviation, mean = torch.std_mean(kept.reshape(rows, -1, kept.shape[-1]), 1, correction=0)
+    return torch.stack([mean, deviation], 1).cpu().numpy()
+
+
+def joined_rows(parts: Sequence[Hidden]) -> Hidden:
+    """The layers that all of several calls have alike, with their rows one after another."""
+    return {
+        name: np.concatenate([part[name] for part in parts])
+        for name, first in parts[0].items()
+        if all(name in part and part[name].shape[1:] == first.shape[1:] for part in parts)
+    }

@@ -1,0 +1,71 @@
+"""Lévy attention as a noise source, for a frozen model."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from sciuq.nn import PEAK, attend, log_phi, sample_weights
+from sciuq.noise.source import Draws, Site
+
+_DEFAULT_RATE, _MOST_RATE = 5.0, 1e4
+
+
+@dataclass(frozen=True)
+class Levy:
+    """Each head averages the values of a Poisson number of keys, drawn from the model's softmax.
+
+    A head that draws none gives the softmax's mean. Its queries share their draws, as in `Attention`.
+
+    Args:
+        rate: Λ, the number of keys expected. The noise is greatest at 1.5, and falls on either
+            side. Left out it is 5, until ``calibrate`` tunes it.
+    """
+
+    frozen_tag: ClassVar[str] = "Levy"
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.rate is not None and not 0 < self.rate <= 1e15:
+            raise ValueError(
+                f"rate counts keys: it must be above 0 and at most 1e15, not {self.rate}."
+            )
+
+    @property
+    def strength(self) -> float:
+        return _strength(self.rate or _DEFAULT_RATE)
+
+    @property
+    def tunable(self) -> bool:
+        return self.rate is None
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        amplitude = min(max(amplitude, _strength(_MOST_RATE)), _strength(PEAK))
+        rate = brentq(lambda rate: _strength(rate) - amplitude, PEAK, _MOST_RATE, rtol=1e-4)
+        return replace(self, rate=float(f"{rate:.2g}"))
+
+    def accepts(self, site: Site) -> bool:
+        return site.kind == "attention"
+
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        return sample_weights(value, partial(self._counts, draws), True, draws.uniform)
+
+    def _fused(self, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+        """Stands in for a whole fused call, with the same draws but no matrix of weights."""
+        counts = partial(self._counts, draws)
+        return attend(*args, **kwargs, nu=counts, coherent=True, uniform=draws.uniform)
+
+    def _counts(self, draws: Draws, shape: tuple[int, ...]) -> Tensor:
+        draws._check_rows(shape)
+        rate, each = self.rate or _DEFAULT_RATE, math.prod(shape) // len(draws)
+        generators = replace(draws, stream=f"{draws.stream}|counts").generators()
+        return torch.from_numpy(np.stack([g.poisson(rate, each) for g in generators])).view(shape)
+
+
+def _strength(rate: float) -> float:
+    return math.exp(log_phi(torch.tensor(math.log(rate), dtype=torch.float64)).item() / 2)

@@ -1,0 +1,164 @@
+"""Calls a frozen model, with noise or without."""
+
+import contextlib
+import copy
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from sciuq.exceptions import FallbackWarning, warn
+from sciuq.nn import MOVED_BY_MODE
+from sciuq.noise.attention import Attention
+from sciuq.noise.diffusion import Diffusion
+from sciuq.noise.fields import Initial
+from sciuq.noise.intercept import Interceptor
+from sciuq.noise.levy import Levy
+from sciuq.noise.quadrature import Quadrature
+from sciuq.noise.reach import Unreached, hidden_attention, unreached
+from sciuq.noise.source import Draws, Noise, NotCaseMajor, Site
+from sciuq.noise.weights import Weights, weight_matrices
+
+T = TypeVar("T")
+M = TypeVar("M", bound=nn.Module)
+
+FALLBACKS: tuple[Noise, ...] = (Attention(), Quadrature(), Weights(), Initial())
+
+
+class Runner:
+    """One model and its noise, for the length of one job.
+
+    Args:
+        noise: The sources; ``None`` takes the first of `FALLBACKS` that reaches the model.
+        sites: Receives the sites met, as its keys.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        noise: Sequence[Noise] | None,
+        sites: dict[Site, None],
+        autocast: torch.dtype | None = None,
+    ) -> None:
+        self.model, self.sites, self.autocast = model, sites, autocast
+        self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
+
+    @property
+    def noise(self) -> tuple[Noise, ...]:
+        return self._choices[0]
+
+    @property
+    def device(self) -> torch.device:
+        return device_of(self.model)
+
+    def using(self, noise: Sequence[Noise]) -> "Runner":
+        return Runner(self.model, noise, self.sites, self.autocast)
+
+    def choosing(self, job: Callable[["Runner"], T]) -> T:
+        """Runs ``job`` with the first choice of noise that reaches the model, and keeps to it."""
+        failures: list[Unreached] = []
+        for index, noise in enumerate(choices := self._choices):
+            try:
+                result = job(self.using(noise))
+                break
+            except Unreached as error:
+                if index == len(choices) - 1:
+                    raise
+                failures.append(error)
+        self._choices = choices[index:]
+        for failure in failures:
+            failure.explain(repr(noise[0]))
+        return result
+
+    def call(self, forward: Callable[[nn.Module], T], draws: Draws) -> T:
+        """``forward(model)``, with the noise that acts inside the model.
+
+        Raises:
+            NotCaseMajor: The rows must be run one at a time.
+            Unreached: A source had no site.
+        """
+        if not (inner := self._inner()):
+            with torch.no_grad(), self._precision():
+                return forward(self.model)
+        weights = self.weights()
+        if len(draws) > 1 and weights:
+            raise NotCaseMajor  # Cases that shared one draw of the weights would err together.
+        modules = {id(module): path for path, module in self.model.named_modules()}
+        mode = Interceptor(inner, draws, modules, weights)
+        with torch.no_grad(), self._precision(), mode:
+            result = forward(self.model)
+        self._check_reach(inner, mode.sites)
+        return result
+
+    def weights(self) -> dict[int, str]:
+        """The paths of the weights that the noise acts on, by ``id``."""
+        if all(
+            isinstance(source, Attention | Diffusion | Levy | Quadrature)
+            for source in self._inner()
+        ):
+            return {}
+        return {
+            id(weight): path
+            for path, weight in weight_matrices(self.model).items()
+            if any(source.accepts(Site("weight", path)) for source in self.noise)
+        }
+
+    def _inner(self) -> list[Noise]:
+        inside = [Site("attention"), Site("integral"), Site("weight")]
+        return [s for s in self.noise if any(map(s.accepts, inside)) or not _acts_outside(s)]
+
+    def _precision(self) -> contextlib.AbstractContextManager[object]:
+        if self.autocast is None:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.autocast)
+
+    def _check_reach(self, inner: Sequence[Noise], sites: list[Site]) -> None:
+        new = any(site not in self.sites for site in sites)
+        self.sites.update(dict.fromkeys(sites))
+        for source in inner:
+            if not any(map(source.accepts, sites)) and not _acts_outside(source):
+                raise unreached(source, self.model)
+        attends = any(source.accepts(Site("attention")) for source in inner)
+        if new and attends and (hidden := hidden_attention(self.model, sites)):
+            warn(
+                f"Only part of the model's attention is sampled: {hidden}. To reach the rest, have "
+                "it call scaled_dot_product_attention.",
+                FallbackWarning,
+            )
+
+
+def _acts_outside(source: Noise) -> bool:
+    return source.accepts(Site("input")) or source.accepts(Site("output"))
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
+    """The model or, if it is training or on another device, a twin that is not."""
+    if device is not None and torch.empty(0, device=device).device != device_of(model):
+        model = copy.deepcopy(model).to(device)
+    if not model.training and not any(
+        m.training for m in model.modules() if isinstance(m, MOVED_BY_MODE)
+    ):
+        return model
+    warnings.warn(
+        "The model is in training mode, where dropout is random and batch normalisation changes "
+        "it, so sciuq runs a copy in evaluation mode. Call model.eval() first.",
+        stacklevel=4,
+    )
+    return in_evaluation(model)
+
+
+def in_evaluation(model: M, share: Callable[[Tensor], Tensor] = lambda x: x) -> M:
+    """A twin in evaluation mode, with what ``share`` gives for each of the model's tensors."""
+    shared = {id(x): share(x) for x in itertools.chain(model.parameters(), model.buffers())}
+    twin = copy.deepcopy(model, shared)
+    for module in twin.modules():  # Not eval(), which a model may override to edit its weights.
+        module.training = False
+    return twin

@@ -1,0 +1,155 @@
+"""Follows a hand-written softmax to the product that makes it attention."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sciuq.nn import ATEN_COPIES, ATEN_SOFTMAXES
+
+
+def overloads(*names: str) -> frozenset[Any]:
+    """Every spelling of the named operators: function, method, and ATen as exported models call."""
+    found = [getattr(home, name, None) for name in names for home in (torch, F, Tensor)]
+    for packet in filter(None, (getattr(torch.ops.aten, name, None) for name in names)):
+        found += [packet, *(getattr(packet, overload) for overload in packet.overloads())]
+    return frozenset(op for op in found if callable(op))
+
+
+SOFTMAX = overloads("softmax", *ATEN_SOFTMAXES) | {torch.special.softmax}
+PRODUCTS = overloads("matmul", "__matmul__", "bmm", "mm", "einsum")
+_EINSUM = overloads("einsum")
+COPIES = overloads(
+    "to",
+    *ATEN_COPIES,
+    "type",
+    "type_as",
+    "float",
+    "double",
+    "half",
+    "bfloat16",
+    "clone",
+    "contiguous",
+    "dropout",
+    "masked_fill",
+    "nan_to_num",
+    "reshape",
+)
+
+Redraw = Callable[[Tensor, Callable[[], Tensor]], Tensor]
+"""Replaces attention weights ``(..., queries, keys)``. It may ask for the values, ``(..., keys, width)``."""
+
+
+class _KeyAxis(NamedTuple):
+    size: int
+    stride: int
+
+
+class SoftmaxTracker:
+    """Remembers, for the memory that holds each softmax, along which axis it sums to one.
+
+    A view keeps that axis's size and stride, so transposes and reshapes need no handling.
+    """
+
+    def __init__(self) -> None:
+        self._axes = WeakIdKeyDictionary()
+
+    def softmax(self, result: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
+        if axis is not None and result.ndim > 1:
+            self._remember(result, axis)
+
+    def copied(self, result: Any, original: Any) -> None:
+        axis = self._axis(original)
+        if axis is None or not isinstance(result, Tensor) or self._axis(result) is not None:
+            return
+        if result.shape[axis:] == original.shape[axis:]:
+            self._remember(result, axis)
+
+    def product(self, func: Any, args: tuple[Any, ...], redraw: Redraw) -> tuple[Any, ...]:
+        """The arguments of a product, with any softmax that averages the other operand redrawn."""
+        if func not in _EINSUM:
+            return self._matmul(args, redraw) if len(args) == 2 else args
+        packed = len(args) == 2 and isinstance(args[1], list | tuple)
+        operands = args[1] if packed else args[1:]
+        if not isinstance(args[0], str) or len(operands) != 2:
+            return args
+        operands = self._einsum(args[0], list(operands), redraw)
+        return (args[0], operands) if packed else (args[0], *operands)
+
+    def _matmul(self, args: tuple[Any, ...], redraw: Redraw) -> tuple[Any, ...]:
+        left, right = args
+        if self._averages(left, -1):
+            return redraw(left, lambda: right if right.ndim > 1 else right[:, None]), right
+        if self._averages(right, -2):
+            return left, redraw(right.mT, lambda: torch.atleast_2d(left).mT).mT
+        return args
+
+    def _einsum(self, equation: str, operands: list[Tensor], redraw: Redraw) -> list[Tensor]:
+        given, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
+        terms = given.split(",")
+        if not arrow:
+            result = "".join(index for index in given if given.count(index) == 1)
+        for side, weights in enumerate(operands):
+            own = terms[side].replace(".", "." * (weights.ndim - len(terms[side]) + 1))
+            other = terms[1 - side]
+            axis = self._axis(weights)
+            summed = axis is not None and own[axis] in other and own[axis] not in result + "."
+            if axis is not None and self._averages(weights, axis if summed else None):
+                queries = [i - len(own) for i, index in enumerate(own) if index not in other + "."]
+                query = queries[-1] if queries else None
+                values = partial(_as_values, operands[1 - side], other, own, query, axis)
+                if queries:
+                    axes = (queries[-1], axis)
+                    drawn = redraw(weights.movedim(axes, (-2, -1)), values).movedim((-2, -1), axes)
+                else:
+                    drawn = redraw(weights.movedim(axis, -1).unsqueeze(-2), values)
+                    drawn = drawn.squeeze(-2).movedim(-1, axis)
+                operands[side] = drawn
+                break
+        return operands
+
+    def _averages(self, operand: Any, summed: int | None) -> bool:
+        """Whether the product sums over a softmax's own axis.
+
+        A softmax that is summed over another axis assigns points to groups, as Transolver's slices
+        do. It is not attention, then or later.
+        """
+        axis = self._axis(operand)
+        if axis is not None and axis != summed:
+            del self._axes[_memory(operand)]
+        return axis is not None and axis == summed
+
+    def _remember(self, tensor: Tensor, axis: int) -> None:
+        self._axes[_memory(tensor)] = _KeyAxis(tensor.shape[axis], tensor.stride(axis))
+
+    def _axis(self, tensor: Any) -> int | None:
+        """The softmax axis of a tensor, counted from the end, if it has one."""
+        known = self._axes.get(_memory(tensor)) if isinstance(tensor, Tensor) else None
+        if known is not None and tensor.ndim > 1:
+            for axis in range(-1, -tensor.ndim - 1, -1):
+                if known == (tensor.shape[axis], tensor.stride(axis)):
+                    return axis
+        return None
+
+
+def _as_values(values: Tensor, term: str, weights: str, query: int | None, key: int) -> Tensor:
+    """An einsum's other operand, with the batch axes of its weights, then keys, then all the rest."""
+    own, theirs = _labels(term.replace(".", "." * (values.ndim - len(term) + 1))), _labels(weights)
+    batch = [label for axis, label in enumerate(theirs, -len(theirs)) if axis not in (query, key)]
+    front = [own.index(label) for label in (*batch, theirs[key]) if label in own]
+    shape = [values.shape[own.index(x)] if x in own else 1 for x in (*batch, theirs[key])]
+    return values.movedim(front, [*range(len(front))]).reshape(*shape, -1)
+
+
+def _labels(term: str) -> list[str]:
+    """The axes of an ellipsis are told apart by counting from its end."""
+    return [str(term.count(".", i)) if index == "." else index for i, index in enumerate(term)]
+
+
+def _memory(tensor: Tensor) -> object:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor

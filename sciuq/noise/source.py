@@ -1,0 +1,118 @@
+"""What a noise source is, where it can act, and where its randomness comes from."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sciuq.noise.tags import tag_of
+
+Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "diffusion", "output"]
+
+
+class Site(NamedTuple):
+    """A place where noise can enter a model call. Its tensor is:
+
+    - ``input``: the initial state, in the model's units, at the first step only.
+    - ``weight``: the parameter at ``path``.
+    - ``attention``: the softmax's weights, ``(..., queries, keys)``.
+    - ``integral``: each point's share of a kernel integral's domain, ``(batch, *points)``.
+    - ``diffusion``: zeros, where a distilled kernel takes its normal variates.
+    - ``output``: the prediction, in physical units.
+
+    ``path`` is that of the module, and ``call`` counts the module's sites within one model call.
+    """
+
+    kind: Kind
+    path: str = ""
+    call: int = 0
+
+
+class NotCaseMajor(Exception):
+    """A site's first axis cannot be shared out among the cases of a batch."""
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Names the rows of one model call, and gives each its own random streams.
+
+    A stream depends on the seed, case label, member, step, site and source, and on nothing else.
+    """
+
+    seed: int
+    labels: Sequence[str]
+    members: Sequence[int]
+    step: int = 0
+    clock: np.ndarray | None = None
+    """Each row's phase of the year and of the day, as ``(rows, 2)`` fractions."""
+    stream: str = ""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice) -> Self:
+        clock = None if self.clock is None else self.clock[rows]
+        return replace(self, labels=self.labels[rows], members=self.members[rows], clock=clock)
+
+    def _at(self, site: Site, source: "Noise") -> Self:
+        return replace(self, stream=f"{tag_of(source)}|{site.path}|{site.call}")
+
+    def generators(self) -> list[np.random.Generator]:
+        """One generator a row. They are NumPy's: PyTorch's keep only 32 bits of a seed."""
+        keys = (
+            f"{self.seed}|{label}|{member}|{self.step}|{self.stream}".encode()
+            for label, member in zip(self.labels, self.members, strict=True)
+        )
+        digests = (hashlib.blake2b(key, digest_size=16).digest() for key in keys)
+        return [np.random.Generator(np.random.SFC64(int.from_bytes(d))) for d in digests]
+
+    def uniform(self, shape: tuple[int, ...]) -> Tensor:
+        """Float32 variates in [0, 1), on the CPU. The first axis is shared out among the rows."""
+        return self._fill(shape, "random")
+
+    def normal(self, shape: tuple[int, ...]) -> Tensor:
+        """Standard normal variates, laid out as those of `uniform`."""
+        return self._fill(shape, "standard_normal")
+
+    def _check_rows(self, shape: tuple[int, ...]) -> None:
+        if len(self) > 1 and (not shape or shape[0] % len(self)):
+            raise NotCaseMajor
+
+    def _fill(self, shape: tuple[int, ...], method: str) -> Tensor:
+        self._check_rows(shape)
+        values = np.empty((len(self), math.prod(shape) // len(self)), np.float32)
+        for row, generator in zip(values, self.generators(), strict=True):
+            getattr(generator, method)(out=row, dtype=np.float32)
+        return torch.from_numpy(values).view(shape)
+
+
+@runtime_checkable
+class Noise(Protocol):
+    """A source of noise. It must not change when used, and takes all its randomness from `Draws`."""
+
+    @property
+    def strength(self) -> float:
+        """The amplitude in force. Small perturbations grow in proportion to it."""
+
+    @property
+    def tunable(self) -> bool:
+        """Whether the amplitude was left for ``calibrate`` to choose."""
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        """The same source at another `strength`."""
+
+    def accepts(self, site: Site) -> bool:
+        """Whether the source acts at this site."""
+
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        """A noisy stand-in for the site's tensor, which must itself be left as it is."""
+
+
+def check_amplitude(name: str, value: float | None) -> None:
+    if value is not None and not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, but is {value}.")

@@ -1,0 +1,63 @@
+"""Multiplicative noise on a model's weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import ClassVar, Self
+
+from torch import Tensor, nn
+
+from sciuq.noise.source import Draws, Site, check_amplitude
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Multiplies each entry of the weight matrices by ``1 + σε``, anew for each case and step.
+
+    The model keeps its own weights: perturbed copies stand in for them during the call.
+
+    Args:
+        sigma: Left out it is 0.03, until ``calibrate`` tunes it.
+        layers: Module or parameter paths, as in ``named_parameters``; ``*`` is a wildcard. Left
+            out it is all of them, until ``calibrate`` chooses.
+    """
+
+    frozen_tag: ClassVar[str] = "Weights"
+    sigma: float | None = None
+    layers: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_amplitude("sigma", self.sigma)
+        if self.layers is not None:
+            layers = [self.layers] if isinstance(self.layers, str) else self.layers
+            object.__setattr__(self, "layers", tuple(layers))
+
+    @property
+    def strength(self) -> float:
+        return 0.03 if self.sigma is None else self.sigma
+
+    @property
+    def tunable(self) -> bool:
+        return self.sigma is None
+
+    def with_amplitude(self, amplitude: float) -> Self:
+        return replace(self, sigma=float(f"{min(amplitude, 1.0):.3g}"))
+
+    def accepts(self, site: Site) -> bool:
+        if site.kind != "weight" or self.layers is None:
+            return site.kind == "weight"
+        return any(fnmatchcase(f"{site.path}.", f"{layer}.*") for layer in self.layers)
+
+    def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
+        factor = draws.normal(value.shape).mul_(self.strength).add_(1)
+        return (value * factor.to(value.device)).to(value.dtype)
+
+
+def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:
+    """The parameters that weight noise acts on: not biases and gains, unless there is no other."""
+    weights = {
+        path: weight
+        for path, weight in model.named_parameters()
+        if weight.is_floating_point() or weight.is_complex()
+    }
+    return {path: weight for path, weight in weights.items() if weight.ndim > 1} or weights

@@ -1,0 +1,63 @@
+"""What all figures share. They are made without pyplot, so they need no display and leave no state."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sciuq.store import LEAD
+
+BLUE, ORANGE, GREY = "#1f4e79", "#d9541e", "0.5"
+PLAIN: dict[str, Any] = {"parse_math": False}
+"""For any text from a user's files, in which dollar signs would start a formula."""
+
+
+def canvas(ax: Axes | None, width: float = 4.5) -> tuple[Any, Axes]:
+    """The figure, and the axes to draw on: those given, or new ones."""
+    ax = ax or Figure(figsize=(width, 3.2), layout="constrained").subplots()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax.get_figure(root=True), ax
+
+
+def legend(ax: Axes) -> None:
+    for text in ax.legend(edgecolor="none", framealpha=0.7, fontsize="small").get_texts():
+        text.set_parse_math(False)
+
+
+def lead_axis(ax: Axes, leads: xr.DataArray) -> np.ndarray:
+    """Labels the x axis, and gives the leads' places on it."""
+    values = pd.Index(leads.values)
+    if not isinstance(values, pd.TimedeltaIndex):
+        ax.set_xlabel("lead")
+        return np.asarray(values)
+    unit = "hours" if values.max() <= pd.Timedelta("3D") else "days"
+    ax.set_xlabel(f"lead, {unit}")
+    ax.locator_params(axis="x", integer=True, steps=[1, 2, 3, 6, 10])
+    return np.asarray(values / pd.Timedelta(1, unit))
+
+
+def score_of(scores: xr.Dataset, name: str, key: str, *kept: Hashable) -> xr.DataArray:
+    """One score, which may run along the leads and these dimensions, and no others."""
+    if f"{name}_{key}" not in scores:
+        raise ValueError(
+            f"The scores have no {name}_{key}. Check the name, and that verify was asked for it."
+        )
+    return single(scores[f"{name}_{key}"], LEAD, *kept)
+
+
+def single(array: xr.DataArray, *kept: Hashable) -> xr.DataArray:
+    others = [dim for dim in array.dims if dim not in kept]
+    if several := [dim for dim in others if array.sizes[dim] > 1]:
+        raise ValueError(
+            f"A plot shows one of {several}. Select it first, as with .isel({several[0]}=0)."
+        )
+    return array.squeeze(others)
+
+
+def last_case(ens: xr.Dataset) -> xr.Dataset:
+    """With its axes kept."""
+    return ens.isel(sample=[-1], time=[-1], missing_dims="ignore")

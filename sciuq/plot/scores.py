@@ -1,0 +1,118 @@
+"""Pictures of what `verify` returns."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sciuq.plot.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PLAIN,
+    canvas,
+    lead_axis,
+    legend,
+    score_of,
+)
+from sciuq.store import LEAD
+from sciuq.verification import lead_labels
+
+_COLOURS = (BLUE, ORANGE, "#3b8f5a", GREY, "#8c5aa8", "#b8902c")
+
+
+def scores_by_lead(
+    scores: xr.Dataset | Mapping[str, xr.Dataset],
+    name: str,
+    *,
+    score: str = "crps",
+    ax: Axes | None = None,
+) -> Figure:
+    """One score of one forecast, or of several by their labels. A steady problem gets bars."""
+    labelled = {"forecast": scores} if isinstance(scores, xr.Dataset) else scores
+    figure, ax = canvas(ax)
+    for index, (label, of_one) in enumerate(labelled.items()):
+        values, colour = score_of(of_one, name, score), _COLOURS[index % len(_COLOURS)]
+        if LEAD in values.dims:
+            ax.plot(lead_axis(ax, values[LEAD]), values, ".-", color=colour, label=label)
+        else:
+            ax.bar(index, values, color=colour, label=label)
+            ax.set_xticks([])
+        ax.set_ylabel(values.attrs.get("units", ""), **PLAIN)
+    ax.set_title(f"{score.upper()} (lower is better)" if score in ("crps", "rmse") else score)
+    ax.set_ylim(min(0, ax.get_ylim()[0]))
+    legend(ax)
+    return figure
+
+
+def spread_skill(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+    """Spread over skill by lead, at points and of area means."""
+    kinds = {"points": scores}
+    if (of_area := f"{name}_area_spread_skill") in scores:
+        kinds["area mean"] = scores[[of_area]].rename({of_area: f"{name}_spread_skill"})
+    figure, ax = canvas(ax)
+    scores_by_lead(kinds, name, score="spread_skill", ax=ax)
+    ax.axhline(1, color=GREY, lw=0.8)
+    ax.set(title="Spread over skill (1 is right)", ylabel="", ylim=(0, max(1.5, ax.get_ylim()[1])))
+    return figure
+
+
+def rank_histogram(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+    """The truth's rank among the members, over all the leads."""
+    ranks = score_of(scores, name, "rank_histogram", "rank")
+    ranks = ranks.mean(LEAD) if LEAD in ranks.dims else ranks
+    figure, ax = canvas(ax)
+    ax.bar(ranks["rank"], ranks, color=BLUE)
+    ax.axhline(1 / ranks.size, color=GREY, lw=0.8)
+    ax.set(title="Rank of the truth (flat is right)", xticks=[1, ranks.size], ylabel="share")
+    return figure
+
+
+def reliability(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+    """How often each threshold was reached against the chance given, over all the leads."""
+    dim, (figure, ax) = f"{name}_threshold", canvas(ax)
+    shares, *sides = (
+        score_of(scores, name, key, dim, "probability")
+        for key in ("sharpness", "chance", "reliability")
+    )
+    over = [LEAD] * (LEAD in shares.dims)
+    chance, happened = (
+        (x * shares).sum(over).where(shares.sum(over) > 0) / shares.sum(over) for x in sides
+    )
+    ax.plot([0, 1], [0, 1], color=GREY, lw=0.8)
+    for index, threshold in enumerate(shares[dim].values):
+        x, y = (side.isel({dim: index}).dropna("probability") for side in (chance, happened))
+        ax.plot(x, y, ".-", color=_COLOURS[index % len(_COLOURS)], label=f"≥ {threshold:g}")
+    ax.set(title="Reliability (the diagonal is right)", xlabel="chance given", ylabel="frequency")
+    legend(ax)
+    return figure
+
+
+def spectra(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+    """The power of the members, their mean and the truth, at the last lead."""
+    power = score_of(scores, name, "spectrum", "field", "wavenumber")
+    power, (figure, ax) = power.isel({LEAD: -1}, missing_dims="ignore"), canvas(ax)
+    for field, style, colour in (
+        ("truth", "-", ORANGE),
+        ("members", "-", BLUE),
+        ("mean", "--", BLUE),
+    ):
+        if (shown := (values := power.sel(field=field)) > 0).any():
+            ax.loglog(
+                power["wavenumber"],
+                np.where(shown, values, np.nan),
+                style,
+                color=colour,
+                label=field,
+            )
+    ahead = f", +{lead_labels(power[LEAD])[0]}" if LEAD in power.coords else ""
+    ax.set(title=f"Spectrum{ahead}", xlabel="waves across the domain", ylabel="variance")
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    ax.set_xticks(
+        [k for k in (1, 2, 5, 10, 20, 50, 100, 200, 500) if k <= power.sizes["wavenumber"]]
+    )
+    if ax.lines:
+        legend(ax)
+    return figure

@@ -1,0 +1,156 @@
+"""A recipe with its data open and checked, so that a mistake shows before any long work."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import nn
+
+from sciuq.adapters import Adapter, Channels, NeuralOperator, pinned, resolve_model
+from sciuq.calibration._conformal import check_coverage
+from sciuq.calibration._trials import check_enough
+from sciuq.data import Cases, Layout, Needs, solved_cases
+from sciuq.examples import moments, train
+from sciuq.forecaster import Forecaster, distill
+from sciuq.inference import check_feedback
+from sciuq.recipe.parts import built, check_separate, cut, opened
+from sciuq.recipe.schema import Axis, Part, Recipe
+from sciuq.recipe.weights import load_weights
+from sciuq.verification import checked_thresholds
+
+
+class Job:
+    """The data's parts, the adapter and the cases.
+
+    Args:
+        folder: Where the recipe's relative paths start.
+    """
+
+    def __init__(self, recipe: Recipe, folder: Path) -> None:
+        self.recipe, self._folder = recipe, folder
+        self.data = opened(recipe.data.source, recipe.data, folder)
+        wanted = recipe.parts()
+        whole = {
+            name: opened(part.source, recipe.data, folder) if part.source else self.data
+            for name, part in wanted.items()
+        }
+        self.parts = {name: cut(name, part, whole[name]) for name, part in wanted.items()}
+        check_separate(wanted, self.parts, recipe.data.source)
+        self.weights = folder / Path(recipe.model.weights or "").expanduser()
+        if recipe.model.weights and not self.weights.is_file():
+            raise FileNotFoundError(
+                f"There are no weights at {self.weights}. Paths start from the recipe's folder."
+            )
+        self.adapter = self._channels() if recipe.channels else self._own_adapter()
+        self.needs: Needs = self.adapter.needs(self._untrained, self.parts["calibrate"])
+        self.steps = recipe.forecast.steps or 1
+        if self.needs.step is not None and recipe.forecast.steps is None:
+            raise ValueError("The model steps through time. Give forecast.steps.")
+        self.layout = Layout.of(self.parts["calibrate"], self.needs)
+        self.cases = {"calibrate": self.solved("calibrate")}
+        if not recipe.forecast.cycle:  # A cycle's data may have no truth yet.
+            self.cases["forecast"] = self.solved("forecast")
+        self._check()
+
+    def solved(self, part: str) -> Cases:
+        data, calibrating = self.parts[part], part == "calibrate"
+        steps = self.calibrated_steps if calibrating else self.steps
+        given = data, self.layout.on(data, self.needs), self.needs, steps
+        # The starts that a gap touches are left out, as between winters. If that is all, it raises.
+        return solved_cases(*given, slice(None)) or solved_cases(*given)
+
+    @property
+    def calibrated_steps(self) -> int:
+        return self.recipe.calibrate.steps or self.steps
+
+    def model(self, trained: Path | None = None) -> nn.Module:
+        """The recipe's model, with its weights loaded or trained, unless it has been already."""
+        model, training = self._untrained, self.recipe.model.train
+        if training and not trained:
+            assert isinstance(self.adapter, Channels)
+            options = training.model_dump(exclude={*Part.model_fields, "seed"})
+            with torch.random.fork_rng(devices=[]):
+                torch.set_rng_state(self._generator)
+                train(model, self.adapter, self.parts["train"], **options)
+        else:
+            load_weights(model, trained or self.weights, self.recipe.model.entry)
+        return model.eval()
+
+    def distilled(self, uq: Forecaster, checkpoint: Path | None = None) -> Forecaster:
+        assert self.recipe.distill is not None
+        options = self.recipe.distill.model_dump(exclude={*Part.model_fields}, exclude_none=True)
+        return distill(uq, self.parts["distill"], checkpoint=checkpoint, **options)
+
+    def starts(self, part: str, every: int) -> pd.Index:
+        """Or samples, in a steady problem."""
+        return self.cases[part].index.get_level_values(-1).unique()[::every]
+
+    def count(self, part: str, every: int) -> int:
+        """Of the cases at those starts."""
+        return len(self.cases[part]) * len(self.starts(part, every)) // len(self.starts(part, 1))
+
+    def ensemble(
+        self, uq: Forecaster, data: xr.Dataset, starts: pd.Index, **options: Any
+    ) -> xr.Dataset:
+        """As the recipe asks for it, but for these options."""
+        asked = self.recipe.forecast
+        options = asked.model_dump(include={"members", "seed", "coverage", "variables"}) | options
+        if asked.steps is None:
+            labelled = data.assign_coords(sample=data.get_index("sample"))
+            return uq.predict(labelled.sel(sample=starts), **options)
+        return uq.forecast(data, steps=asked.steps, times=starts, **options)
+
+    @cached_property
+    def _untrained(self) -> nn.Module:
+        settings = self.recipe.model
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.train.seed if settings.train else 0)
+            model, self._generator = built(settings, self._folder), torch.get_rng_state()
+        if not isinstance(model, nn.Module):
+            raise ValueError(
+                f"{settings.factory} made a {type(model).__name__}. "
+                "Name one that makes a torch.nn.Module."
+            )
+        return model
+
+    def _check(self) -> None:
+        asked, calibrating = self.recipe.forecast, len(np.unique(self.cases["calibrate"].runs))
+        check_enough(calibrating)
+        check_feedback(self.needs, -(-self.steps // self.needs.leads))
+        if asked.coverage:
+            check_coverage(asked.coverage, calibrating)
+        if unknown := sorted({*(asked.variables or ())} - {*self.needs.outputs}):
+            raise ValueError(
+                f"forecast.variables has {unknown}. Choose among {list(self.needs.outputs)}."
+            )
+        checked_thresholds(self.recipe.report.thresholds, asked.variables or self.needs.outputs)
+
+    def _own_adapter(self) -> Adapter:
+        adapter = resolve_model(self._untrained, None)[1]
+        if (adapter := pinned(adapter, self.parts["calibrate"])) is None:
+            raise ValueError(
+                f"sciuq does not know what {self.recipe.model.factory} reads. Add a channels section."
+            )
+        return adapter
+
+    def _channels(self) -> Channels:
+        given = self.recipe.channels
+        assert given is not None
+        settings: dict[str, Any] = given.model_dump(exclude={"coords", "latent"})
+        settings["grid"] = given.grid and {
+            dim: np.linspace(axis.first, axis.last, axis.size) if isinstance(axis, Axis) else axis
+            for dim, axis in given.grid.items()
+        }
+        if "train" in self.parts and given.mean is None and given.std is None:
+            names = [*given.inputs, *(given.outputs or ()), *given.static, *given.forcing]
+            settings["mean"], settings["std"] = moments(
+                self.parts["train"], names, given.units or {}
+            )
+        if given.latent is None:
+            return Channels(**settings)
+        axes = np.meshgrid(*(np.linspace(*axis) for axis in given.latent), indexing="ij")
+        return NeuralOperator(**settings, coords=given.coords, latent=np.stack(axes, -1))

@@ -1,0 +1,60 @@
+"""The names in an ensemble dataset, which follow WeatherBench 2's layout."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import xarray as xr
+
+from sciuq.streaming import Index, Output
+
+FORMAT_VERSION = 2
+VERSION_KEY = "sciuq_format_version"
+MODEL_KEY, CALIBRATION_KEY = "model_fingerprint", "calibration_fingerprint"
+CASES = ("sample", "time")
+MEMBER = "number"
+LEAD = "prediction_timedelta"
+NOVELTY, FLAG = "novelty", "out_of_distribution"
+
+SUMMARIES = {
+    "mean": "ensemble mean",
+    "spread": "ensemble standard deviation",
+    "lower": "lower conformal bound",
+    "upper": "upper conformal bound",
+}
+_RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG)
+
+
+def check_output_names(names: Sequence[str]) -> None:
+    generated = {f"{name}_{summary}" for name in names for summary in SUMMARIES}
+    if clashes := sorted(set(names) & {*generated, *_RESERVED}):
+        raise ValueError(
+            f"The outputs {clashes} collide with names that sciuq generates. Give them other names, "
+            "with open_dataset(..., rename=...) and in the adapter."
+        )
+
+
+def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None = None) -> Output:
+    """A lazy variable, to be computed by case and by lead."""
+    axes = {dim: axis for axis, dim in enumerate(variable.dims)}
+    return Output(variable.data, tuple(map(axes.get, CASES)), axes.get(LEAD), consume)
+
+
+def online_factor(name: str) -> str:
+    return f"{name}_online_factor"
+
+
+def coverage_of(ens: xr.Dataset, name: str) -> float | None:
+    if f"{name}_lower" not in ens or f"{name}_upper" not in ens:
+        return None
+    if "coverage" not in ens[f"{name}_lower"].attrs:
+        raise ValueError(
+            f"{name}_lower has lost its 'coverage' attribute. Set it again, as in 0.9."
+        )
+    return float(ens[f"{name}_lower"].attrs["coverage"])
+
+
+def forecast_variables(ensemble: xr.Dataset) -> list[str]:
+    """The outputs that have members or, without them, a mean and a spread."""
+    drawn = {str(name) for name, array in ensemble.items() if MEMBER in array.dims}
+    means = {str(name).removesuffix("_mean") for name in ensemble} - ensemble.keys()
+    return sorted(drawn | {name for name in means if f"{name}_spread" in ensemble})

@@ -1,0 +1,54 @@
+"""What a release wrote opens in every later one. The samples are simulated, and never rewritten.
+
+Each folder's store is its calibration's forecast. Version 2 has a law, a shape and both updates.
+Version 3 has a single pass's read-out, or a student in cells; their stores are of version 2.
+"""
+
+from pathlib import Path
+
+import pytest
+import xarray as xr
+from pdes import Blind, poisson
+from toys import Function, Mixer, disagreeing, globe, neighbours, seeded, weather
+
+import sciuq
+from sciuq.examples import GridTransformer
+
+FORMATS = Path(__file__).parent
+OPTIONS = {"members": 3, "seed": 7, "coverage": 0.9}
+JOBS = {
+    "version1": (Mixer(4, 2), lambda uq: uq.forecast(weather(370), steps=1, **OPTIONS), 10),
+    "version2": (Blind().eval(), lambda uq: uq.predict(poisson(4, 3, bump=1.01), **OPTIONS), 8),
+    "version3": (
+        Function(neighbours),
+        lambda uq: uq.predict(disagreeing(4, 1), **OPTIONS | {"members": 0}),
+        6,
+    ),
+    "version3_student": (
+        seeded(GridTransformer(1, 1, (9, 16), width=16, depth=2, heads=2)),
+        lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS),
+        7,
+    ),
+}
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.glob("version*")), ids=lambda folder: folder.name)
+def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
+    model, forecast, variables = JOBS[folder.name]
+    stored = sciuq.open_forecast(folder / "forecast.zarr").compute()
+    again = forecast(sciuq.load(folder / "calibration", model)).compute()
+    xr.testing.assert_allclose(again[list(stored)], stored, rtol=1e-4, atol=1e-4)
+    assert len(stored) == variables
+    assert stored.attrs["seed"] == 7
+
+
+def test_a_calibration_of_version_1_takes_both_updates(tmp_path):
+    model, wild = Mixer(4, 2), 5 * weather(40)
+    uq = sciuq.load(FORMATS / "version1" / "calibration", model)
+    options = {"steps": 1, "times": wild.time[1:-1], "members": 2, "coverage": 0.9}
+    issued = uq.forecast(wild, **options).compute()
+    assert sciuq.verify(issued, wild).a_coverage < 0.7
+    for updated in (uq.update(wild), uq.update(wild, issued=issued)):
+        updated.save(tmp_path)
+        ens = sciuq.load(tmp_path, model).forecast(wild, **options)
+        assert sciuq.verify(ens, wild).a_coverage > 0.8

@@ -1,0 +1,164 @@
+"""The pictures, the baselines, and what other tools expect of a store."""
+
+import io
+
+import cf_xarray  # noqa: F401
+import numpy as np
+import pytest
+import xarray as xr
+from cf_xarray.units import units
+from forms import CHANNELS, clean, new_cds
+from matplotlib.collections import QuadMesh
+from toys import Mixer, globe, weather
+
+import sciuq
+from sciuq.verification.baselines import dressing, plain_baselines
+
+DAY = np.timedelta64(1, "D")
+
+
+def ensemble(truth, starts=slice(-6, -2)):
+    """Two members, 1 and 3 above the truth."""
+    ahead = [truth.a.shift(time=-n).expand_dims(prediction_timedelta=[n * DAY]) for n in (1, 2)]
+    members = xr.concat(ahead, "prediction_timedelta").isel(time=starts) + xr.DataArray(
+        [1, 3], dims="number"
+    )
+    return members.assign_attrs(truth.a.attrs).to_dataset(name="a").transpose("time", "number", ...)
+
+
+def drawn(figure):
+    figure.savefig(io.BytesIO(), format="png", dpi=20)
+    return figure
+
+
+def test_maps_show_the_mean_the_spread_and_the_error():
+    truth = globe(8, ["a"], step="1D")
+    panels = drawn(sciuq.plot.maps(ensemble(truth), "a", truth)).axes[::2]
+    mean, spread, error = (
+        next(x for x in axes.collections if isinstance(x, QuadMesh)).get_array() for axes in panels
+    )
+    assert mean.mean() == pytest.approx(truth.a[-1].values.mean() + 2, abs=0.1)
+    np.testing.assert_allclose([spread.min(), error.min(), error.max()], [2**0.5, 2, 2], rtol=1e-5)
+    assert type(panels[0].projection).__name__ == "Robinson"
+
+
+def test_a_region_across_the_date_line_is_drawn_in_one_piece():
+    truth = weather(8).assign_coords(longitude=[-175.0, -165.0, 165.0, 175.0])
+    axes = drawn(sciuq.plot.maps(ensemble(truth), "a")).axes[0]
+    assert axes.get_xlim() == (-15, 15)
+    np.testing.assert_allclose(
+        axes.collections[0].get_array(), truth.a[-1, ::-1, [2, 3, 0, 1]] + 2, rtol=1e-5
+    )
+
+
+def test_a_plume_is_at_the_nearest_point_whatever_its_longitudes_convention():
+    truth = weather(8)
+    figure = sciuq.plot.plume(ensemble(truth), "a", truth, point={"lat": 43, "lon": 351})
+    lines = {line.get_label(): line.get_ydata() for line in figure.axes[0].lines}
+    np.testing.assert_allclose(lines["truth"], truth.a.sel(latitude=40, longitude=-10)[-2:])
+    np.testing.assert_allclose(lines["mean"], lines["truth"] + 2, rtol=1e-5)
+
+
+def test_mistakes_in_plots_are_explained():
+    ens = ensemble(truth := weather(8))
+    for draw, message in (
+        (lambda: sciuq.plot.maps(ens, "b"), r"has \['a'\], and no 'b'"),
+        (lambda: sciuq.plot.maps(ens.expand_dims(level=[1, 2]), "a"), r"one of \['level'\]"),
+        (lambda: sciuq.plot.plume(ens, "a", point={"x": 0}), "point names 'x'"),
+        (lambda: sciuq.plot.spectra(sciuq.verify(ens, truth), "a"), "no a_spectrum"),
+        (lambda: sciuq.plot.novelty(ens), "no novelty"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            draw()
+
+
+def test_a_report_keeps_names_as_text_and_needs_nothing_else(tmp_path):
+    truth, name = weather(30), "<i>$^$</i>"
+    truth.a.attrs = {"long_name": "<script>{{ 7 * 7 }}", "units": "$^$"}
+    ens, truth = ensemble(truth).rename(a=name), truth.rename(a=name)
+    sciuq.report(ens, truth, tmp_path / "page.html", baselines={"<u>$^$": ens}, thresholds=0)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "&lt;script&gt;{{ 7 * 7 }}" in page
+    assert not any(tag in page for tag in ("<script", "<i>", "<u>", "http"))
+
+
+def test_a_heading_does_not_repeat_the_name(tmp_path):
+    truth = weather(8)
+    truth.a.attrs = {"long_name": "a", "units": "K"}
+    sciuq.report(ensemble(truth), truth, tmp_path / "page.html", baselines={})
+    assert "<h2>a <small>K</small></h2>" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_the_baselines_are_what_they_say():
+    truth = weather(400)
+    truth["a"] = truth.a + truth.time.dt.month.drop_vars("time")
+    ens, past = (
+        ensemble(truth, [394, 397]),
+        truth.sel(time="2001"),
+    )  # From January 30, and February 2.
+    found = plain_baselines(ens, truth, past)
+    np.testing.assert_allclose(found["persistence"].a_mean[:, 1], truth.a[[394, 397]], rtol=1e-6)
+    climatology = found["climatology"].isel(time=0)
+    for lead, month in enumerate(("2001-01", "2001-02")):
+        np.testing.assert_allclose(
+            climatology.a_mean[lead], past.a.sel(time=month).mean("time"), rtol=1e-5
+        )
+        np.testing.assert_allclose(
+            climatology.a_spread[lead], past.a.sel(time=month).std("time"), rtol=1e-4
+        )
+    dressed = dressing(ens.isel(number=0), ensemble(past).isel(number=1), past, by_place=True)
+    np.testing.assert_allclose(dressed.a_spread, 3, rtol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """As plain xarray opens it."""
+    data, folder = new_cds(clean()), tmp_path_factory.mktemp("store")
+    data.t.attrs |= {"standard_name": "air_temperature", "GRIB_paramId": 130}
+    data.msl.attrs["standard_name"] = "unknown"
+    uq = sciuq.wrap(Mixer(10, 5), CHANNELS(), noise=sciuq.noise.Attention(2))
+    uq = uq.calibrate(data, steps=2, members=2)
+    sciuq.write(uq.forecast(data, steps=2, members=3, coverage=0.8), folder)
+    return xr.open_zarr(folder)
+
+
+def test_a_store_has_weatherbench_2s_layout(stored):
+    assert stored.t.dims == (
+        "time",
+        "number",
+        "prediction_timedelta",
+        "level",
+        "latitude",
+        "longitude",
+    )
+    assert stored.msl_mean.dims == ("time", "prediction_timedelta", "latitude", "longitude")
+    assert {dim: stored[dim].dtype.kind for dim in stored.coords} == {
+        "time": "M",
+        "number": "i",
+        "prediction_timedelta": "m",
+        "level": "i",
+        "latitude": "f",
+        "longitude": "f",
+    }
+    np.testing.assert_array_equal(stored.prediction_timedelta, np.array([6, 12], "m8[h]"))
+
+
+def test_a_store_follows_cf(stored):
+    assert stored.attrs["Conventions"].startswith("CF-")
+    assert {
+        name: found for name, (found,) in stored.coords.to_dataset().cf.standard_names.items()
+    } == {
+        "forecast_reference_time": "time",
+        "forecast_period": "prediction_timedelta",
+        "realization": "number",
+        "air_pressure": "level",
+        "latitude": "latitude",
+        "longitude": "longitude",
+    }
+    assert stored.latitude.attrs["units"] == "degrees_north"
+    assert "_FillValue" not in stored.latitude.encoding
+    assert "standard_name" not in stored.t_spread.attrs
+    for array in stored.values():
+        assert array.attrs["long_name"]
+        units.Unit(array.attrs.get("units", "1"))
+        assert not any(key.startswith("GRIB") for key in array.attrs)

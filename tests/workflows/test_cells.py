@@ -1,0 +1,79 @@
+"""A grid too large for each point to have its own fit is calibrated in cells."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Function, globe
+
+import sciuq
+from sciuq.calibration import _budget
+from sciuq.calibration._cells import Cells
+from sciuq.data.cases import solved_cases
+from sciuq.data.layout import Layout
+
+
+def simulated(seed):
+    """``x' = 0.8 x + 1 + σ ε``. σ triples from south to north, and the first meridians are masked."""
+    data = globe(121, ["a"], latitudes=24, longitudes=48, step="1D").drop_vars("level")
+    x = np.random.default_rng(seed).normal(size=data.a.shape) * np.linspace(1, 3, 24)[:, None]
+    x[0] = 5 + x[0] / 0.6
+    for day in range(1, len(x)):
+        x[day] += 0.8 * x[day - 1] + 1
+    x[..., :3] = np.nan
+    return data.assign(a=data.a.copy(data=x.astype("f4")))
+
+
+@pytest.fixture(scope="module")
+def uq():
+    model = Function(lambda x: 0.8 * x)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_budget, "_MOST_POINTS", 100)
+        patch.setattr(_budget, "_CELLS", (16, 72))
+        noise = sciuq.noise.Residual(0.3)
+        return sciuq.wrap(model, sciuq.Channels(["a"], step="1D"), noise=noise).calibrate(
+            simulated(1), steps=2, members=3
+        )
+
+
+def test_spread_and_bounds_are_those_of_points(uq, tmp_path):
+    assert "in 6 × 12 cells" in repr(uq)
+    uq.save(tmp_path)
+    future = simulated(2)
+    ens = sciuq.load(tmp_path, uq._wrapped.model).forecast(
+        future, steps=2, times=future.time[:60], members=6, coverage=0.9
+    )
+    ens = ens.compute()
+    assert (ens.a_upper.isnull() == future.a[0].isnull()).all()
+    # Each half is fitted on 119 cases of 36 cells: four standard errors of a deviation are 4.3%.
+    for half in (slice(12), slice(12, None)):
+        scores = sciuq.verify(ens.isel(latitude=half), future)
+        np.testing.assert_allclose(scores.a_spread_skill, 1, atol=0.08)
+        np.testing.assert_allclose(scores.a_coverage, 0.91, atol=0.03)
+        np.testing.assert_allclose(scores.a_bias / scores.a_rmse, 0, atol=0.06)
+
+
+def test_a_refit_works_in_cells_too(uq):
+    wild = simulated(3).isel(time=slice(40))
+    wild = 5 + 3 * (wild - 5)
+    ens = uq.update(wild).forecast(wild, steps=1, times=wild.time[:20], members=2, coverage=0.9)
+    assert 0.88 < sciuq.verify(ens, wild).a_coverage < 0.96
+
+
+def test_a_quarter_degree_grid_is_held_in_bounded_memory():
+    data = xr.Dataset({"a": (("latitude", "longitude"), np.zeros((721, 1440), "f4"))})
+    data = data.expand_dims(time=xr.date_range("2001", periods=3000))
+    needs = sciuq.Channels(["a"], step="1D")._needs
+    cases = solved_cases(data, Layout.of(data, needs), needs, 40)
+    cases, cells = _budget.within_budget(cases, 40, 6, all_asked=False)
+    assert len(cases) == 256
+    assert 2**26 < 4 * len(cases) * 40 * 6 * np.prod(cells.counts) <= 2**28
+
+
+@given(st.integers(1, 5), st.integers(2, 6), st.integers(2, 6))
+def test_a_plane_comes_back_between_the_cells_centres(side, rows, columns):
+    plane = np.add.outer(2.0 * np.arange(side * rows), np.arange(side * columns))
+    cells, inner = Cells((rows, columns)), (slice(side // 2, -(side // 2) or None),) * 2
+    again = cells.interpolated(cells.means(plane), plane.shape)
+    np.testing.assert_allclose(again[inner], plane[inner], atol=1e-4)
