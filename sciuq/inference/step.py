@@ -104,8 +104,8 @@ class Engine:
     def parcels(self) -> list[Broadcast]:
         """The model, and the fields that its noise resamples: what a worker should get only once."""
         banks = [bank_of(source) for source in self.runner.noise if needs_bank(source)]
-        model = self.packed.parcel(self.runner.model, partial(model_broadcast, device=self.device))
-        return [model, *(self.packed.parcel(bank) for bank in banks)]
+        model = self.packed.get(self.runner.model, partial(model_broadcast, device=self.device))
+        return [model, *(self.packed.get(bank) for bank in banks)]
 
     @property
     def batch(self) -> int:

@@ -87,7 +87,7 @@ class BroadcastCache:
     def __reduce__(self) -> Any:
         return BroadcastCache, ()
 
-    def parcel(self, value: Any, make: Callable[[Any], Broadcast] = Broadcast) -> Broadcast:
+    def get(self, value: Any, make: Callable[[Any], Broadcast] = Broadcast) -> Broadcast:
         if id(value) not in self._parcels:
             self._parcels[id(value)] = make(value)
         return self._parcels[id(value)]
