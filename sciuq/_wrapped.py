@@ -20,7 +20,7 @@ from sciuq.calibration._field_trials import Reader
 from sciuq.data import Layout, Needs, moves
 from sciuq.distillation import Student
 from sciuq.inference import Engine, PdeResidual, fault_of, fingerprint, structure
-from sciuq.noise import Diffusion, Noise, Runner, Site, bank_of, frozen, needs_bank
+from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, resampled_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,12 @@ class Wrapped:
         noise = fitted.noise if fitted else self.noise
         if self.calibration and not fitted:  # Its banks hold fields of the other kind of call.
             noise = (
-                tuple(source for source in self.calibration.noise if not needs_bank(source)) or None
+                tuple(source for source in self.calibration.noise if not resampled_by(source))
+                or None
             )
         for source in noise or ():
-            if needs_bank(source):
-                bank_of(source)  # Raises now, rather than when a lazy forecast is computed.
+            if resampled_by(source):
+                library_of(source)  # Raises now, rather than when a lazy forecast is computed.
         return self._runner(noise)
 
     def engine(self, runner: Runner, needs: Needs, layout: Layout, leads: int) -> Engine:

@@ -28,11 +28,11 @@ from sciuq.calibration._widening import Widening
 from sciuq.data import Layout
 from sciuq.noise import (
     Attention,
-    Bank,
     Diffusion,
     Initial,
     Levy,
     Noise,
+    PerturbationLibrary,
     Quadrature,
     Residual,
     Weights,
@@ -63,7 +63,7 @@ _RECORDS: dict[str, Any] = {
     "Refit": Refit,
     "Online": Online,
     "Cells": Cells,
-    "Bank": Bank,
+    "Bank": PerturbationLibrary,
     "Attention": Attention,
     "Diffusion": Diffusion,
     "Initial": Initial,
@@ -163,7 +163,8 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
         return {"layout": value.to_json()}
     if type(value) in _TAGS:
         names = value._fields if isinstance(value, tuple) else [f.name for f in fields(value)]  # type: ignore[attr-defined]
-        content = {name: _encode(getattr(value, name), f"{key}.{name}", arrays) for name in names}
+        saved = {"_bank" if name == "library" else name: getattr(value, name) for name in names}
+        content = {name: _encode(item, f"{key}.{name}", arrays) for name, item in saved.items()}
         return {"record": _TAGS[type(value)], "fields": content}
     if isinstance(value, Noise):
         return {"foreign": tag_of(value), "strength": float(value.strength)}
@@ -187,6 +188,7 @@ def _decode(value: Any, arrays: Mapping[str, np.ndarray], supplied: list[Noise])
         case {"layout": saved}:
             return Layout.from_json(saved)
         case {"record": name, "fields": content}:
+            content = {"library" if key == "_bank" else key: x for key, x in content.items()}
             return _RECORDS[name](
                 **{key: _decode(item, arrays, supplied) for key, item in content.items()}
             )

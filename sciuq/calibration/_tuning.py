@@ -11,12 +11,13 @@ from sciuq.calibration._predictors import Evidence, Predictors
 from sciuq.calibration._trials import Trials, spaced
 from sciuq.noise import (
     Attention,
-    Bank,
     Draws,
     Initial,
     Levy,
     Noise,
+    PerturbationLibrary,
     Quadrature,
+    Resampling,
     Residual,
     Unreached,
     Weights,
@@ -178,12 +179,14 @@ class Tuner:
 
     def _banked(self, source: Noise) -> Noise:
         trials = self._trials
-        if isinstance(source, Residual):
+        if not isinstance(source, Resampling):
+            return source
+        if source.resamples == "errors":
             rows = self._bank_rows(4 * math.prod(trials.output_shape))
             errors = np.ma.masked_invalid(trials.first_errors(rows))
             fields = (errors - errors.mean(0)).filled(0).reshape(-1, *trials.output_shape)
-            return replace(source, _bank=self._bank(fields, rows))
-        if isinstance(source, Initial) and source.kind == "field":
+            return source.with_library(self._bank(fields, rows))
+        if source.resamples == "inputs":
             if trials.states is None:
                 raise Unreached(
                     f"{source} reaches no site: no input is floating-point. Use another source."
@@ -194,15 +197,17 @@ class Tuner:
             pairs = bank.draw(draws, (len(rows), *bank.fields.shape[1:]), paired=True)
             size = pairs.square().mean().sqrt().item() or 1
             fields = (bank.fields - bank.fields.mean(0)) / size
-            return replace(source, _bank=self._bank(fields, rows))
+            return source.with_library(self._bank(fields, rows))
         return source
 
     def _bank_rows(self, field_bytes: int) -> np.ndarray:
         return spaced(len(self._trials), min(_BANK_FIELDS, max(10, _BANK_BYTES // field_bytes)))
 
-    def _bank(self, fields: np.ndarray, rows: np.ndarray) -> Bank:
+    def _bank(self, fields: np.ndarray, rows: np.ndarray) -> PerturbationLibrary:
         clock = self._trials.clock
-        return Bank(fields.astype(np.float32), None if clock is None else clock[rows])
+        return PerturbationLibrary(
+            fields.astype(np.float32), None if clock is None else clock[rows]
+        )
 
 
 class _Scorer:

@@ -103,18 +103,20 @@ def _calls(
         def note(_: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
             x, y = first_tensor((args, kwargs)), first_tensor(result)
             if x is not None and y is not None:
-                queries = {h.shape[-1] for name, h in listener.heard.items() if name not in before}
+                queries = {
+                    h.shape[-1] for name, h in listener.statistics.items() if name not in before
+                }
                 fits = x.shape == y.shape and x.ndim > 2 and x.is_floating_point()
                 plain = is_plain(args, kwargs) and result is y
                 calls[path].append(_Call(torch.empty(x.shape, device="meta"), fits, plain, queries))
 
         block = twin.get_submodule(path)
-        block.register_forward_pre_hook(lambda *_: before.update(listener.heard))
+        block.register_forward_pre_hook(lambda *_: before.update(listener.statistics))
         block.register_forward_hook(note, with_kwargs=True)
 
     for children in lists.values():
         for path in children:
             watch(path)
     with torch.no_grad():
-        listener.watching(lambda model: run(model, rows))(twin)
+        listener.recording(lambda model: run(model, rows))(twin)
     return calls

@@ -102,13 +102,13 @@ class _Cutter(AttentionRecorder):
     ) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
         residual = func in _SUMS and any(x is self._tokens for x in args)
-        if residual and self.heard and self.cut is None and result.shape == self._tokens.shape:
+        if residual and self.statistics and self.cut is None and result.shape == self._tokens.shape:
             self.cut = result.clone()
         return result
 
 
 def _by_token(listener: AttentionRecorder, like: Tensor) -> Tensor:
     """The mean over heads: for each token if the queries are the tokens, and else over all."""
-    first = next(x for name, x in listener.heard.items() if not name.endswith(EVIDENCE))
+    first = next(x for name, x in listener.statistics.items() if not name.endswith(EVIDENCE))
     values = torch.from_numpy(np.exp(first).mean(1)).to(like)
     return values[..., None] if values.shape == like.shape[:2] else values.mean()

@@ -9,7 +9,7 @@ import torch
 from dask.tokenize import tokenize
 from torch import Tensor, nn
 
-from sciuq.noise import Noise, bank_of, is_built_in, needs_bank
+from sciuq.noise import Noise, is_built_in, library_of, resampled_by
 
 
 def fingerprint(model: nn.Module) -> str:
@@ -36,7 +36,7 @@ def noise_token(noise: Sequence[Noise]) -> str:
     def described(source: Noise) -> object:
         if not is_built_in(source):
             return source
-        return repr(source), needs_bank(source) and bank_of(source).digest
+        return repr(source), bool(resampled_by(source)) and library_of(source).digest
 
     return tokenize([described(source) for source in noise])
 

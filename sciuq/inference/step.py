@@ -25,10 +25,10 @@ from sciuq.noise import (
     NotCaseMajor,
     Runner,
     Site,
-    bank_of,
     joined_rows,
-    needs_bank,
+    library_of,
     perturb,
+    resampled_by,
 )
 from sciuq.streaming import Broadcast, BroadcastCache
 
@@ -103,7 +103,7 @@ class Engine:
 
     def parcels(self) -> list[Broadcast]:
         """The model, and the fields that its noise resamples: what a worker should get only once."""
-        banks = [bank_of(source) for source in self.runner.noise if needs_bank(source)]
+        banks = [library_of(source) for source in self.runner.noise if resampled_by(source)]
         model = self.packed.get(self.runner.model, partial(model_broadcast, device=self.device))
         return [model, *(self.packed.get(bank) for bank in banks)]
 
@@ -243,11 +243,11 @@ class Engine:
             inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
             observer = LayerRecorder(len(fields), self.layers)
             listener = AttentionRecorder(len(fields), self.listened)
-            forward = observer.watching(partial(self.stepper.predict, inputs=inputs))
+            forward = observer.recording(partial(self.stepper.predict, inputs=inputs))
             # The listener is outermost, so that the calls which it opens up add no hidden layers.
-            outputs.append(runner.call(listener.watching(forward), draws[rows]).cpu())
+            outputs.append(runner.call(listener.recording(forward), draws[rows]).cpu())
             hidden.append(observer.hidden)
-            heard.append(listener.heard)
+            heard.append(listener.statistics)
         return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(heard)
 
 

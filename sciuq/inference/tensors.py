@@ -49,7 +49,7 @@ def run(runner: Runner, call: Call, draws: Draws, observer: LayerRecorder | None
         lambda x: perturb(runner.noise, Site("input"), draws, x.clone()) if x is main else x.clone()
     )
     observer = observer or LayerRecorder(len(call), ())
-    result = runner.call(observer.watching(lambda model: model(*call.args, **call.kwargs)), draws)
+    result = runner.call(observer.recording(lambda model: model(*call.args, **call.kwargs)), draws)
     if runner.autocast:
         result = tree_map_only(
             Tensor, lambda x: x.float() if x.dtype == runner.autocast else x, result

@@ -5,10 +5,7 @@ from sciuq.noise.diffusion import Diffusion as Diffusion
 from sciuq.noise.disagreement import EVIDENCE as EVIDENCE
 from sciuq.noise.disagreement import HEADS as HEADS
 from sciuq.noise.disagreement import AttentionRecorder as AttentionRecorder
-from sciuq.noise.fields import Bank as Bank
 from sciuq.noise.fields import Initial, Residual
-from sciuq.noise.fields import bank_of as bank_of
-from sciuq.noise.fields import needs_bank as needs_bank
 from sciuq.noise.intercept import Interceptor as Interceptor
 from sciuq.noise.intercept import perturb as perturb
 from sciuq.noise.layers import EVERY_LAYER as EVERY_LAYER
@@ -16,8 +13,13 @@ from sciuq.noise.layers import Hidden as Hidden
 from sciuq.noise.layers import LayerRecorder as LayerRecorder
 from sciuq.noise.layers import joined_rows as joined_rows
 from sciuq.noise.levy import Levy
+from sciuq.noise.library import PerturbationLibrary as PerturbationLibrary
+from sciuq.noise.library import Resampling as Resampling
+from sciuq.noise.library import library_of as library_of
+from sciuq.noise.library import resampled_by as resampled_by
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.reach import Unreached as Unreached
+from sciuq.noise.registry import SOURCES as SOURCES
 from sciuq.noise.registry import is_built_in as is_built_in
 from sciuq.noise.runner import M as M
 from sciuq.noise.runner import Runner as Runner
@@ -27,6 +29,7 @@ from sciuq.noise.runner import in_evaluation as in_evaluation
 from sciuq.noise.softmax import overloads as overloads
 from sciuq.noise.source import Draws, Noise, Site
 from sciuq.noise.source import NotCaseMajor as NotCaseMajor
+from sciuq.noise.source import describe_noise as describe_noise
 from sciuq.noise.tags import tag_of as tag_of
 from sciuq.noise.weights import Weights
 from sciuq.noise.weights import weight_matrices as weight_matrices

@@ -1,6 +1,7 @@
 """Sampled attention as a noise source."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from torch import Tensor
@@ -46,7 +47,11 @@ class Attention:
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         return sample_weights(value, self.nu or _DEFAULT_NU, self.coherent, draws.uniform)
 
-    def _fused(self, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+    def fused_attention(
+        self, draws: Draws, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
         """Stands in for a whole fused call, with the same draws but no matrix of weights."""
-        nu = self.nu or _DEFAULT_NU
-        return attend(*args, **kwargs, nu=nu, coherent=self.coherent, uniform=draws.uniform)
+        sampled = partial(
+            attend, nu=self.nu or _DEFAULT_NU, coherent=self.coherent, uniform=draws.uniform
+        )
+        return sampled(query, key, value, *args, **kwargs)

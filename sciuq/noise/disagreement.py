@@ -31,7 +31,7 @@ class AttentionRecorder(Recorder):
 
     def __init__(self, rows: int | None, sites: Sequence[str]) -> None:
         super().__init__(sites)
-        self.heard: dict[str, np.ndarray] = {}
+        self.statistics: dict[str, np.ndarray] = {}
         """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
         self._rows, self._softmaxes = rows, SoftmaxTracker()
 
@@ -77,7 +77,7 @@ class AttentionRecorder(Recorder):
             return
         heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // rows
         x = x.reshape(rows, -1, heads, x.shape[-1]).mean(1)
-        self.heard[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
+        self.statistics[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
 
 
 def _log(disagreement: Tensor) -> Tensor:

@@ -1,64 +1,12 @@
 """Noise added to whole fields: the model's input, or its output."""
 
-import hashlib
-import math
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from typing import ClassVar, Literal, Self, TypeGuard
+from typing import ClassVar, Literal, Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
+from sciuq.noise.library import PerturbationLibrary, Resampled, library_of
 from sciuq.noise.source import Draws, Site, check_amplitude
-
-_SEASON_SHARE = 0.25  # of a bank's fields, those nearest in the year count as "of that season"
-_FEWEST_CHOICES = 32
-
-
-@dataclass(frozen=True, eq=False)
-class Bank:
-    """Fields kept from the calibration cases, with each one's phase of the year and the day."""
-
-    fields: np.ndarray
-    clock: np.ndarray | None
-
-    @cached_property
-    def digest(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self.fields).data)
-        return digest.hexdigest() + repr(None if self.clock is None else self.clock.tolist())
-
-    def draw(self, draws: Draws, shape: tuple[int, ...], paired: bool) -> Tensor:
-        """For each row a field of its season with a random sign, or the difference of two."""
-        rows, season = [], cache(self._season)  # The members of a case share one.
-        for row, generator in enumerate(draws.generators()):
-            phases = None if draws.clock is None else tuple(draws.clock[row])
-            first, second = generator.choice(season(phases), 2, replace=False)
-            if paired:
-                rows.append((self.fields[first] - self.fields[second]) / math.sqrt(2))
-            else:  # The sign keeps a calibration case from gaining by drawing its own error.
-                rows.append(self.fields[first] * (1 if generator.random() < 0.5 else -1))
-        return _resized(torch.from_numpy(np.stack(rows)), shape)
-
-    def _season(self, phases: tuple[float, ...] | None) -> np.ndarray:
-        if self.clock is None or phases is None:
-            return np.arange(len(self.fields))
-        apart = (1 - np.cos(2 * np.pi * (self.clock - phases))) @ [1.0, 0.3]
-        count = max(_FEWEST_CHOICES, int(_SEASON_SHARE * len(apart)))
-        return np.argsort(apart, kind="stable")[:count]
-
-
-def _resized(fields: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Nearest-neighbour resampling, for a grid other than the calibration's."""
-    if fields.ndim != len(shape):
-        raise ValueError(
-            f"The calibration's fields have shape {tuple(fields.shape[1:])}, which cannot be "
-            f"resampled to {tuple(shape[1:])}. Calibrate again on data of this shape."
-        )
-    for axis, (old, new) in enumerate(zip(fields.shape, shape, strict=True)):
-        if old != new:
-            fields = fields.index_select(axis, torch.arange(new) * old // new)
-    return fields
 
 
 def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
@@ -68,7 +16,9 @@ def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
 @dataclass(frozen=True)
 class _Additive:
     amplitude: float | None = None
-    _bank: Bank | None = field(default=None, repr=False, compare=False, kw_only=True)
+    library: PerturbationLibrary | None = field(
+        default=None, repr=False, compare=False, kw_only=True
+    )
     _default: ClassVar[float] = 1.0
 
     def __post_init__(self) -> None:
@@ -84,6 +34,9 @@ class _Additive:
 
     def with_amplitude(self, amplitude: float) -> Self:
         return replace(self, amplitude=float(f"{amplitude:.3g}"))
+
+    def with_library(self, library: PerturbationLibrary) -> Self:
+        return replace(self, library=library)
 
 
 @dataclass(frozen=True)
@@ -107,13 +60,19 @@ class Initial(_Additive):
         if self.kind not in (None, "white", "field"):
             raise ValueError(f"kind must be 'white' or 'field', not {self.kind!r}.")
 
+    @property
+    def resamples(self) -> Resampled | None:
+        return "inputs" if self.kind == "field" else None
+
     def accepts(self, site: Site) -> bool:
         return site.kind == "input"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        if self.kind != "field":
-            return _added(value, draws.normal(value.shape), self.strength)
-        return _added(value, bank_of(self).draw(draws, value.shape, paired=True), self.strength)
+        if self.kind == "field":
+            noise = library_of(self).draw(draws, value.shape, paired=True)
+        else:
+            noise = draws.normal(value.shape)
+        return _added(value, noise, self.strength)
 
 
 @dataclass(frozen=True)
@@ -128,21 +87,13 @@ class Residual(_Additive):
 
     frozen_tag: ClassVar[str] = "Residual"
 
+    @property
+    def resamples(self) -> Resampled | None:
+        return "errors"
+
     def accepts(self, site: Site) -> bool:
         return site.kind == "output"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        return _added(value, bank_of(self).draw(draws, value.shape, paired=False), self.strength)
-
-
-def needs_bank(source: object) -> TypeGuard[Initial | Residual]:
-    return isinstance(source, Residual) or (isinstance(source, Initial) and source.kind == "field")
-
-
-def bank_of(source: Initial | Residual) -> Bank:
-    if source._bank is None:
-        raise ValueError(
-            f"{source} resamples fields from the calibration cases, and there are none yet. "
-            "Call calibrate first, or use another noise source."
-        )
-    return source._bank
+        errors = library_of(self).draw(draws, value.shape, paired=False)
+        return _added(value, errors, self.strength)

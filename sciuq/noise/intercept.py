@@ -14,11 +14,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from sciuq.nn import attend_through, levy_attention, variates
-from sciuq.noise.attention import Attention
 from sciuq.noise.integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
-from sciuq.noise.levy import Levy
 from sciuq.noise.softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker, overloads
-from sciuq.noise.source import Draws, Kind, Noise, NotCaseMajor, Site
+from sciuq.noise.source import Draws, Kind, Noise, NotCaseMajor, Site, draws_at
 
 FUSED = overloads("scaled_dot_product_attention")
 
@@ -77,11 +75,12 @@ class Interceptor(TorchFunctionMode):
 
     def _fused(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         site = self._site("attention")
-        match [source for source in self._noise if source.accepts(site)]:
-            case []:
-                return func(*args, **kwargs)
-            case [source] if type(source) is Attention or type(source) is Levy:
-                return source._fused(self._draws._at(site, source), *args, **kwargs)
+        sources = [source for source in self._noise if source.accepts(site)]
+        if not sources:
+            return func(*args, **kwargs)
+        if len(sources) == 1 and _has_fused_attention(sources[0]):
+            source: Any = sources[0]
+            return source.fused_attention(draws_at(self._draws, site, source), *args, **kwargs)
         return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
 
     def _variates(self, like: Tensor, size: int) -> Tensor:
@@ -114,6 +113,11 @@ class Interceptor(TorchFunctionMode):
         return self._stand_ins[id(value)]
 
 
+def _has_fused_attention(source: Noise) -> bool:
+    """An inherited method does not count: it knows nothing of the subclass's ``apply``."""
+    return "fused_attention" in vars(type(source))
+
+
 def running_module(modules: Mapping[int, str]) -> str:
     """The path of the innermost of a model's modules that is running, from their paths by ``id``."""
     return next((modules[id(module)] for module in _callers() if id(module) in modules), "")
@@ -134,5 +138,5 @@ def perturb(noise: Sequence[Noise], site: Site, draws: Draws, value: Tensor) -> 
     """Passes a tensor through every source that accepts its site."""
     for source in noise:
         if source.accepts(site):
-            value = source.apply(site, value, draws._at(site, source))
+            value = source.apply(site, value, draws_at(draws, site, source))
     return value

@@ -40,13 +40,13 @@ class Recorder(TorchFunctionMode):
         self._modules: dict[int, str] = {}
         self._calls: Counter[str] = Counter()
 
-    def watching(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
-        def watched(model: nn.Module) -> T:
+    def recording(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
+        def recorded(model: nn.Module) -> T:
             self._modules = {id(module): path for path, module in model.named_modules()}
             with self:
                 return forward(model)
 
-        return watched if self._wanted else forward
+        return recorded if self._wanted else forward
 
     def _name(self) -> str:
         """That of the next reading."""

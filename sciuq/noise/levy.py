@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from scipy.optimize import brentq
 from torch import Tensor
@@ -55,16 +54,18 @@ class Levy:
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         return sample_weights(value, partial(self._counts, draws), True, draws.uniform)
 
-    def _fused(self, draws: Draws, *args: Any, **kwargs: Any) -> Tensor:
+    def fused_attention(
+        self, draws: Draws, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
         """Stands in for a whole fused call, with the same draws but no matrix of weights."""
         counts = partial(self._counts, draws)
-        return attend(*args, **kwargs, nu=counts, coherent=True, uniform=draws.uniform)
+        sampled = partial(attend, nu=counts, coherent=True, uniform=draws.uniform)
+        return sampled(query, key, value, *args, **kwargs)
 
     def _counts(self, draws: Draws, shape: tuple[int, ...]) -> Tensor:
-        draws._check_rows(shape)
-        rate, each = self.rate or _DEFAULT_RATE, math.prod(shape) // len(draws)
-        generators = replace(draws, stream=f"{draws.stream}|counts").generators()
-        return torch.from_numpy(np.stack([g.poisson(rate, each) for g in generators])).view(shape)
+        """How many keys each head draws."""
+        expected = torch.full(shape, self.rate or _DEFAULT_RATE, dtype=torch.float64, device="cpu")
+        return draws.substream("counts").poisson(expected)
 
 
 def _strength(rate: float) -> float:

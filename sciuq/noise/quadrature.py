@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from sciuq.noise.source import Draws, Site
@@ -48,8 +46,6 @@ class Quadrature:
         return site.kind == "integral"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        draws._check_rows(value.shape)
         rate = self.rate or _DEFAULT_RATE
-        expected = rate * value.cpu().double().numpy().reshape(len(draws), -1)
-        counts = [g.poisson(row) for g, row in zip(draws.generators(), expected, strict=True)]
-        return torch.from_numpy(np.stack(counts) / rate).to(value).view(value.shape)
+        counts = draws.poisson(rate * value.cpu().double())
+        return (counts.double() / rate).to(value)

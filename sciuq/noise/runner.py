@@ -3,20 +3,17 @@
 import contextlib
 import copy
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from sciuq.exceptions import FallbackWarning, warn
+from sciuq.exceptions import FallbackWarning, ModelWarning, warn
 from sciuq.nn import MOVED_BY_MODE
 from sciuq.noise.attention import Attention
-from sciuq.noise.diffusion import Diffusion
 from sciuq.noise.fields import Initial
 from sciuq.noise.intercept import Interceptor
-from sciuq.noise.levy import Levy
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.reach import Unreached, hidden_attention, unreached
 from sciuq.noise.source import Draws, Noise, NotCaseMajor, Site
@@ -43,8 +40,12 @@ class Runner:
         sites: dict[Site, None],
         autocast: torch.dtype | None = None,
     ) -> None:
-        self.model, self.sites, self.autocast = model, sites, autocast
+        self.model = model
+        self.sites = sites
+        self.autocast = autocast
         self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
+        # Paths, not ids, which would not hold for a copy of the model on a worker.
+        self._weight_sites = [Site("weight", path) for path in weight_matrices(model)]
 
     @property
     def noise(self) -> tuple[Noise, ...]:
@@ -55,7 +56,10 @@ class Runner:
         return device_of(self.model)
 
     def using(self, noise: Sequence[Noise]) -> "Runner":
-        return Runner(self.model, noise, self.sites, self.autocast)
+        """The same model and record of sites, with other noise."""
+        runner = copy.copy(self)
+        runner._choices = [tuple(noise)]
+        return runner
 
     def choosing(self, job: Callable[["Runner"], T]) -> T:
         """Runs ``job`` with the first choice of noise that reaches the model, and keeps to it."""
@@ -95,16 +99,17 @@ class Runner:
 
     def weights(self) -> dict[int, str]:
         """The paths of the weights that the noise acts on, by ``id``."""
-        if all(
-            isinstance(source, Attention | Diffusion | Levy | Quadrature)
-            for source in self._inner()
-        ):
+        if not self._inner():
             return {}
-        return {
-            id(weight): path
-            for path, weight in weight_matrices(self.model).items()
-            if any(source.accepts(Site("weight", path)) for source in self.noise)
+        paths = {
+            site.path
+            for source in self.noise
+            for site in self._weight_sites
+            if source.accepts(site)
         }
+        if not paths:
+            return {}
+        return {id(weight): path for path, weight in self.model.named_parameters() if path in paths}
 
     def _inner(self) -> list[Noise]:
         inside = [Site("attention"), Site("integral"), Site("weight")]
@@ -147,10 +152,10 @@ def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
         m.training for m in model.modules() if isinstance(m, MOVED_BY_MODE)
     ):
         return model
-    warnings.warn(
+    warn(
         "The model is in training mode, where dropout is random and batch normalisation changes "
         "it, so sciuq runs a copy in evaluation mode. Call model.eval() first.",
-        stacklevel=4,
+        ModelWarning,
     )
     return in_evaluation(model)
 

@@ -16,7 +16,7 @@ Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "diffusion
 
 
 class Site(NamedTuple):
-    """A place where noise can enter a model call. Its tensor is:
+    """Where noise can enter a model call. Its tensor is:
 
     - ``input``: the initial state, in the model's units, at the first step only.
     - ``weight``: the parameter at ``path``.
@@ -59,17 +59,18 @@ class Draws:
         clock = None if self.clock is None else self.clock[rows]
         return replace(self, labels=self.labels[rows], members=self.members[rows], clock=clock)
 
-    def _at(self, site: Site, source: "Noise") -> Self:
-        return replace(self, stream=f"{tag_of(source)}|{site.path}|{site.call}")
+    def substream(self, name: str) -> Self:
+        """Draws that are independent of these. Each method starts its stream from the beginning."""
+        return replace(self, stream=f"{self.stream}|{name}")
 
     def generators(self) -> list[np.random.Generator]:
         """One generator a row. They are NumPy's: PyTorch's keep only 32 bits of a seed."""
-        keys = (
-            f"{self.seed}|{label}|{member}|{self.step}|{self.stream}".encode()
-            for label, member in zip(self.labels, self.members, strict=True)
-        )
-        digests = (hashlib.blake2b(key, digest_size=16).digest() for key in keys)
-        return [np.random.Generator(np.random.SFC64(int.from_bytes(d))) for d in digests]
+        generators = []
+        for label, member in zip(self.labels, self.members, strict=True):
+            key = f"{self.seed}|{label}|{member}|{self.step}|{self.stream}"
+            digest = hashlib.blake2b(key.encode(), digest_size=16).digest()
+            generators.append(np.random.Generator(np.random.SFC64(int.from_bytes(digest))))
+        return generators
 
     def uniform(self, shape: tuple[int, ...]) -> Tensor:
         """Float32 variates in [0, 1), on the CPU. The first axis is shared out among the rows."""
@@ -79,13 +80,20 @@ class Draws:
         """Standard normal variates, laid out as those of `uniform`."""
         return self._fill(shape, "standard_normal")
 
-    def _check_rows(self, shape: tuple[int, ...]) -> None:
+    def poisson(self, expected: Tensor) -> Tensor:
+        """Int64 Poisson counts with these means, laid out as the variates of `uniform`."""
+        means = expected.cpu().double().numpy().reshape(self._by_row(expected.shape))
+        counts = [g.poisson(row) for g, row in zip(self.generators(), means, strict=True)]
+        return torch.from_numpy(np.stack(counts)).view(expected.shape)
+
+    def _by_row(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The shape as ``(rows, variates of each)``."""
         if len(self) > 1 and (not shape or shape[0] % len(self)):
             raise NotCaseMajor
+        return len(self), math.prod(shape) // len(self)
 
     def _fill(self, shape: tuple[int, ...], method: str) -> Tensor:
-        self._check_rows(shape)
-        values = np.empty((len(self), math.prod(shape) // len(self)), np.float32)
+        values = np.empty(self._by_row(shape), np.float32)
         for row, generator in zip(values, self.generators(), strict=True):
             getattr(generator, method)(out=row, dtype=np.float32)
         return torch.from_numpy(values).view(shape)
@@ -93,7 +101,11 @@ class Draws:
 
 @runtime_checkable
 class Noise(Protocol):
-    """A source of noise. It must not change when used, and takes all its randomness from `Draws`."""
+    """A source of noise. It must not change when used, and takes all its randomness from `Draws`.
+
+    It may also have a ``frozen_tag``, a ``fused_attention`` method, and the members of
+    `Resampling`. See docs/extending.md.
+    """
 
     @property
     def strength(self) -> float:
@@ -111,6 +123,16 @@ class Noise(Protocol):
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         """A noisy stand-in for the site's tensor, which must itself be left as it is."""
+
+
+def draws_at(draws: Draws, site: Site, source: Noise) -> Draws:
+    """The streams of one source at one site. Every member depends on this name, so it is frozen."""
+    return replace(draws, stream=f"{tag_of(source)}|{site.path}|{site.call}")
+
+
+def describe_noise(sources: Sequence[Noise]) -> str:
+    """The sources, as a summary or a dataset's attributes name them."""
+    return " + ".join(map(repr, sources)) or "none"
 
 
 def check_amplitude(name: str, value: float | None) -> None:

@@ -90,7 +90,7 @@ def test_it_needs_a_calibration(model, adapter, data):
 def heard(model, *args):
     listener = AttentionRecorder(len(args[0]), EVERY_LAYER)
     with torch.no_grad():
-        return listener.watching(lambda model: model(*args))(model), listener.heard
+        return listener.recording(lambda model: model(*args))(model), listener.statistics
 
 
 @pytest.mark.parametrize("attend", SPELLINGS.values(), ids=SPELLINGS)
