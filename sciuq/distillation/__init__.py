@@ -2,12 +2,14 @@
 
 from sciuq.distillation.checkpoint import Checkpoint
 from sciuq.distillation.datasets import dataset_training_set
-from sciuq.distillation.stack import find_stack
+from sciuq.distillation.losses import Crps, Loss, users_loss
+from sciuq.distillation.settings import Settings
+from sciuq.distillation.stack import Stack, find_stack
 from sciuq.distillation.student import Design, Student
 from sciuq.distillation.teacher import Teacher
 from sciuq.distillation.tensors import tensor_training_set
-from sciuq.distillation.training import Settings, Training
-from sciuq.distillation.training_set import Crps, Loss, TrainingSet, users_loss
+from sciuq.distillation.training import Training
+from sciuq.distillation.training_set import TrainingSet
 
 __all__ = [
     "Checkpoint",
@@ -15,6 +17,7 @@ __all__ = [
     "Design",
     "Loss",
     "Settings",
+    "Stack",
     "Student",
     "Teacher",
     "Training",

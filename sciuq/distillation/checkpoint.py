@@ -22,9 +22,11 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None, token: str) -> None:
-        self._path, self._token = None if path is None else Path(path).expanduser(), token
+        self._path = None if path is None else Path(path).expanduser()
+        self._token = token
 
     def read(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        """The notes and the tensors that were last written, if any were."""
         if self._path is None or not self._path.exists():
             return None
         try:
@@ -42,9 +44,9 @@ class Checkpoint:
         return notes, safetensors.torch.load_file(self._path)
 
     def write(self, notes: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        if self._path is not None:
-            metadata = {_KEY: json.dumps(notes | {"token": self._token})}
-            data = safetensors.torch.save(
-                {k: x.detach().cpu() for k, x in tensors.items()}, metadata
-            )
-            Folder.at(self._path.parent).write(self._path.name, data)
+        if self._path is None:
+            return
+        metadata = {_KEY: json.dumps(notes | {"token": self._token})}
+        on_cpu = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
+        data = safetensors.torch.save(on_cpu, metadata)
+        Folder.at(self._path.parent).write(self._path.name, data)

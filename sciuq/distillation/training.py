@@ -11,7 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sciuq.distillation.averaging import as_vector, assign, memory_at
 from sciuq.distillation.checkpoint import Checkpoint
+from sciuq.distillation.losses import TaskLoss
+from sciuq.distillation.settings import Settings
 from sciuq.distillation.student import Student
 from sciuq.distillation.teacher import Teacher
 from sciuq.distillation.training_set import Batch, TrainingSet
@@ -19,35 +22,29 @@ from sciuq.noise import Diffusion, Draws, Interceptor
 from sciuq.streaming import messages, progress
 
 _DRAWS = 2
-_CHECKS, _PATIENCE = 20, 3
+"""The draws of each case in the noisy stages: the fewest from which the CRPS can tell a spread."""
+_KL_CASE_SHARE = 1 / 4
+"""The share of a batch's size that the KL term is taken on, in the noisy stages."""
+_NOISE_FACTORS = (1, 2, 4, 8, 16, 32, 64, 128)
+"""When the noise is turned on, it is multiplied by the best of these."""
+_FACTOR_BATCHES = 4
+"""The batches that each of those factors is scored on."""
+_ADAM_BETAS = (0.9, 0.98)
+"""The decay rates of Adam's two moments."""
+_MOST_GRADIENT_NORM = 1.0
+"""A longer gradient is shortened to this."""
+_CHECKS = 20
+"""How many times in a training the held-out cases are scored."""
+_PATIENCE = 3
+"""The last stage stops after so many checks without gain."""
 _SAVE_SECONDS = 60.0
-_FACTORS, _TRIAL_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128), 4
-
-
-@dataclass(frozen=True)
-class Settings:
-    updates: int = 2400
-    batch_size: int = 8
-    seed: int = 0
-    matching: float = 0.08
-    """The share of the updates that has the KL term alone."""
-    noiseless: float = 0.52
-    """The share, after that, which fits the run without noise: the mean is learnt twice as fast so."""
-    rolling: float = 0.2
-    """The share, at the end, that has whole rollouts."""
-    kl_weight: float = 0.02
-    """Beside the task loss."""
-    noiseless_weight: float = 0.25
-    """Likewise. The correction and the bounds are built on that run, so it must stay good."""
-    rate: float = 6e-3
-    weight_decay: float = 0.2
-    averaged: float = 0.06
-    """The share of the updates that the weights' running mean remembers."""
-    shared: bool = True
+"""The longest time between two checkpoints."""
 
 
 @dataclass
-class _Standing:
+class _Progress:
+    """A checkpoint holds these names."""
+
     update: int = 0
     least: float = math.inf
     """The held-out loss of the best weights."""
@@ -56,109 +53,137 @@ class _Standing:
 
 
 class Training:
-    """An update's cases and draws follow from the seed and its number, so a resumed run is the same.
-
-    Args:
-        task: From a prediction, its batch and its number of draws, to their loss. No draws
-            stands for the one run without noise.
-    """
+    """An update's cases and draws follow from the seed and its number, so a resumed run is the same."""
 
     def __init__(
         self,
         student: Student,
         teacher: Teacher,
-        lessons: TrainingSet,
-        task: Callable[[Any, Batch, int], Tensor],
+        training_set: TrainingSet,
+        task_loss: TaskLoss,
         settings: Settings,
     ) -> None:
-        self._student, self._teacher, self._lessons = student, teacher, lessons
-        self._task, self._settings, self._standing = task, settings, _Standing()
-        self._weights = weights = list(student.learnt.parameters())
-        self._mean, self._best = _flat(weights), _flat(weights)
+        self._student = student
+        self._teacher = teacher
+        self._training_set = training_set
+        self._task_loss = task_loss
+        self._settings = settings
+        self._progress = _Progress()
+        self._weights = list(student.learnt.parameters())
+        self._running_mean = as_vector(self._weights)
+        self._best = as_vector(self._weights)
+        matrices = [weight for weight in self._weights if weight.ndim == 2]
+        others = [weight for weight in self._weights if weight.ndim != 2]
         groups = [
-            {"params": [x for x in weights if x.ndim == 2], "weight_decay": settings.weight_decay},
-            {"params": [x for x in weights if x.ndim != 2], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": settings.weight_decay},
+            {"params": others, "weight_decay": 0.0},
         ]
-        self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), foreach=True)
+        self._optimizer = torch.optim.AdamW(groups, betas=_ADAM_BETAS, foreach=True)
 
     def run(self, checkpoint: Checkpoint) -> None:
         """Leaves the student with the weights that did best on the held-out cases."""
-        updates, saved = self._settings.updates, time.monotonic()
-        if found := checkpoint.read():
+        updates = self._settings.updates
+        found = checkpoint.read()
+        if found:
             self._restore(*found)
-            messages().print(f"Resuming at update {self._standing.update} of {updates}")
-        standing, between = self._standing, math.ceil(updates / _CHECKS)
-        # A path that cannot be written shows now.
-        checkpoint.write(asdict(standing), self._tensors())
-        with progress("Distilling", updates - standing.update) as advance:
-            while standing.update < updates and standing.stale < _PATIENCE:
+            messages().print(f"Resuming at update {self._progress.update} of {updates}")
+        self._save(checkpoint)  # A path that cannot be written shows now.
+        saved_at = time.monotonic()
+        between_checks = math.ceil(updates / _CHECKS)
+        with progress("Distilling", updates - self._progress.update) as advance:
+            while self._progress.update < updates and self._progress.stale < _PATIENCE:
                 self._update()
-                standing.update += 1
-                if checked := (updates - standing.update) % between == 0:
+                self._progress.update += 1
+                # Counted from the end, so that the last update is checked.
+                check_is_due = (updates - self._progress.update) % between_checks == 0
+                if check_is_due:
                     self._check()
-                if checked or time.monotonic() - saved > _SAVE_SECONDS:
-                    checkpoint.write(asdict(standing), self._tensors())
-                    saved = time.monotonic()
+                if check_is_due or time.monotonic() - saved_at > _SAVE_SECONDS:
+                    self._save(checkpoint)
+                    saved_at = time.monotonic()
                 advance()
-        _assign(self._weights, self._best)
+        assign(self._weights, self._best)
         self._student.learnt.requires_grad_(False).zero_grad()
 
     def _update(self) -> None:
-        settings, update = self._settings, self._standing.update
-        rng, done = np.random.default_rng([settings.seed, update]), update / settings.updates
-        batches = partial(self._lessons.batches, rng, update, size := settings.batch_size)
+        """One step of the optimizer, on the loss of the present stage."""
+        settings, update = self._settings, self._progress.update
+        done = update / settings.updates
+        rng = np.random.default_rng([settings.seed, update])
+        batches = partial(self._training_set.batches, rng, update, settings.batch_size)
+        rows = _DRAWS * settings.batch_size  # A stage without draws has room for more cases.
+
         self._optimizer.zero_grad()
         if done < settings.matching:
-            self._match(batches(_DRAWS * size), 1.0)
-        elif done < settings.matching + settings.noiseless:
-            self._fit_noiseless(batches(_DRAWS * size), 1.0)
+            self._match_teacher(batches(rows), weight=1.0)
+        elif done < settings.noise_begins:
+            self._fit_control(batches(rows), weight=1.0)
         else:
-            if (update - 1) / settings.updates < settings.matching + settings.noiseless:
-                self._widen([batch for _ in range(_TRIAL_BATCHES) for batch in batches(size)])
-            if settings.kl_weight:
-                self._match(batches(math.ceil(size / 4)), settings.kl_weight)
-            if settings.noiseless_weight:
-                self._fit_noiseless(batches(size), settings.noiseless_weight)
-            calls = self._lessons.calls if done >= 1 - settings.rolling else 1
-            for index, batch in enumerate(parts := batches(size)):
-                self._learn(self._loss(batch, calls, f"{update}|{index}") / len(parts))
-        nn.utils.clip_grad_norm_(self._weights, 1.0)
-        for group in self._optimizer.param_groups:
-            group["lr"] = settings.rate * min(
-                1, (done + 1 / settings.updates) / 0.03, 1.5 * (1 - done)
-            )
-        self._optimizer.step()
-        memory = min(1 + update / 4, max(1, settings.averaged * settings.updates))
-        self._mean.lerp_(_flat(self._weights), 1 / memory)
+            self._fit_members(batches)
 
-    def _match(self, batches: list[Batch], weight: float) -> None:
+        nn.utils.clip_grad_norm_(self._weights, _MOST_GRADIENT_NORM)
+        for group in self._optimizer.param_groups:
+            group["lr"] = settings.rate_at(update)
+        self._optimizer.step()
+        memory = memory_at(update, settings.averaged * settings.updates)
+        self._running_mean.lerp_(as_vector(self._weights), 1 / memory)
+
+    def _match_teacher(self, batches: list[Batch], weight: float) -> None:
+        """Adds the gradient of the KL divergence from the teacher's transitions."""
         for batch in batches:
             divergence = self._student.divergence(self._teacher.transitions(batch))
-            self._learn(weight * divergence / len(batches))
+            self._backward(weight * divergence / len(batches))
 
-    def _fit_noiseless(self, batches: list[Batch], weight: float) -> None:
+    def _fit_control(self, batches: list[Batch], weight: float) -> None:
+        """Adds the gradient of the task loss of one call without noise."""
         for batch in batches:
             prediction = batch.predict(self._student.model, 1, 1)
-            self._learn(weight * self._task(prediction, batch, 0) / len(batches))
+            self._backward(weight * self._task_loss(prediction, batch, 0) / len(batches))
+
+    def _fit_members(self, batches: Callable[[int], list[Batch]]) -> None:
+        """Adds the gradient of the members' task loss, and of the two earlier stages' beside it.
+
+        Args:
+            batches: Gives so many new random cases.
+        """
+        settings, update = self._settings, self._progress.update
+        size = settings.batch_size
+        is_first_with_noise = (update - 1) / settings.updates < settings.noise_begins
+        if is_first_with_noise:
+            self._widen([batch for _ in range(_FACTOR_BATCHES) for batch in batches(size)])
+        if settings.kl_weight:
+            self._match_teacher(batches(math.ceil(_KL_CASE_SHARE * size)), settings.kl_weight)
+        if settings.noiseless_weight:
+            self._fit_control(batches(size), settings.noiseless_weight)
+
+        in_rollouts = update / settings.updates >= settings.rollouts_begin
+        calls = self._training_set.calls if in_rollouts else 1
+        parts = batches(size)
+        for index, batch in enumerate(parts):
+            self._backward(self._members_loss(batch, calls, f"{update}|{index}") / len(parts))
 
     @torch.no_grad()
     def _widen(self, batches: list[Batch]) -> None:
         """To the best of a few factors. The teacher's noise may be too narrow for gradients to mend."""
 
-        def loss(factor: float) -> float:
-            return sum(self._loss(x, 1, f"trial|{i}", factor).item() for i, x in enumerate(batches))
+        def loss_at(factor: float) -> float:
+            return sum(
+                self._members_loss(batch, 1, f"trial|{index}", factor).item()
+                for index, batch in enumerate(batches)
+            )
 
-        self._student.widen(min(_FACTORS, key=loss))
-        self._mean = _flat(self._weights)
+        self._student.widen(min(_NOISE_FACTORS, key=loss_at))
+        self._running_mean = as_vector(self._weights)
 
-    def _loss(self, batch: Batch, calls: int, label: str, strength: float = 1.0) -> Tensor:
+    def _members_loss(self, batch: Batch, calls: int, label: str, strength: float = 1.0) -> Tensor:
+        """The task loss of a few draws of each case. The label seeds them."""
         rows = _DRAWS * len(batch.truth)
         draws = Draws(self._settings.seed, [f"distill|{label}"] * rows, range(rows))
         with Interceptor([Diffusion(strength)], draws, {}, {}):
             prediction = batch.predict(self._student.model, _DRAWS, calls)
-        return self._task(prediction, batch, _DRAWS)
+        return self._task_loss(prediction, batch, _DRAWS)
 
-    def _learn(self, loss: Tensor) -> None:
+    def _backward(self, loss: Tensor) -> None:
         if not loss.requires_grad:
             raise ValueError(
                 "No gradient gets from the loss back to the blocks: the model, its adapter or the loss "
@@ -166,50 +191,65 @@ class Training:
             )
         if not loss.isfinite():
             raise ValueError(
-                f"The loss became {loss.item()} at update {self._standing.update + 1}. Check the data "
+                f"The loss became {loss.item()} at update {self._progress.update + 1}. Check the data "
                 "for NaN that the loss cannot take, and the scaling of the model's inputs."
             )
         loss.backward()
 
-    @torch.no_grad()
     def _check(self) -> None:
-        settings, standing, current = self._settings, self._standing, _flat(self._weights)
-        _assign(self._weights, self._mean)
-        losses = [
-            (self._loss(batch, self._lessons.calls, f"held out|{part}").item(), len(batch.truth))
-            for part, batch in enumerate(self._lessons.checks(2 * settings.batch_size))
-        ]
-        _assign(self._weights, current)
-        values, counts = zip(*losses, strict=True)
-        loss, done = float(np.average(values, weights=counts)), standing.update / settings.updates
+        """Keeps the running mean of the weights, if it is the best yet on the held-out cases."""
+        state = self._progress
+        loss = self._held_out_loss()
+        is_better = loss < state.least or not math.isfinite(state.least)
+        if is_better:
+            state.least = loss
+            self._best = self._running_mean.clone()
         # Each stage has its turn, however the one before it ended.
-        noisy = settings.matching + settings.noiseless
-        last_stage = done > (1 - settings.rolling if self._lessons.calls > 1 else noisy)
-        if better := loss < standing.least or not math.isfinite(standing.least):
-            standing.least, self._best = loss, self._mean.clone()
-        standing.stale = 0 if better or not last_stage else standing.stale + 1
-        messages().print(f"  {'kept ' if better else 'tried'} {loss:.4f}  update {standing.update}")
+        if is_better or not self._in_last_stage():
+            state.stale = 0
+        else:
+            state.stale += 1
+        verdict = "kept " if is_better else "tried"
+        messages().print(f"  {verdict} {loss:.4f}  update {state.update}")
 
-    def _tensors(self) -> dict[str, Tensor]:
-        moments = self._optimizer.state_dict()["state"]
-        tensors = {f"{i}.{name}": x for i, state in moments.items() for name, x in state.items()}
-        return tensors | {"weights": _flat(self._weights), "mean": self._mean, "best": self._best}
+    def _in_last_stage(self) -> bool:
+        settings = self._settings
+        has_rollouts = self._training_set.calls > 1
+        begins = settings.rollouts_begin if has_rollouts else settings.noise_begins
+        return self._progress.update / settings.updates > begins
+
+    @torch.no_grad()
+    def _held_out_loss(self) -> float:
+        """That of the running mean of the weights, over whole rollouts."""
+        current = as_vector(self._weights)
+        assign(self._weights, self._running_mean)
+        calls = self._training_set.calls
+        batches = self._training_set.held_out_batches(2 * self._settings.batch_size)
+        losses, counts = [], []
+        for index, batch in enumerate(batches):
+            losses.append(self._members_loss(batch, calls, f"held out|{index}").item())
+            counts.append(len(batch.truth))
+        assign(self._weights, current)
+        return float(np.average(losses, weights=counts))
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        tensors = {
+            "weights": as_vector(self._weights),
+            "mean": self._running_mean,
+            "best": self._best,
+        }
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            for name, moment in moments.items():
+                tensors[f"{index}.{name}"] = moment
+        checkpoint.write(asdict(self._progress), tensors)
 
     def _restore(self, notes: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        self._standing, state = _Standing(**notes), self._optimizer.state_dict()
-        _assign(self._weights, tensors.pop("weights"))
-        self._mean, self._best = (tensors.pop(name).to(self._mean) for name in ("mean", "best"))
-        for key, x in tensors.items():
+        self._progress = _Progress(**notes)
+        assign(self._weights, tensors.pop("weights"))
+        self._running_mean = tensors.pop("mean").to(self._running_mean)
+        self._best = tensors.pop("best").to(self._best)
+        optimizer_state = self._optimizer.state_dict()
+        for key, moment in tensors.items():
             index, name = key.split(".")
-            state["state"].setdefault(int(index), {})[name] = x.clone()
-        self._optimizer.load_state_dict(state)
-
-
-def _flat(weights: list[nn.Parameter]) -> Tensor:
-    return nn.utils.parameters_to_vector(weights).detach()
-
-
-@torch.no_grad()
-def _assign(weights: list[nn.Parameter], flat: Tensor) -> None:
-    for weight, values in zip(weights, flat.split([x.numel() for x in weights]), strict=True):
-        weight.copy_(values.view_as(weight))
+            optimizer_state["state"].setdefault(int(index), {})[name] = moment.clone()
+        self._optimizer.load_state_dict(optimizer_state)

@@ -15,9 +15,10 @@ def twin_of(model: M, device: str | None = None) -> M:
         moved = x.detach().to(device or x.device)
         return nn.Parameter(moved, requires_grad=False) if isinstance(x, nn.Parameter) else moved
 
-    for module in (twin := in_evaluation(model, share)).modules():
+    twin = in_evaluation(model, share)
+    for module in twin.modules():
         if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False
+            module.use_nested_tensor = False  # The student's steps take plain tensors.
     return twin
 
 
@@ -35,14 +36,15 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, one: Tensor, two: Tensor) -> Self:
         """From the tokens of one case and of two."""
-        second = one.ndim > 2 and len(two) == len(one) and two.shape[1] == 2 * one.shape[1]
-        return cls(one.shape[-1], int(second))
+        same_first_axis = one.ndim > 2 and len(two) == len(one)
+        rows_are_second = same_first_axis and two.shape[1] == 2 * one.shape[1]
+        return cls(width=one.shape[-1], row_axis=1 if rows_are_second else 0)
 
     def flat(self, x: Tensor) -> Tensor:
         """``(row, token, width)``."""
         return x.movedim(self.row_axis, 0).reshape(x.shape[self.row_axis], -1, self.width)
 
     def like(self, flat: Tensor, x: Tensor) -> Tensor:
-        return (
-            flat.reshape(x.movedim(self.row_axis, 0).shape).movedim(0, self.row_axis).contiguous()
-        )
+        """Undoes `flat`, to the shape of ``x``."""
+        rows_first = flat.reshape(x.movedim(self.row_axis, 0).shape)
+        return rows_first.movedim(0, self.row_axis).contiguous()

@@ -4,6 +4,7 @@ from sciuq.nn.attention import attend as attend
 from sciuq.nn.attention import attend_through as attend_through
 from sciuq.nn.attention import stochastic_attention
 from sciuq.nn.attention import with_disagreement as with_disagreement
+from sciuq.nn.diffusion import OWN_RANK as OWN_RANK
 from sciuq.nn.diffusion import RANK as RANK
 from sciuq.nn.diffusion import Kernel as Kernel
 from sciuq.nn.diffusion import Spread as Spread

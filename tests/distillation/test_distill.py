@@ -16,10 +16,11 @@ from toys import Function, Mixer, randn, raw, seeded, weather
 
 import sciuq
 from sciuq.distillation import datasets
+from sciuq.distillation.losses import Crps
 from sciuq.distillation.stack import find_stack
 from sciuq.distillation.teacher import Teacher
 from sciuq.distillation.training import Training
-from sciuq.distillation.training_set import Batch, Crps
+from sciuq.distillation.training_set import Batch
 from sciuq.examples import GridTransformer
 from sciuq.noise import Attention
 
@@ -76,9 +77,9 @@ def test_its_raw_members_learn_the_spread_of_a_linear_gaussian_system(student):
     assert "a kernel in place of 4 blocks" in repr(student)
 
 
-def test_its_run_without_noise_stays_the_systems_mean(student):
-    new, quiet = weather(200, seed=1), sciuq.wrap(student._wrapped.model, DAILY, noise=[])
-    ens = raw(quiet.forecast, new, steps=1, times=new.time[:-1], members=1)
+def test_its_control_run_stays_the_systems_mean(student):
+    new, control = weather(200, seed=1), sciuq.wrap(student._wrapped.model, DAILY, noise=[])
+    ens = raw(control.forecast, new, steps=1, times=new.time[:-1], members=1)
     misses = ens.a.squeeze(drop=True) - 0.8 * new.a
     assert np.sqrt(np.square(misses).mean()) < 0.25  # It adds 3% to the least possible RMSE, 1.
 
@@ -143,7 +144,7 @@ def test_a_killed_training_resumes_to_the_same_weights(data, tmp_path, monkeypat
     update, done = Training._update, []
 
     def dying(training):
-        done.append(training._standing.update)
+        done.append(training._progress.update)
         if len(done) == 6:
             raise KeyboardInterrupt
         update(training)
