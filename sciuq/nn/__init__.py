@@ -13,6 +13,7 @@ from sciuq.nn.draws import check_nu as check_nu
 from sciuq.nn.draws import sample_weights as sample_weights
 from sciuq.nn.levy import levy_attention, sample_levy_attention
 from sciuq.nn.levy_layer import LevyAttention
+from sciuq.nn.poisson import MOST_RATE as MOST_RATE
 from sciuq.nn.poisson import PEAK as PEAK
 from sciuq.nn.poisson import log_doubt as log_doubt
 from sciuq.nn.poisson import log_phi as log_phi

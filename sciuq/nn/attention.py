@@ -11,9 +11,14 @@ from torch import Tensor
 
 from sciuq.nn.draws import Counts, Plan, Uniform, check_nu, draw_variates
 from sciuq.nn.tiles import as_bias, average, future, pick
+from sciuq.stats import nonzero
 
-_MOST_KEYS = 2**24  # The CPU's kernel holds a key's number in a float32.
-_LEAST_FUSED = 2**16  # multiplications that are worth loading it for
+_MOST_KEYS = 2**24
+"""The CPU's kernel holds a key's number in a float32."""
+_LEAST_FUSED = 2**16
+"""The size of a row's attention, in multiplications, that is worth loading that kernel for."""
+_GPU_WIDTH_MULTIPLE = 8
+"""PyTorch's fused kernels for a GPU take widths that are multiples of this."""
 
 
 def stochastic_attention(
@@ -83,13 +88,15 @@ def attend(
     cast = torch.is_autocast_enabled(device) and query.dtype != torch.float64
     dtype = torch.get_autocast_dtype(device) if cast else query.dtype
     batch, q, k, v = _broadcast(query, key, value, enable_gqa, precise)
-    shape, mask = (*q.shape[:-1], k.shape[-2]), attn_mask
+    scores_shape = (*q.shape[:-1], k.shape[-2])
+    mask = attn_mask
     if mask is not None and mask.dtype != torch.bool:
         mask = mask.detach().to(precise)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    weights = (plan := Plan.of(nu, shape[:-2])).weights
-    variates = draw_variates(shape, weights.shape[-1], coherent, uniform).to(q.device)
-    by_score = None if mask is None else mask.expand(shape)
+    plan = Plan.of(nu, scores_shape[:-2])
+    weights = plan.weights
+    variates = draw_variates(scores_shape, weights.shape[-1], coherent, uniform).to(q.device)
+    by_score = None if mask is None else mask.expand(scores_shape)
 
     if not dropout_p and _follows_query(query, key, value, enable_gqa):
         out = torch.empty_like(query, dtype=precise)
@@ -101,7 +108,8 @@ def attend(
         fused(q, k, v, by_score, is_causal, scale, variates, weights, out)
     else:
         with torch.autocast(device, enabled=False):
-            scaled, keys = q.detach() * scale, _repeated(k.detach(), q)
+            scaled = q.detach() * scale
+            keys = _repeated(k.detach(), q)
             picks, live = pick(scaled, keys, by_score, is_causal, variates, coherent)
             shares = weights.to(q) * live
             if dropout_p:
@@ -150,12 +158,14 @@ def with_disagreement(
     enable_gqa: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Fused attention and each query's ``E‖v‖² − ‖Ev‖²``, from one call with one more column."""
-    precise, width = torch.promote_types(value.dtype, torch.float32), value.shape[-1]
+    precise = torch.promote_types(value.dtype, torch.float32)
+    width = value.shape[-1]
     centre = value.mean(-2, keepdim=True, dtype=precise)
     squares = _squares(value - centre)[..., None]
-    unit = squares.amax(-2, keepdim=True) + 1e-30  # Half precision could not hold them as they are.
-    wide = max(query.shape[-1], width + 1)
-    wide += 0 if query.is_cpu else -wide % 8  # The fused kernels take one width for all three.
+    unit = nonzero(squares.amax(-2, keepdim=True))  # Half precision could not hold the squares.
+    wide = max(query.shape[-1], width + 1)  # The fused kernels take one width for all three.
+    if not query.is_cpu:
+        wide += -wide % _GPU_WIDTH_MULTIPLE
     q, k, v = (_widened(x, wide) for x in (query, key, value))
     v[..., width : width + 1] = squares / unit
     scale = query.shape[-1] ** -0.5 if scale is None else scale
@@ -178,7 +188,8 @@ def _squares(x: Tensor) -> Tensor:
 def _widened(x: Tensor, width: int) -> Tensor:
     """With columns of zeros. Unlike ``F.pad``, it writes each element once."""
     wide = x.new_empty(*x.shape[:-1], width)
-    wide[..., : x.shape[-1]], wide[..., x.shape[-1] :] = x, 0
+    wide[..., : x.shape[-1]] = x
+    wide[..., x.shape[-1] :] = 0
     return wide
 
 
@@ -193,7 +204,8 @@ def _broadcast(
     query: Tensor, key: Tensor, value: Tensor, grouped: bool, dtype: torch.dtype
 ) -> tuple[tuple[int, ...], Tensor, Tensor, Tensor]:
     """The batch's shape, and the three with at least one batch axis. Grouped heads stay few."""
-    batch, tensors = query.shape[:-2], [_as(x, dtype) for x in (query, key, value)]
+    batch = query.shape[:-2]
+    tensors = [_as(x, dtype) for x in (query, key, value)]
     if grouped and any(query.shape[-3] % x.shape[-3] for x in (key, value)):
         raise ValueError(
             f"The keys' {key.shape[-3]} heads and the values' {value.shape[-3]} must each divide the "
@@ -219,11 +231,11 @@ def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _suits_kernel(q: Tensor, v: Tensor) -> bool:
     plain = q.is_cpu and q.dtype == torch.float32 and type(q) is Tensor
-    graded = v.requires_grad and torch.is_grad_enabled()
+    needs_gradient = v.requires_grad and torch.is_grad_enabled()
     keys = v.shape[-2]
     # Of one row, so that its batch has no say in its rounding.
     work = math.prod(q.shape[-3:]) * keys
-    return plain and not graded and keys <= _MOST_KEYS and work >= _LEAST_FUSED
+    return plain and not needs_gradient and keys <= _MOST_KEYS and work >= _LEAST_FUSED
 
 
 def _repeated(grouped: Tensor, q: Tensor) -> Tensor:
@@ -235,8 +247,10 @@ def _repeated(grouped: Tensor, q: Tensor) -> Tensor:
 def _exact(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float
 ) -> Tensor:
+    """Ordinary attention. Unlike PyTorch's, it takes a mask and ``is_causal`` together."""
     if mask is not None and is_causal:
-        mask, is_causal = as_bias(mask) + future(q.new_empty(q.shape[-2], k.shape[-2])), False
+        mask = as_bias(mask) + future(q.new_empty(q.shape[-2], k.shape[-2]))
+        is_causal = False
     mask = None if mask is None else torch.atleast_2d(mask)
     with torch.autocast(q.device.type, enabled=False):
         return F.scaled_dot_product_attention(

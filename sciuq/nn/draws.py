@@ -16,6 +16,8 @@ Counts = Callable[[tuple[int, ...]], Tensor]
 
 MOST_DRAWS = 16
 """Past this ν the draws are blended with their exact mean, so that cost stops growing."""
+_LEAST_UNIFORM = 2.0**-25
+"""Stands in for a variate of 0, which has no logarithm. It is half the next float32 variate."""
 
 
 def check_nu(nu: float) -> None:
@@ -30,6 +32,7 @@ def draw_weights(nu: float) -> Tensor:
     """Weights whose sum is 1 and whose squares sum to 1/ν.
 
     They are equal for a whole ν. Otherwise the last is smaller, and below ν = 1 it is negative.
+    Of n draws, the others each have ``1/n + √((1/ν − 1/n) / (n (n − 1)))``.
     """
     count = 2 if nu < 1 else math.ceil(nu)
     most = 1 / count + math.sqrt((1 / nu - 1 / count) / max(1, count * (count - 1)))
@@ -54,7 +57,8 @@ class Plan(NamedTuple):
         counts = nu(batch)[..., None, None]
         drawn = counts.clamp(1, MOST_DRAWS)
         kept = torch.where(counts > 0, drawn / counts, 0).sqrt()
-        return cls((torch.arange(MOST_DRAWS) < drawn) / drawn, kept if (kept < 1).any() else None)
+        weights = (torch.arange(MOST_DRAWS) < drawn) / drawn
+        return cls(weights, kept if (kept < 1).any() else None)
 
     def blended(self, drawn: Tensor, mean: Callable[[], Tensor]) -> Tensor:
         """Gives a sample of at most `MOST_DRAWS` keys the covariance of one of as many as were asked."""
@@ -70,16 +74,21 @@ def draw_variates(shape: tuple[int, ...], draws: int, coherent: bool, uniform: U
     *batch, queries, keys = shape
     if not coherent:
         return uniform((*batch, queries, draws))
-    return uniform((*batch, draws, keys)).clamp_min_(2.0**-25).log_().neg_().log_().neg_()
+    u = uniform((*batch, draws, keys)).clamp_min_(_LEAST_UNIFORM)
+    return u.log_().neg_().log_().neg_()  # −log(−log u), in place.
 
 
 def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
-    """Indices ``(..., queries, draws)``, each distributed as the softmax of its row of scores."""
+    """Indices ``(..., queries, draws)``, each distributed as the softmax of its row of scores.
+
+    Coherent draws use the Gumbel-max trick, and independent ones invert the cumulative softmax.
+    """
     if coherent:
         raised = torch.empty_like(scores)
-        picks = [
-            _argmax(torch.add(scores, g.unsqueeze(-2), out=raised)) for g in variates.unbind(-2)
-        ]
+        picks = []
+        for gumbels in variates.unbind(-2):
+            torch.add(scores, gumbels.unsqueeze(-2), out=raised)
+            picks.append(_argmax(raised))
         return torch.stack(picks, dim=-1)
     mass = scores.softmax(-1).cumsum(-1)
     # 1 - u is in (0, 1], so the search never lands on a key of no mass.

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
+from sciuq.stats import nonzero
+
 
 class Field:
     """Beyond a channel's ends it is level. Keys that share a position there give it their mean.
@@ -20,64 +22,103 @@ class Field:
     """
 
     def __init__(self, positions: Tensor, channels: Tensor, seen: Tensor, values: Tensor) -> None:
-        self._seen, self._x = seen, torch.where(seen, positions.double()[..., None, :], 0)
-        alike = (channels[..., None] == channels[..., None, :])[..., None, :, :]
-        self._kin = alike & seen[..., None, :]
-        self._apart = self._x[..., None, :] - self._x[..., None]
-        tied = self._kin & (self._apart == 0)
+        self._seen = seen
+        self._positions = torch.where(seen, positions.double()[..., None, :], 0)
+        # Of each pair of keys (i, j): whether j is seen and on i's channel, and how far ahead it is.
+        same_channel = (channels[..., None] == channels[..., None, :])[..., None, :, :]
+        self._on_channel = same_channel & seen[..., None, :]
+        self._ahead_by = self._positions[..., None, :] - self._positions[..., None]
+
+        # A key's knot is the field's value at its position.
+        tied = self._on_channel & (self._ahead_by == 0)
         self._ties = tied.sum(-1).clamp_min(1)
         self._knots = (tied / self._ties[..., None]).to(values) @ values[..., None, :, :]
-        gaps, following = torch.where(self._kin & (self._apart > 0), self._apart, math.inf).min(-1)
-        self._first, self._last = ~(self._kin & (self._apart < 0)).any(-1), gaps.isinf()
-        self._gaps = torch.where(self._last, 1, gaps)
-        ahead = self._knots.gather(-2, following[..., None].expand_as(self._knots))
-        self._rises = (ahead - self._knots) * ~self._last[..., None]
+
+        # A key's segment runs to the next knot of its channel.
+        later = self._on_channel & (self._ahead_by > 0)
+        earlier = self._on_channel & (self._ahead_by < 0)
+        gaps, following = torch.where(later, self._ahead_by, math.inf).min(-1)
+        self._is_first = ~earlier.any(-1)
+        self._is_last = gaps.isinf()
+        self._gaps = torch.where(self._is_last, 1, gaps)
+        next_knots = self._knots.gather(-2, following[..., None].expand_as(self._knots))
+        self._rises = (next_knots - self._knots) * ~self._is_last[..., None]
 
     def moments(self, bandwidth: float | Tensor) -> tuple[Tensor, Tensor]:
-        """The means of the field and of its squared norm, under a Gaussian about each key."""
-        start, length = self._apart / bandwidth, self._gaps[..., None, :] / bandwidth
-        end, below = start + length, ndtr(start)
-        inside, at_start, at_end = ndtr(end) - below, _density(start), _density(end)
-        # Of how far along its segment an atom lands. In a tiny one, rounding is all that is left.
-        once = (at_start - at_end - start * inside) / length
-        twice = (inside - length * at_end - start * length * once) / length**2
-        once = once.clamp(0 * inside, inside)
-        twice = twice.clamp(0 * inside, once)
-        mass = torch.where(self._last[..., None, :], 1 - below, inside)
-        mass = mass + self._first[..., None, :] * below
-        knots, rises, shares = (
-            self._knots,
-            self._rises,
-            self._kin / self._ties[..., None, :].double(),
-        )
-        mass, once, twice = ((x * shares).to(knots) for x in (mass, once, twice))
-        squares = mass @ _dot(knots, knots) + 2 * once @ _dot(knots, rises)
-        return mass @ knots + once @ rises, squares + twice @ _dot(rises, rises)
+        """The means of the field and of its squared norm, under a Gaussian about each key.
+
+        On a segment the field is ``knot + t · rise``, with t from 0 to 1. So with ``m_n`` the
+        integral of ``tⁿ`` under the Gaussian there, they are sums over the segments of
+        ``m₀ knot + m₁ rise`` and of ``m₀ ‖knot‖² + 2 m₁ knot·rise + m₂ ‖rise‖²``.
+        """
+        m0, m1, m2 = self._segment_moments(bandwidth)
+        knots, rises = self._knots, self._rises
+        # Keys at one position all hold the same segment, and must count it once.
+        shares = self._on_channel / self._ties[..., None, :].double()
+        m0, m1, m2 = ((moment * shares).to(knots) for moment in (m0, m1, m2))
+        squares = m0 @ _dot(knots, knots) + 2 * m1 @ _dot(knots, rises)
+        mean = m0 @ knots + m1 @ rises
+        return mean, squares + m2 @ _dot(rises, rises)
+
+    def _segment_moments(self, bandwidth: float | Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """``m₀``, ``m₁`` and ``m₂`` of each key's Gaussian on each segment, by parts.
+
+        In units of the bandwidth, let a segment run from a to ``b = a + h``. With the normal
+        density g and its integral G, ``m₀ = G(b) − G(a)``, ``m₁ = (g(a) − g(b) − a m₀) / h`` and
+        ``m₂ = (m₀ − h g(b) − a h m₁) / h²``.
+        """
+        start = self._ahead_by / bandwidth
+        length = self._gaps[..., None, :] / bandwidth
+        end = start + length
+        below = ndtr(start)
+        inside = ndtr(end) - below
+        at_start, at_end = _density(start), _density(end)
+        m1 = (at_start - at_end - start * inside) / length
+        m2 = (inside - length * at_end - start * length * m1) / length**2
+        # In a tiny segment rounding is all that is left, so hold them to 0 ≤ m₂ ≤ m₁ ≤ m₀.
+        zero = torch.zeros_like(inside)
+        m1 = m1.clamp(zero, inside)
+        m2 = m2.clamp(zero, m1)
+        # The knots at a channel's ends also take the mass beyond them.
+        m0 = torch.where(self._is_last[..., None, :], 1 - below, inside)
+        m0 = m0 + self._is_first[..., None, :] * below
+        return m0, m1, m2
 
     def sums(self, keys: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of the field at atoms ``(..., query, atom)``, each offset from a key."""
         *batch, queries, _ = keys.shape
-        views, count = self._seen.shape[-2:]
+        views, key_count = self._seen.shape[-2:]
+        keys = keys.reshape(*batch, views, -1)
+        segments, fractions = self._located(keys, offsets.reshape(keys.shape))
+        segments = segments.view(weights.shape)
+        fractions = fractions.view(weights.shape).to(weights)
+
+        zeros = weights.new_zeros(*batch, queries, key_count)
+        on_rises = zeros.scatter_add(-1, segments, weights * fractions)
+        on_knots = zeros.scatter_add(-1, segments, weights)
+        return by_view(on_knots, self._knots) + by_view(on_rises, self._rises)
+
+    def _located(self, keys: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """For atoms ``(..., view, atom)``: each one's segment, and how far along that it lies."""
+        table_shape = (*keys.shape[:-1], self._seen.shape[-1])
 
         def of(table: Tensor, index: Tensor) -> Tensor:
-            return table.expand(*batch, views, count).gather(-1, index)
+            return table.expand(table_shape).gather(-1, index)
 
-        # The channels are laid end to end, so that one search finds each atom's segment.
-        x, keys = self._x.detach(), keys.reshape(*batch, views, -1)
-        lanes = self._kin.byte().argmax(-1) * 4 * (x.abs().max() + 1e-30)
-        line, order = torch.where(self._seen, lanes + x, math.inf).sort(-1)
-        ends = (
-            torch.where(self._kin, s * x[..., None, :], -math.inf).amax(-1) * s for s in (-1, 1)
-        )
-        at = (of(x, keys) + offsets.reshape(keys.shape)).clamp(*(of(end, keys) for end in ends))
-        line = line.expand(*batch, views, count).contiguous()
-        found = torch.searchsorted(line, of(lanes, keys) + at, right=True)
+        positions = self._positions.detach()
+        least = torch.where(self._on_channel, positions[..., None, :], math.inf).amin(-1)
+        greatest = torch.where(self._on_channel, positions[..., None, :], -math.inf).amax(-1)
+        at = (of(positions, keys) + offsets).clamp(of(least, keys), of(greatest, keys))
+
+        # The channels are laid end to end on one line, so that one search finds each segment.
+        channel_numbers = self._on_channel.byte().argmax(-1)
+        origins = channel_numbers * 4 * nonzero(positions.abs().max())
+        line, order = torch.where(self._seen, origins + positions, math.inf).sort(-1)
+        line = line.expand(table_shape).contiguous()
+        found = torch.searchsorted(line, of(origins, keys) + at, right=True)
         segments = of(order, (found - 1).clamp_min(0))
-        along = ((at - of(x, segments)) / of(self._gaps, segments)).nan_to_num().clamp(0, 1)
-        segments, total = segments.view(weights.shape), weights.new_zeros(*batch, queries, count)
-        on_rises = total.scatter_add(-1, segments, weights * along.view(weights.shape).to(weights))
-        on_knots = total.scatter_add(-1, segments, weights)
-        return by_view(on_knots, self._knots) + by_view(on_rises, self._rises)
+        fractions = (at - of(positions, segments)) / of(self._gaps, segments)
+        return segments, fractions.nan_to_num().clamp(0, 1)
 
 
 def by_view(weights: Tensor, values: Tensor) -> Tensor:

@@ -18,11 +18,17 @@ from torch import Tensor
 
 from sciuq.nn.lanes import LANES, add, dense, full, if_greater, load, multiply_add, store
 
-_ROWS = 6  # keys that are scored together
+_ROWS = 6
+"""How many keys are scored together."""
 _STRETCH = 128
+"""How many keys are masked at a time."""
 _PENALTIES = np.array([-np.inf, 0], np.float32)
-_LEAST_SHARED = 2**20  # multiplications that are worth waking other threads for
-_NO_BIAS, _NO_MASK = np.empty((0,) * 4, np.float32), np.empty((0,) * 4, bool)
+"""What is added to a score, by whether its key is allowed."""
+_LEAST_SHARED = 2**20
+"""The size of a call, in multiplications, that is worth waking other threads for."""
+# The kernel is compiled for one signature, so an absent mask is an empty array.
+_NO_BIAS = np.empty((0, 0, 0, 0), np.float32)
+_NO_MASK = np.empty((0, 0, 0, 0), bool)
 
 _all_threads = threading.Lock()  # Not all of numba's thread pools take two callers at once.
 

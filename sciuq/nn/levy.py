@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.overrides import wrap_torch_function
 
 from sciuq.nn.field import Field, by_view
-from sciuq.nn.poisson import log_doubt, log_phi
+from sciuq.nn.poisson import MOST_RATE, log_doubt, log_phi
 from sciuq.nn.tiles import as_bias, future
 
-_HIDDEN = -1e4  # A bias this low is a mask.
-_MOST_ATOMS = 256  # that one query places
+_HIDDEN = -1e4
+"""A bias this low is a mask."""
+_MOST_ATOMS = 256
+"""With a bandwidth, one query places so many at most."""
 
 
 class LevyOutput(NamedTuple):
@@ -113,29 +115,33 @@ class Measure:
         bandwidth: float | Tensor,
     ) -> None:
         _check(query, key, value, tau, bandwidth)
-        self._dtype, self._bandwidth = value.dtype, bandwidth
-        self._precise = torch.autocast(query.device.type, enabled=False)
+        self._dtype = value.dtype
+        self._bandwidth = bandwidth
+        self._no_autocast = torch.autocast(query.device.type, enabled=False)
         q, k, v = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (query, key, value))
-        bias = q.new_zeros(1, k.shape[-2])
-        bias = bias if mask is None else bias + as_bias(mask).to(q)
-        if is_causal:
-            bias = bias + future(q.new_empty(q.shape[-2], k.shape[-2]))
-        seen = ~(bias <= _HIDDEN)
-        used, self._live = seen.any(-2)[..., None], seen.any(-1, keepdim=True)
-        k, v = torch.where(used, k, 0), torch.where(used, v, 0)  # Padding may be anything.
+
+        bias = _score_bias(q, k, mask, is_causal)
+        seen = ~(bias <= _HIDDEN)  # A NaN is seen, so that it shows in the result.
+        self._live = seen.any(-1, keepdim=True)  # The queries that see a key.
+        used = seen.any(-2)[..., None]  # The keys that a query sees. Padding may hold anything.
+        k = torch.where(used, k, 0)
+        v = torch.where(used, v, 0)
         # About their mean, so that the disagreement is not the difference of two large numbers.
         self._centre = v.detach().sum(-2, keepdim=True) / used.sum(-2, keepdim=True).clamp_min(1)
-        self._values, self._field = v - self._centre, None
-        with self._precise:
-            scores = F.normalize(q, dim=-1) * q.shape[-1] ** 0.5 @ F.normalize(k, dim=-1).mT
-            scores = scores + torch.where(self._live, torch.where(seen, bias, -math.inf), 0)
+        self._values = v - self._centre
+
+        self._field = None
+        with self._no_autocast:
+            log_kernel = F.normalize(q, dim=-1) * q.shape[-1] ** 0.5 @ F.normalize(k, dim=-1).mT
+            masking = torch.where(seen, bias, -math.inf)
+            scores = log_kernel + torch.where(self._live, masking, 0)
             self._softmax = scores.softmax(-1)
-            self._log_rate = scores.logsumexp(-1) + torch.as_tensor(tau).to(q.device, q.dtype).log()
+            log_kernel_sum = scores.logsumexp(-1)
+            self._log_rate = log_kernel_sum + torch.as_tensor(tau).to(q.device, q.dtype).log()
             if bandwidth > 0:
-                for axis in reversed(range(seen.ndim - 1)):  # What sees alike shares one field.
-                    seen = first if (seen == (first := seen.narrow(axis, 0, 1))).all() else seen
-                places = _places(positions, channels, scores, seen)
-                self._field = Field(*places, seen, self._values)
+                views = _distinct_views(seen)
+                positions, channels = _key_coordinates(positions, channels, scores, views)
+                self._field = Field(positions, channels, views, self._values)
 
     @property
     def weights(self) -> Tensor:
@@ -143,6 +149,7 @@ class Measure:
         return (self._softmax * self._live).to(self._dtype)
 
     def moments(self) -> LevyOutput:
+        """A draw's mean and spread, in closed form."""
         mean, squares = self._centred_moments()
         live = self._live[..., 0]
         disagreement = (squares - mean.square().sum(-1)).clamp_min(0) * live
@@ -151,35 +158,32 @@ class Measure:
         return LevyOutput(self._uncentred(mean), evidence, disagreement, sigma)
 
     def draw(self, generator: torch.Generator | None) -> Tensor:
-        mean, device = self._centred_moments()[0], self._softmax.device
-        source = device if generator is None else generator.device
-        p = (
-            self._softmax.detach()
-            .expand(*mean.shape[:-1], -1)
-            .to(source, torch.float64)
-            .nan_to_num()
-        )
-        rate = self._log_rate.detach().to(p).exp().nan_to_num().clamp_max(1e15)[..., None]
-        counts = torch.poisson(rate * p, generator)
+        """The mean of the values at ``N ~ Poisson(Λ)`` atoms or, if N is 0, their expectation."""
+        mean, _ = self._centred_moments()
+        device = self._softmax.device if generator is None else generator.device
+        shares = self._softmax.detach().expand(*mean.shape[:-1], -1)
+        shares = shares.to(device, torch.float64).nan_to_num()
+        rate = self._log_rate.detach().to(shares).exp().nan_to_num().clamp_max(MOST_RATE)
+        counts = torch.poisson(rate[..., None] * shares, generator)
         total = counts.sum(-1, keepdim=True)
-        with self._precise:
-            if self._field is None:
+
+        if self._field is None:
+            with self._no_autocast:
                 drawn = (counts / total.clamp_min(1)).to(mean) @ self._values
-                return self._uncentred(torch.where(total.to(device) > 0, drawn, mean))
-            placed = total.clamp_max(_MOST_ATOMS)
-            atoms = torch.arange(max(1, int(placed.max())), device=source)
-            shape = (*p.shape[:-1], len(atoms))
-            like: Any = {"generator": generator, "device": source, "dtype": torch.float64}
-            mass = p.cumsum(-1)
-            keys = torch.searchsorted(mass, (1 - torch.rand(shape, **like)) * mass[..., -1:])
-            offsets = torch.randn(shape, **like).to(device) * self._bandwidth
-            weights = ((atoms < placed) / placed.clamp_min(1)).to(mean)
-            drawn = self._field.sums(keys.to(device), offsets, weights)
-        return self._uncentred(mean.lerp(drawn, (placed / total.clamp_min(1)).sqrt().to(mean)))
+            return self._uncentred(torch.where(total.to(mean.device) > 0, drawn, mean))
+
+        placed = total.clamp_max(_MOST_ATOMS)
+        keys, offsets, weights = _atoms(shares, placed, generator)
+        with self._no_autocast:
+            offsets = offsets.to(mean.device) * self._bandwidth
+            drawn = self._field.sums(keys.to(mean.device), offsets, weights.to(mean))
+        # The mean of n atoms, pulled in by √(n / N), has the variance of the mean of N.
+        pull = (placed / total.clamp_min(1)).sqrt()
+        return self._uncentred(mean.lerp(drawn, pull.to(mean)))
 
     def _centred_moments(self) -> tuple[Tensor, Tensor]:
         """The means of the value and of its squared norm, at one atom."""
-        with self._precise:
+        with self._no_autocast:
             if self._field is None:
                 values = self._values[..., None, :, :]
                 by_key = values, values.square().sum(-1, keepdim=True)
@@ -190,6 +194,43 @@ class Measure:
 
     def _uncentred(self, values: Tensor) -> Tensor:
         return ((values + self._centre) * self._live).to(self._dtype)
+
+
+def _score_bias(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
+    """Both masks, as one term to add to the scores."""
+    bias = q.new_zeros(1, k.shape[-2])
+    if mask is not None:
+        bias = bias + as_bias(mask).to(q)
+    if is_causal:
+        bias = bias + future(q.new_empty(q.shape[-2], k.shape[-2]))
+    return bias
+
+
+def _distinct_views(seen: Tensor) -> Tensor:
+    """Cut to length 1 on each axis along which the same keys are seen, to share one field."""
+    for axis in reversed(range(seen.ndim - 1)):
+        first = seen.narrow(axis, 0, 1)
+        if (seen == first).all():
+            seen = first
+    return seen
+
+
+def _atoms(
+    shares: Tensor, counts: Tensor, generator: torch.Generator | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each atom's key, its standard normal offset and its weight, ``(..., query, atom)``.
+
+    All queries have as many as the greatest count. Those past a query's own have no weight.
+    """
+    atoms = torch.arange(max(1, int(counts.max())), device=shares.device)
+    shape = (*shares.shape[:-1], len(atoms))
+    options: Any = {"generator": generator, "device": shares.device, "dtype": torch.float64}
+    cumulative = shares.cumsum(-1)
+    levels = (1 - torch.rand(shape, **options)) * cumulative[..., -1:]
+    keys = torch.searchsorted(cumulative, levels)
+    offsets = torch.randn(shape, **options)
+    weights = (atoms < counts) / counts.clamp_min(1)
+    return keys, offsets, weights
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor, tau: float | Tensor, bandwidth: float | Tensor) -> None:
@@ -204,10 +245,13 @@ def _check(q: Tensor, k: Tensor, v: Tensor, tau: float | Tensor, bandwidth: floa
         raise ValueError(f"bandwidth must be finite and not negative, but is {bandwidth}.")
 
 
-def _places(
+def _key_coordinates(
     positions: Tensor | None, channels: Tensor | None, scores: Tensor, seen: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """With the scores' batch axes. Their own are the first of those, as a batch's times are."""
+    """Positions and channels with the scores' batch axes.
+
+    Their own are the first of those, as a batch's times are.
+    """
     if positions is None:
         raise ValueError("A bandwidth spreads each key about its position. Pass positions too.")
     batch, keys = scores.shape[:-2], scores.shape[-1]
@@ -219,7 +263,8 @@ def _places(
                 f"{name} has shape {tuple(x.shape)}. Give one for each of the {keys} keys, after "
                 f"none, some or all of the batch's axes, {tuple(batch)}."
             )
-        return x.reshape(*x.shape[:-1], *(1,) * (1 + len(batch) - x.ndim), keys).to(scores.device)
+        missing_axes = (1,) * (1 + len(batch) - x.ndim)
+        return x.reshape(*x.shape[:-1], *missing_axes, keys).to(scores.device)
 
     positions = aligned("positions", positions)
     if (seen & ~positions.isfinite()[..., None, :]).any():

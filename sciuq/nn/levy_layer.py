@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sciuq.nn.levy import LevyOutput, Measure, levy_attention, sample_levy_attention
+from sciuq.nn.upstream import avoid_fast_path
 
 
 class LevyAttention(nn.MultiheadAttention):
@@ -43,18 +44,15 @@ class LevyAttention(nn.MultiheadAttention):
             num_heads,
             dropout,
             bias,
-            False,
-            False,
-            kdim,
-            vdim,
-            batch_first,
-            device,
-            dtype,
+            kdim=kdim,
+            vdim=vdim,
+            batch_first=batch_first,
+            device=device,
+            dtype=dtype,
         )
         self.tau: float | Tensor = tau
         self.bandwidth: float | Tensor = bandwidth
-        # Otherwise an encoder layer's fast path would take these weights, and run a softmax.
-        self._qkv_same_embed_dim = False
+        avoid_fast_path(self)
 
     def extra_repr(self) -> str:
         return f"tau={self.tau}, bandwidth={self.bandwidth}"
@@ -75,11 +73,7 @@ class LevyAttention(nn.MultiheadAttention):
     ) -> tuple[Tensor, Tensor | None]:
         """The mean and, if they are needed, each key's share of the evidence."""
         if query.is_nested:  # As an encoder gives it, if this layer was put into one.
-            padded, sizes = query.to_padded_tensor(0.0), [len(case) for case in query.unbind()]
-            padding = torch.arange(padded.shape[1]) >= torch.tensor(sizes)[:, None]
-            mean = self.read(padded, padded, padded, padding.to(padded.device)).mean
-            cases = [case[:size] for case, size in zip(mean, sizes, strict=True)]
-            return torch.nested.as_nested_tensor(cases), None
+            return self._nested_self_attention(query), None
         given = self._heads(query, key, value, key_padding_mask, attn_mask)
         mean = levy_attention(*given, is_causal, **self._options(positions, channels)).mean
         if not need_weights:
@@ -103,9 +97,9 @@ class LevyAttention(nn.MultiheadAttention):
         """The layer's output as ``mean``. The rest are each head's, ``([batch], heads, queries)``."""
         given = self._heads(query, key, value, key_padding_mask, attn_mask)
         mean, *rest = levy_attention(*given, is_causal, **self._options(positions, channels))
-        return LevyOutput(
-            self._joined(mean, query), *(x if query.ndim == 3 else x[0] for x in rest)
-        )
+        if query.ndim != 3:
+            rest = [x[0] for x in rest]
+        return LevyOutput(self._joined(mean, query), *rest)
 
     def sample(
         self,
@@ -126,9 +120,22 @@ class LevyAttention(nn.MultiheadAttention):
         drawn = sample_levy_attention(*given, is_causal, **options, generator=generator)
         return self._joined(drawn, query)
 
+    def _nested_self_attention(self, nested: Tensor) -> Tensor:
+        """Of cases of several lengths, by way of a padded tensor."""
+        lengths = [len(case) for case in nested.unbind()]
+        padded = nested.to_padded_tensor(0.0)
+        padding = torch.arange(padded.shape[1]) >= torch.tensor(lengths)[:, None]
+        mean = self.read(padded, padded, padded, padding.to(padded.device)).mean
+        cases = [case[:length] for case, length in zip(mean, lengths, strict=True)]
+        return torch.nested.as_nested_tensor(cases)
+
     def _options(self, positions: Tensor | None, channels: Tensor | None) -> dict[str, Any]:
-        places = {"positions": positions, "channels": channels}
-        return places | {"tau": self.tau, "bandwidth": self.bandwidth}
+        return {
+            "positions": positions,
+            "channels": channels,
+            "tau": self.tau,
+            "bandwidth": self.bandwidth,
+        }
 
     def _heads(
         self, query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None, mask: Tensor | None
@@ -137,13 +144,21 @@ class LevyAttention(nn.MultiheadAttention):
         apart = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         weights = apart if self.in_proj_weight is None else self.in_proj_weight.chunk(3)
         biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
-        heads = []
-        for x, weight, bias in zip((query, key, value), weights, biases, strict=True):
-            x = x[None] if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1)
-            heads.append(
-                F.linear(x, weight, bias).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
-            )
-        (q, k, v), (rows, _, keys, _) = heads, heads[1].shape
+        q = self._projected(query, weights[0], biases[0])
+        k = self._projected(key, weights[1], biases[1])
+        v = self._projected(value, weights[2], biases[2])
+        return q, k, v, self._score_bias(k, padding, mask)
+
+    def _projected(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if x.ndim == 2:
+            x = x[None]
+        elif not self.batch_first:
+            x = x.transpose(0, 1)
+        return F.linear(x, weight, bias).unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
+
+    def _score_bias(self, k: Tensor, padding: Tensor | None, mask: Tensor | None) -> Tensor:
+        """The padding, the mask and the dropout of keys, as one term to add to the scores."""
+        rows, _, keys, _ = k.shape
         total = torch.zeros(1, keys, device=k.device)
         if padding is not None:
             total = total + _as_bias(padding).view(rows, 1, 1, keys)
@@ -152,11 +167,14 @@ class LevyAttention(nn.MultiheadAttention):
         if self.training and self.dropout:
             kept = F.dropout(torch.ones(rows, 1, 1, keys, device=k.device), self.dropout)
             total = total + kept.log()
-        return q, k, v, total
+        return total
 
     def _joined(self, heads: Tensor, query: Tensor) -> Tensor:
+        """The heads' output projection, laid out as the query is."""
         out: Tensor = self.out_proj(heads.transpose(1, 2).flatten(2))
-        return out[0] if query.ndim == 2 else out if self.batch_first else out.transpose(0, 1)
+        if query.ndim == 2:
+            return out[0]
+        return out if self.batch_first else out.transpose(0, 1)
 
 
 def _as_bias(mask: Tensor) -> Tensor:

@@ -9,8 +9,17 @@ from torch import Tensor
 PEAK = 1.5028610173
 """The Λ at which φ is greatest. Below it most draws are empty, and so equal to the mean."""
 
-_LARGE, _TERMS = 30.0, 20
+MOST_RATE = 1e15
+"""The greatest Λ that is drawn from. Counts near it are still whole numbers in float64."""
+
+_LARGE_RATE = 30.0
+"""Above this Λ, φ is taken from its asymptotic series."""
+_SERIES_TERMS = 20
+"""Of that series."""
+_LEAST_LOG_RATE = -60
+"""Below this, the integrand is 1 to rounding, and its quotient would be of two underflows."""
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+"""The Gauss-Legendre rule on [−1, 1], for the integral."""
 
 
 def log_phi(log_rate: Tensor) -> Tensor:
@@ -19,14 +28,28 @@ def log_phi(log_rate: Tensor) -> Tensor:
     ``φ = e^−Λ (Ei(Λ) − ln Λ − γ)`` cancels for a small Λ and overflows for a large one. Up to 30 it
     is taken as ``e^−Λ ∫₀¹ (e^Λt − 1) / t dt``, and above that as ``Σ n! / Λ^(n+1)``.
     """
-    x, edge = log_rate.double(), math.log(_LARGE)
-    low, high = x.clamp(max=edge), x.clamp(min=edge)
-    nodes, weights = x.new_tensor((_NODES + 1) / 2), x.new_tensor(_WEIGHTS / 2)
-    along = low.clamp(min=-60).exp()[..., None] * nodes
-    small = low - low.exp() + torch.log(along.expm1() / along @ weights)
-    n = torch.arange(_TERMS).to(x)
-    large = torch.logsumexp(torch.lgamma(n + 1) - (n + 1) * high[..., None], -1)
+    x = log_rate.double()
+    edge = math.log(_LARGE_RATE)
+    small = _by_integral(x.clamp(max=edge))
+    large = _by_series(x.clamp(min=edge))
     return torch.where(x > edge, large, small).to(log_rate.dtype)
+
+
+def _by_integral(log_rate: Tensor) -> Tensor:
+    """``log Λ − Λ + log ∫₀¹ (e^Λt − 1) / (Λt) dt``."""
+    nodes = log_rate.new_tensor((_NODES + 1) / 2)
+    weights = log_rate.new_tensor(_WEIGHTS / 2)
+    exponents = log_rate.clamp(min=_LEAST_LOG_RATE).exp()[..., None] * nodes
+    log_factor = log_rate - log_rate.exp()
+    integral = (exponents.expm1() / exponents) @ weights
+    return log_factor + integral.log()
+
+
+def _by_series(log_rate: Tensor) -> Tensor:
+    """``log Σ n! / Λ^(n+1)``."""
+    n = torch.arange(_SERIES_TERMS).to(log_rate)
+    log_terms = torch.lgamma(n + 1) - (n + 1) * log_rate[..., None]
+    return torch.logsumexp(log_terms, -1)
 
 
 def log_doubt(log_rate: Tensor) -> Tensor:

@@ -11,8 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sciuq.nn.draws import pick_keys
+from sciuq.stats import masked_like
 
-_CPU_TILE, _GPU_TILE = 2**19, 2**26  # scores held at a time
+_CPU_TILE = 2**19
+"""How many scores are held at a time on a CPU."""
+_GPU_TILE = 2**26
+"""Likewise, on any other device."""
 
 
 def pick(
@@ -26,7 +30,7 @@ def pick(
     """The keys drawn, and a factor a query: 1, or 0 if fully masked, or NaN if its scores are."""
     draws = variates.shape[-2 if coherent else -1]
     picks = torch.empty(*q.shape[:-1], draws, dtype=torch.long, device=q.device)
-    live = 1 + 0 * (q.sum(-1, keepdim=True) + k.sum((-2, -1), keepdim=True))
+    live = masked_like(1, q.sum(-1, keepdim=True) + k.sum((-2, -1), keepdim=True))
     for rows, queries in _tiles(q, k.shape[-2]):
         tile = (rows, ..., queries, slice(None))
         scores = q[tile] @ k[rows].mT
@@ -37,12 +41,13 @@ def pick(
         if mask is not None or is_causal:
             top = scores.amax(-1, keepdim=True)
             scores -= top  # Under a mask of -1e38 the variates would round away.
-            live[tile] *= torch.where(top.isneginf(), 0.0, 1 + 0 * top)
+            live[tile] *= torch.where(top.isneginf(), 0.0, masked_like(1, top))
         picks[tile] = pick_keys(scores, variates[rows if coherent else tile], coherent)
     return picks, live
 
 
 def average(v: Tensor, picks: Tensor, shares: Tensor) -> Tensor:
+    """``Σ share · v[pick]`` over each query's draws."""
     *batch, keys, width = v.shape
     offsets = keys * torch.arange(math.prod(batch), device=v.device).view(*batch, 1, 1)
     sums = F.embedding_bag(

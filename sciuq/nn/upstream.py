@@ -10,6 +10,7 @@ __all__ = [
     "ATEN_COPIES",
     "ATEN_SOFTMAXES",
     "MOVED_BY_MODE",
+    "avoid_fast_path",
     "tree_flatten",
     "tree_leaves",
     "tree_map",
@@ -27,6 +28,11 @@ MOVED_BY_MODE = (
     nn.MultiheadAttention,
 )
 """The layers whose result depends on ``training``."""
+
+
+def avoid_fast_path(attention: nn.MultiheadAttention) -> None:
+    """Makes an encoder layer call this module, rather than run a softmax on its weights."""
+    attention._qkv_same_embed_dim = False
 
 
 def uncompiled(model: nn.Module) -> nn.Module:

@@ -7,9 +7,14 @@ from typing import Any, ClassVar, Self
 from torch import Tensor
 
 from sciuq.nn import attend, check_nu, sample_weights
-from sciuq.noise.source import Draws, Site
+from sciuq.noise.source import Draws, Site, rounded
 
 _DEFAULT_NU = 4.0
+"""Until ``calibrate`` tunes it."""
+_LEAST_STRENGTH = 0.01
+"""Tuning goes up to ν = 10,000."""
+_MOST_STRENGTH = 4.0
+"""Tuning goes down to ν = 1/16."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Attention:
 
     @property
     def strength(self) -> float:
+        """``1 / √ν``, to which a sample's deviation is proportional."""
         return float((self.nu or _DEFAULT_NU) ** -0.5)
 
     @property
@@ -39,7 +45,8 @@ class Attention:
         return self.nu is None
 
     def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, nu=float(f"{min(max(amplitude, 0.01), 4.0) ** -2:.2g}"))
+        strength = min(max(amplitude, _LEAST_STRENGTH), _MOST_STRENGTH)
+        return replace(self, nu=rounded(strength**-2, digits=2))
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "attention"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,14 @@ HEADS = 4
 """A layer's heads are averaged in so many groups."""
 EVIDENCE = "#evidence"
 """Ends the name of a reading of evidence. Any other is of disagreement."""
+_RELATIVE_FLOOR = 1e-3
+"""The share of the mean disagreement that is added to each query's, before the logarithm."""
+_ABSOLUTE_FLOOR = 1e-12
+"""Is added too, for a head in which no query has any."""
 
 
 class AttentionRecorder(Recorder):
-    """On this thread alone, and with no change to the result but its rounding.
+    """Records attention statistics, on this thread alone, and with no change to the result but its rounding.
 
     Args:
         rows: How many cases the call holds. With ``None``, each row of an attention is kept apart.
@@ -33,7 +36,8 @@ class AttentionRecorder(Recorder):
         super().__init__(sites)
         self.statistics: dict[str, np.ndarray] = {}
         """By name, ``(row, group of heads, query)``: logarithms that rise with the doubt."""
-        self._rows, self._softmaxes = rows, SoftmaxTracker()
+        self._rows = rows
+        self._softmaxes = SoftmaxTracker()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -42,15 +46,17 @@ class AttentionRecorder(Recorder):
         if func is F.multi_head_attention_forward:
             with self:
                 return redispatch_function(func, types, args, kwargs)
-        if func in FUSED and self._wants(name := self._name()):
-            result, disagreement = with_disagreement(*args, **kwargs)
-            self._keep(name, _log(disagreement))
-            return result
+        if func in FUSED:
+            name = self._next_name()
+            if self._wants(name):
+                result, disagreement = with_disagreement(*args, **kwargs)
+                self._keep(name, _log(disagreement))
+                return result
         if func in PRODUCTS and args:
             self._softmaxes.product(func, args, self._written_out)
         result = func(*args, **kwargs)
         if func is levy_attention:
-            name = self._name()
+            name = self._next_name()
             self._keep(name, _log(result.disagreement))
             self._keep(name + EVIDENCE, log_doubt(result.evidence.log()))
         elif func in SOFTMAX:
@@ -60,13 +66,11 @@ class AttentionRecorder(Recorder):
         return result
 
     def _written_out(self, weights: Tensor, values: Callable[[], Tensor]) -> Tensor:
-        if self._wants(name := self._name()):
+        """Records a softmax that the model multiplies out itself, and leaves it as it is."""
+        name = self._next_name()
+        if self._wants(name):
             with torch.autocast(weights.device.type, enabled=False):
-                p, v = weights.float(), values().float()
-                v = v - v.mean(-2, keepdim=True)
-                squares = partial(torch.linalg.vecdot, dim=-1)
-                mean = p @ v
-                self._keep(name, _log((p @ squares(v, v)[..., None])[..., 0] - squares(mean, mean)))
+                self._keep(name, _log(_disagreement(weights.float(), values().float())))
         return weights
 
     def _keep(self, name: str, x: Tensor) -> None:
@@ -76,11 +80,22 @@ class AttentionRecorder(Recorder):
         if not (self._wants(name) and x.numel() and len(x) % rows == 0):
             return
         heads = math.prod(x.shape[1:-1]) if x.ndim > 2 else len(x) // rows
-        x = x.reshape(rows, -1, heads, x.shape[-1]).mean(1)
-        self.statistics[name] = F.adaptive_avg_pool1d(x.mT, HEADS).mT.cpu().numpy()
+        x = x.reshape(rows, -1, heads, x.shape[-1]).mean(1)  # Over a row's windows.
+        by_group = F.adaptive_avg_pool1d(x.mT, HEADS).mT
+        self.statistics[name] = by_group.cpu().numpy()
+
+
+def _disagreement(weights: Tensor, values: Tensor) -> Tensor:
+    """Each query's ``E‖v‖² − ‖Ev‖²``, under its weights."""
+    centred = values - values.mean(-2, keepdim=True)
+    mean = weights @ centred
+    squares: Tensor = torch.linalg.vecdot(centred, centred)
+    square_of_mean: Tensor = torch.linalg.vecdot(mean, mean)
+    mean_square = (weights @ squares[..., None])[..., 0]
+    return mean_square - square_of_mean
 
 
 def _log(disagreement: Tensor) -> Tensor:
     """With a floor, since a query that attends to one key alone has none."""
     x = disagreement.float().clamp_min(0)
-    return torch.log(x + 1e-3 * x.mean(-1, keepdim=True) + 1e-12)
+    return torch.log(x + _RELATIVE_FLOOR * x.mean(-1, keepdim=True) + _ABSOLUTE_FLOOR)

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from torch import Tensor
 
 from sciuq.noise.library import PerturbationLibrary, Resampled, library_of
-from sciuq.noise.source import Draws, Site, check_amplitude
+from sciuq.noise.source import Draws, Site, check_amplitude, rounded
 
 
 def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
@@ -15,6 +15,8 @@ def _added(value: Tensor, noise: Tensor, amplitude: float) -> Tensor:
 
 @dataclass(frozen=True)
 class _Additive:
+    """What the sources that add ``amplitude · field`` have in common."""
+
     amplitude: float | None = None
     library: PerturbationLibrary | None = field(
         default=None, repr=False, compare=False, kw_only=True
@@ -33,7 +35,7 @@ class _Additive:
         return self.amplitude is None
 
     def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, amplitude=float(f"{amplitude:.3g}"))
+        return replace(self, amplitude=rounded(amplitude, digits=3))
 
     def with_library(self, library: PerturbationLibrary) -> Self:
         return replace(self, library=library)

@@ -1,7 +1,7 @@
 """Finds the kernel integrals of neural operators, and reweights their integrands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -30,22 +30,43 @@ def spectral(
     caller: nn.Module | None,
     reweight: Reweight,
 ) -> tuple[Any, ...]:
-    """A transform's arguments, reweighted if it opens a convolution."""
-    spherical = "SHT" in type(caller).__name__  # torch-harmonics: an FFT, then a sum over latitude
-    if not args or caller is None or not (spherical or any(True for _ in caller.parameters())):
+    """A transform's arguments, reweighted if it opens a convolution.
+
+    It does so if it is called by a module with weights, or by a spherical harmonic transform of
+    torch-harmonics, which is an FFT along longitude and then a sum over latitude.
+    """
+    if not args or caller is None:
         return args
-    x, given = args[0], args[2] if len(args) > 2 else kwargs.get("dim", TRANSFORMS[func])
-    given = (-2, -1) if spherical else given
-    axes = {axis % x.ndim for axis in ([given] if isinstance(given, int) else given or [0])}
-    if 0 in axes:
+    spherical = "SHT" in type(caller).__name__
+    has_weights = next(caller.parameters(), None) is not None
+    if not (spherical or has_weights):
+        return args
+    x = args[0]
+    given_axes = (-2, -1) if spherical else _transformed_axes(func, args, kwargs)
+    axes = {axis % x.ndim for axis in given_axes}
+    if 0 in axes:  # The batch is not a domain.
         return args
     points = [size for axis, size in enumerate(x.shape) if axis in axes]
-    area = torch.ones(points)
-    if spherical:
-        area *= torch.sin((torch.arange(points[0]) + 0.5) * math.pi / points[0])[:, None]
-    factor = _factor((area / area.sum()).expand(len(x), *points), reweight)
+    area = _area_shares(points, spherical)
+    factor = _factor(area.expand(len(x), *points), reweight)
     shape = [size if axis in {0, *axes} else 1 for axis, size in enumerate(x.shape)]
     return (x * factor.view(shape).to(x), *args[1:])
+
+
+def _transformed_axes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[int]:
+    given = args[2] if len(args) > 2 else kwargs.get("dim", TRANSFORMS[func])
+    if isinstance(given, int):
+        return [given]
+    return given or range(args[0].ndim)
+
+
+def _area_shares(points: list[int], spherical: bool) -> Tensor:
+    """Equal or, on a sphere, in proportion to the sine of the colatitude."""
+    area = torch.ones(points)
+    if spherical:
+        colatitudes = (torch.arange(points[0]) + 0.5) * math.pi / points[0]
+        area *= torch.sin(colatitudes)[:, None]
+    return area / area.sum()
 
 
 class NeighbourTracker:
@@ -57,12 +78,14 @@ class NeighbourTracker:
     def indexed(
         self, result: Tensor, source: Tensor, index: Any, caller: Callable[[], Any]
     ) -> None:
+        """Notes ``source[index]``, if neuralop's ``IntegralTransform`` gathers neighbours by it."""
         parts = index if isinstance(index, tuple) else (index,)
         neighbours = [part for part in parts if isinstance(part, Tensor) and part.ndim == 1]
         if len(neighbours) == 1 and type(caller()).__name__ == "IntegralTransform":
             self._gathered[result] = neighbours[0], source.shape[-2]
 
     def product(self, args: tuple[Any, ...], reweight: Reweight) -> tuple[Any, ...]:
+        """The arguments of a product, reweighted if the last is such gathered features."""
         features = args[-1]
         if not isinstance(features, Tensor) or features not in self._gathered:
             return args
@@ -73,4 +96,5 @@ class NeighbourTracker:
 
 
 def _factor(area: Tensor, reweight: Reweight) -> Tensor:
+    """On the integrand: each point's drawn share of the domain, over its true one."""
     return reweight(area) / area

@@ -38,11 +38,14 @@ class Interceptor(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.sites: list[Site] = []
-        self._noise, self._draws = noise, draws
-        self._modules, self._weights = modules, weights
+        self._noise = noise
+        self._draws = draws
+        self._modules = modules
+        self._weights = weights
         self._stand_ins: dict[int, Tensor] = {}
         self._calls: Counter[tuple[Kind, str]] = Counter()
-        self._softmaxes, self._neighbours = SoftmaxTracker(), NeighbourTracker()
+        self._softmaxes = SoftmaxTracker()
+        self._neighbours = NeighbourTracker()
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -96,12 +99,14 @@ class Interceptor(TorchFunctionMode):
         return perturb(self._noise, self._site("integral"), self._draws, area)
 
     def _site(self, kind: Kind) -> Site:
+        """Notes one more site of the module that is running."""
         path = running_module(self._modules)
         self.sites.append(Site(kind, path, self._calls[kind, path]))
         self._calls[kind, path] += 1
         return self.sites[-1]
 
     def _substitute(self, value: Any) -> Any:
+        """An argument, with each weight in it replaced by its one noisy copy of this call."""
         if type(value) in (list, tuple):
             return type(value)(self._substitute(item) for item in value)
         if id(value) not in self._weights:
@@ -127,9 +132,9 @@ def _callers() -> Iterator[nn.Module]:
     """The modules on this thread's call stack, innermost first."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_varnames[:1] == ("self",) and isinstance(
-            owner := frame.f_locals.get("self"), nn.Module
-        ):
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        owner = frame.f_locals.get("self") if is_method else None
+        if isinstance(owner, nn.Module):
             yield owner
         frame = frame.f_back
 

@@ -1,5 +1,6 @@
 """Reads a model's hidden layers during one call, on this thread alone, and changes nothing."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -18,13 +19,16 @@ Hidden: TypeAlias = Mapping[str, np.ndarray]
 """By layer, ``(row, 2, channel)``: each channel's mean and deviation over space."""
 
 EVERY_LAYER = ("*",)
-_MOST_CHANNELS = 24  # of one layer
+"""Asks a recorder for every reading that it can take."""
+_MOST_CHANNELS = 24
+"""Of a wider layer, evenly spaced channels are read."""
 _CONVOLUTIONS = (f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
 _CHANNEL_AXES = {
     **dict.fromkeys(overloads("convolution", *_CONVOLUTIONS), 1),
     **dict.fromkeys((torch.fft.irfft, torch.fft.irfft2, torch.fft.irfftn), 1),
     **dict.fromkeys(overloads("linear"), -1),
 }
+"""The operators that count as layers, and the axis of their results' channels."""
 
 
 class Recorder(TorchFunctionMode):
@@ -41,6 +45,8 @@ class Recorder(TorchFunctionMode):
         self._calls: Counter[str] = Counter()
 
     def recording(self, forward: Callable[[nn.Module], T]) -> Callable[[nn.Module], T]:
+        """The same call of a model, with this recorder on."""
+
         def recorded(model: nn.Module) -> T:
             self._modules = {id(module): path for path, module in model.named_modules()}
             with self:
@@ -48,8 +54,8 @@ class Recorder(TorchFunctionMode):
 
         return recorded if self._wanted else forward
 
-    def _name(self) -> str:
-        """That of the next reading."""
+    def _next_name(self) -> str:
+        """Counts one more reading of the module that is running, and names it."""
         path = running_module(self._modules)
         self._calls[path] += 1
         return f"{path}:{self._calls[path] - 1}"
@@ -74,8 +80,11 @@ class LayerRecorder(Recorder):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in _CHANNEL_AXES and self._wants(name := self._name()) and self._has_rows(result):
-            self.hidden[name] = _moments(result.movedim(_CHANNEL_AXES[func], -1), self._rows)
+        if func in _CHANNEL_AXES:
+            name = self._next_name()
+            if self._wants(name) and self._has_rows(result):
+                channels_last = result.movedim(_CHANNEL_AXES[func], -1)
+                self.hidden[name] = _moments(channels_last, self._rows)
         return result
 
     def _has_rows(self, x: Tensor) -> bool:
@@ -84,7 +93,8 @@ class LayerRecorder(Recorder):
 
 
 def _moments(x: Tensor, rows: int) -> np.ndarray:
-    kept = x.detach()[..., :: -(-x.shape[-1] // _MOST_CHANNELS)].float()
+    stride = math.ceil(x.shape[-1] / _MOST_CHANNELS)
+    kept = x.detach()[..., ::stride].float()
     deviation, mean = torch.std_mean(kept.reshape(rows, -1, kept.shape[-1]), 1, correction=0)
     return torch.stack([mean, deviation], 1).cpu().numpy()
 

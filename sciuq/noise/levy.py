@@ -9,10 +9,13 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from sciuq.nn import PEAK, attend, log_phi, sample_weights
-from sciuq.noise.source import Draws, Site
+from sciuq.nn import MOST_RATE, PEAK, attend, log_phi, sample_weights
+from sciuq.noise.source import Draws, Site, rounded
 
-_DEFAULT_RATE, _MOST_RATE = 5.0, 1e4
+_DEFAULT_RATE = 5.0
+"""Until ``calibrate`` tunes it."""
+_MOST_TUNED_RATE = 1e4
+"""Tuning goes from `PEAK` up to this, where the strength falls steadily."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Levy:
     rate: float | None = None
 
     def __post_init__(self) -> None:
-        if self.rate is not None and not 0 < self.rate <= 1e15:
+        if self.rate is not None and not 0 < self.rate <= MOST_RATE:
             raise ValueError(
                 f"rate counts keys: it must be above 0 and at most 1e15, not {self.rate}."
             )
@@ -44,9 +47,9 @@ class Levy:
         return self.rate is None
 
     def with_amplitude(self, amplitude: float) -> Self:
-        amplitude = min(max(amplitude, _strength(_MOST_RATE)), _strength(PEAK))
-        rate = brentq(lambda rate: _strength(rate) - amplitude, PEAK, _MOST_RATE, rtol=1e-4)
-        return replace(self, rate=float(f"{rate:.2g}"))
+        amplitude = min(max(amplitude, _strength(_MOST_TUNED_RATE)), _strength(PEAK))
+        rate = brentq(lambda rate: _strength(rate) - amplitude, PEAK, _MOST_TUNED_RATE, rtol=1e-4)
+        return replace(self, rate=rounded(rate, digits=2))
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "attention"
@@ -69,4 +72,6 @@ class Levy:
 
 
 def _strength(rate: float) -> float:
-    return math.exp(log_phi(torch.tensor(math.log(rate), dtype=torch.float64)).item() / 2)
+    """``√φ(Λ)``: the deviation of a draw, over that of a single key."""
+    log_rate = torch.tensor(math.log(rate), dtype=torch.float64)
+    return math.exp(log_phi(log_rate).item() / 2)

@@ -6,9 +6,14 @@ from typing import ClassVar, Self
 
 from torch import Tensor
 
-from sciuq.noise.source import Draws, Site
+from sciuq.noise.source import Draws, Site, rounded
 
 _DEFAULT_RATE = 1e4
+"""Until ``calibrate`` tunes it."""
+_LEAST_STRENGTH = 1e-6
+"""Tuning goes up to 10¹² points."""
+_MOST_STRENGTH = 1.0
+"""Tuning goes down to one point."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Quadrature:
 
     @property
     def strength(self) -> float:
+        """``1 / √rate``, to which an estimate's deviation is proportional."""
         return float((self.rate or _DEFAULT_RATE) ** -0.5)
 
     @property
@@ -40,7 +46,8 @@ class Quadrature:
         return self.rate is None
 
     def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, rate=float(f"{min(max(amplitude, 1e-6), 1.0) ** -2:.3g}"))
+        strength = min(max(amplitude, _LEAST_STRENGTH), _MOST_STRENGTH)
+        return replace(self, rate=rounded(strength**-2, digits=3))
 
     def accepts(self, site: Site) -> bool:
         return site.kind == "integral"

@@ -1,6 +1,5 @@
 """Says where noise could not reach, and why."""
 
-import re
 from collections.abc import Iterable
 
 import torch
@@ -29,6 +28,7 @@ class Unreached(ValueError):
 
 
 def unreached(source: Noise, model: nn.Module) -> Unreached:
+    """The error for a source that found no site, with the likeliest cause and its cure."""
     obstacle = None
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         obstacle = "TorchScript hides its operations and weights"
@@ -57,14 +57,17 @@ def unreached(source: Noise, model: nn.Module) -> Unreached:
 def hidden_attention(model: nn.Module, sites: Iterable[Site]) -> str | None:
     """Describes the modules that are named for attention, but showed none."""
     seen = [f"{site.path}." for site in sites if site.kind == "attention"]
+
+    def attended(path: str) -> bool:
+        if not path:
+            return bool(seen)
+        # A layer may lend its weights to a parent that does the attending.
+        return any(site.startswith(f"{path}.") or path.startswith(site) for site in seen)
+
     hidden = {
         path or "the model": type(module).__name__
         for path, module in model.named_modules()
-        if re.search(r"(Attention|Attn)$", type(module).__name__)
-        # A layer may lend its weights to a parent that does the attending.
-        and not any(
-            site.startswith(f"{path}.") or path.startswith(site) or not path for site in seen
-        )
+        if type(module).__name__.endswith(("Attention", "Attn")) and not attended(path)
     }
     if not hidden:
         return None

@@ -64,7 +64,8 @@ class Runner:
     def choosing(self, job: Callable[["Runner"], T]) -> T:
         """Runs ``job`` with the first choice of noise that reaches the model, and keeps to it."""
         failures: list[Unreached] = []
-        for index, noise in enumerate(choices := self._choices):
+        choices = self._choices
+        for index, noise in enumerate(choices):
             try:
                 result = job(self.using(noise))
                 break
@@ -84,7 +85,8 @@ class Runner:
             NotCaseMajor: The rows must be run one at a time.
             Unreached: A source had no site.
         """
-        if not (inner := self._inner()):
+        inner = self._inner()
+        if not inner:
             with torch.no_grad(), self._precision():
                 return forward(self.model)
         weights = self.weights()
@@ -112,8 +114,10 @@ class Runner:
         return {id(weight): path for path, weight in self.model.named_parameters() if path in paths}
 
     def _inner(self) -> list[Noise]:
-        inside = [Site("attention"), Site("integral"), Site("weight")]
-        return [s for s in self.noise if any(map(s.accepts, inside)) or not _acts_outside(s)]
+        """The sources that may act within the model, and so need it to be intercepted."""
+        return [
+            source for source in self.noise if _acts_inside(source) or not _acts_outside(source)
+        ]
 
     def _precision(self) -> contextlib.AbstractContextManager[object]:
         if self.autocast is None:
@@ -127,12 +131,17 @@ class Runner:
             if not any(map(source.accepts, sites)) and not _acts_outside(source):
                 raise unreached(source, self.model)
         attends = any(source.accepts(Site("attention")) for source in inner)
-        if new and attends and (hidden := hidden_attention(self.model, sites)):
+        hidden = hidden_attention(self.model, sites) if new and attends else None
+        if hidden:
             warn(
                 f"Only part of the model's attention is sampled: {hidden}. To reach the rest, have "
                 "it call scaled_dot_product_attention.",
                 FallbackWarning,
             )
+
+
+def _acts_inside(source: Noise) -> bool:
+    return any(map(source.accepts, (Site("attention"), Site("integral"), Site("weight"))))
 
 
 def _acts_outside(source: Noise) -> bool:
@@ -148,9 +157,8 @@ def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
     """The model or, if it is training or on another device, a twin that is not."""
     if device is not None and torch.empty(0, device=device).device != device_of(model):
         model = copy.deepcopy(model).to(device)
-    if not model.training and not any(
-        m.training for m in model.modules() if isinstance(m, MOVED_BY_MODE)
-    ):
+    sensitive = (module for module in model.modules() if isinstance(module, MOVED_BY_MODE))
+    if not model.training and not any(module.training for module in sensitive):
         return model
     warn(
         "The model is in training mode, where dropout is random and batch normalisation changes "

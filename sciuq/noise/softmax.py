@@ -59,11 +59,13 @@ class SoftmaxTracker:
         self._axes = WeakIdKeyDictionary()
 
     def softmax(self, result: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Notes the result of a softmax with these arguments."""
         axis = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
         if axis is not None and result.ndim > 1:
             self._remember(result, axis)
 
     def copied(self, result: Any, original: Any) -> None:
+        """Notes a cast or a copy, which is a softmax if the original is."""
         axis = self._axis(original)
         if axis is None or not isinstance(result, Tensor) or self._axis(result) is not None:
             return
@@ -90,26 +92,22 @@ class SoftmaxTracker:
         return args
 
     def _einsum(self, equation: str, operands: list[Tensor], redraw: Redraw) -> list[Tensor]:
+        """The two operands, with the first that is a softmax over the summed index redrawn."""
         given, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
         terms = given.split(",")
         if not arrow:
             result = "".join(index for index in given if given.count(index) == 1)
         for side, weights in enumerate(operands):
-            own = terms[side].replace(".", "." * (weights.ndim - len(terms[side]) + 1))
+            key_axis = self._axis(weights)
+            if key_axis is None:
+                continue
+            own = _spelt_out(terms[side], weights.ndim)
             other = terms[1 - side]
-            axis = self._axis(weights)
-            summed = axis is not None and own[axis] in other and own[axis] not in result + "."
-            if axis is not None and self._averages(weights, axis if summed else None):
-                queries = [i - len(own) for i, index in enumerate(own) if index not in other + "."]
-                query = queries[-1] if queries else None
-                values = partial(_as_values, operands[1 - side], other, own, query, axis)
-                if queries:
-                    axes = (queries[-1], axis)
-                    drawn = redraw(weights.movedim(axes, (-2, -1)), values).movedim((-2, -1), axes)
-                else:
-                    drawn = redraw(weights.movedim(axis, -1).unsqueeze(-2), values)
-                    drawn = drawn.squeeze(-2).movedim(-1, axis)
-                operands[side] = drawn
+            is_summed = own[key_axis] in other and own[key_axis] not in result + "."
+            if self._averages(weights, key_axis if is_summed else None):
+                query_axis = _query_axis(own, other)
+                values = partial(_as_values, operands[1 - side], other, own, query_axis, key_axis)
+                operands[side] = _redrawn(weights, query_axis, key_axis, redraw, values)
                 break
         return operands
 
@@ -137,13 +135,39 @@ class SoftmaxTracker:
         return None
 
 
+def _spelt_out(term: str, axes: int) -> str:
+    """An einsum's term with one character an axis: its ellipsis is so many dots."""
+    return term.replace(".", "." * (axes - len(term) + 1))
+
+
+def _query_axis(weights_term: str, values_term: str) -> int | None:
+    """The last axis that the weights have and the values lack, counted from the end."""
+    for axis in range(-1, -len(weights_term) - 1, -1):
+        if weights_term[axis] not in values_term + ".":
+            return axis
+    return None
+
+
+def _redrawn(
+    weights: Tensor, query: int | None, key: int, redraw: Redraw, values: Callable[[], Tensor]
+) -> Tensor:
+    """Moves these axes of the weights to the end, redraws them, and moves them back."""
+    if query is None:
+        one_query = weights.movedim(key, -1).unsqueeze(-2)
+        return redraw(one_query, values).squeeze(-2).movedim(-1, key)
+    drawn = redraw(weights.movedim((query, key), (-2, -1)), values)
+    return drawn.movedim((-2, -1), (query, key))
+
+
 def _as_values(values: Tensor, term: str, weights: str, query: int | None, key: int) -> Tensor:
     """An einsum's other operand, with the batch axes of its weights, then keys, then all the rest."""
-    own, theirs = _labels(term.replace(".", "." * (values.ndim - len(term) + 1))), _labels(weights)
+    own = _labels(_spelt_out(term, values.ndim))
+    theirs = _labels(weights)
     batch = [label for axis, label in enumerate(theirs, -len(theirs)) if axis not in (query, key)]
-    front = [own.index(label) for label in (*batch, theirs[key]) if label in own]
-    shape = [values.shape[own.index(x)] if x in own else 1 for x in (*batch, theirs[key])]
-    return values.movedim(front, [*range(len(front))]).reshape(*shape, -1)
+    leading = [*batch, theirs[key]]
+    axes = [own.index(label) for label in leading if label in own]
+    shape = [values.shape[own.index(label)] if label in own else 1 for label in leading]
+    return values.movedim(axes, list(range(len(axes)))).reshape(*shape, -1)
 
 
 def _labels(term: str) -> list[str]:

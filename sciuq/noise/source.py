@@ -135,6 +135,11 @@ def describe_noise(sources: Sequence[Noise]) -> str:
     return " + ".join(map(repr, sources)) or "none"
 
 
+def rounded(value: float, digits: int) -> float:
+    """To so many significant digits, so that a tuned source prints exactly as it is."""
+    return float(f"{value:.{digits}g}")
+
+
 def check_amplitude(name: str, value: float | None) -> None:
     if value is not None and not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and not negative, but is {value}.")

@@ -7,7 +7,12 @@ from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
-from sciuq.noise.source import Draws, Site, check_amplitude
+from sciuq.noise.source import Draws, Site, check_amplitude, rounded
+
+_DEFAULT_SIGMA = 0.03
+"""Until ``calibrate`` tunes it."""
+_MOST_TUNED_SIGMA = 1.0
+"""At this, a sixth of the weights already change sign."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,20 @@ class Weights:
 
     @property
     def strength(self) -> float:
-        return 0.03 if self.sigma is None else self.sigma
+        return _DEFAULT_SIGMA if self.sigma is None else self.sigma
 
     @property
     def tunable(self) -> bool:
         return self.sigma is None
 
     def with_amplitude(self, amplitude: float) -> Self:
-        return replace(self, sigma=float(f"{min(amplitude, 1.0):.3g}"))
+        return replace(self, sigma=rounded(min(amplitude, _MOST_TUNED_SIGMA), digits=3))
 
     def accepts(self, site: Site) -> bool:
-        if site.kind != "weight" or self.layers is None:
-            return site.kind == "weight"
+        if site.kind != "weight":
+            return False
+        if self.layers is None:
+            return True
         return any(fnmatchcase(f"{site.path}.", f"{layer}.*") for layer in self.layers)
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
@@ -60,4 +67,5 @@ def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:
         for path, weight in model.named_parameters()
         if weight.is_floating_point() or weight.is_complex()
     }
-    return {path: weight for path, weight in weights.items() if weight.ndim > 1} or weights
+    matrices = {path: weight for path, weight in weights.items() if weight.ndim > 1}
+    return matrices or weights

@@ -109,8 +109,8 @@ def test_draws_are_empty_as_often_as_a_poisson_count_is_zero():
 def test_gradcheck(tau, bandwidth):
     def attend(q, k, v, bias, tau, positions, *width):
         bias = bias.masked_fill(torch.eye(3, 7, dtype=bool), -math.inf)
-        places = {"positions": positions, "channels": CHANNELS, "bandwidth": sum(width)}
-        return tuple(levy_attention(q, k, v, bias, tau=tau, **places))
+        options = {"positions": positions, "channels": CHANNELS, "bandwidth": sum(width)}
+        return tuple(levy_attention(q, k, v, bias, tau=tau, **options))
 
     others = [randn(3, 7), torch.tensor(tau), TIMES + 0.01 * torch.arange(7)]
     others += [torch.tensor(bandwidth)] if bandwidth else []
@@ -126,8 +126,8 @@ def test_a_masked_key_is_as_if_it_were_not_there(hide, bandwidth):
     alone = levy_attention(q, k[:, seen], v[:, seen], positions=TIMES[seen], bandwidth=bandwidth)
     k[:, ~seen] = v[:, ~seen] = math.nan
     mask = seen if hide is False else torch.where(seen, 0.0, hide)
-    places = {"positions": TIMES.where(seen, math.nan), "bandwidth": bandwidth}
-    out = levy_attention(q, k, v.requires_grad_(), mask, **places)
+    options = {"positions": TIMES.where(seen, math.nan), "bandwidth": bandwidth}
+    out = levy_attention(q, k, v.requires_grad_(), mask, **options)
     torch.testing.assert_close(out, alone)
     assert torch.autograd.grad(out.sigma.sum() + out.mean.sum(), v)[0].isfinite().all()
 

@@ -1,0 +1,90 @@
+"""One test for each private name of PyTorch in sciuq/nn/upstream.py."""
+
+from collections import OrderedDict, namedtuple
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from toys import Function, randn, seeded
+
+from sciuq.nn import upstream
+
+
+def changed(what):
+    return f"PyTorch {torch.__version__} has changed {what}. Mend sciuq/nn/upstream.py."
+
+
+Pair = namedtuple("Pair", ["first", "second"])
+TREE = ([1, None], {"a": Pair(2, "b")}, OrderedDict(c=3))
+
+
+def test_tree_leaves():
+    assert upstream.tree_leaves(TREE) == [1, None, 2, "b", 3], changed("_pytree.tree_leaves")
+
+
+def test_tree_flatten():
+    leaves, structure = upstream.tree_flatten(TREE)
+    assert leaves == [1, None, 2, "b", 3], changed("_pytree.tree_flatten")
+    assert structure.unflatten(leaves) == TREE, changed("_pytree.TreeSpec.unflatten")
+
+
+def test_tree_map():
+    summed = upstream.tree_map(lambda x, y: x + y, {"a": Pair(1, [2])}, {"a": Pair(10, [20])})
+    assert summed == {"a": Pair(11, [22])}, changed("_pytree.tree_map")
+    assert isinstance(summed["a"], Pair), changed("how _pytree.tree_map rebuilds named tuples")
+
+
+def test_tree_map_only():
+    doubled = upstream.tree_map_only(int, lambda x: 2 * x, [1, "a", {"b": 2}])
+    assert doubled == [2, "a", {"b": 4}], changed("_pytree.tree_map_only")
+
+
+@pytest.mark.parametrize("name", upstream.ATEN_SOFTMAXES)
+def test_aten_softmax(name):
+    assert hasattr(torch.ops.aten, name), changed(f"the name of aten.{name}")
+    operator, x = getattr(torch.ops.aten, name), randn(3, 4)
+    # sciuq reads the axis from the second argument.
+    result = operator(x, 0, False) if name == "_softmax" else operator(x, 0)
+    assert torch.allclose(result, x.softmax(0)), changed(f"the arguments of aten.{name}")
+
+
+@pytest.mark.parametrize("name", upstream.ATEN_COPIES)
+def test_aten_copy(name):
+    assert hasattr(torch.ops.aten, name), changed(f"the name of aten.{name}")
+    x = randn(3, 4)
+    result = getattr(torch.ops.aten, name)(x, dtype=torch.float64)
+    assert torch.equal(result, x.double()), changed(f"the arguments of aten.{name}")
+
+
+def test_dropout_base_class():
+    for layer in (nn.Dropout(), nn.Dropout2d(), nn.AlphaDropout()):
+        assert isinstance(layer, upstream.MOVED_BY_MODE), changed("the subclasses of _DropoutNd")
+
+
+def test_norm_base_class():
+    for layer in (nn.BatchNorm2d(1), nn.SyncBatchNorm(1), nn.InstanceNorm1d(1)):
+        assert isinstance(layer, upstream.MOVED_BY_MODE), changed("the subclasses of _NormBase")
+    assert not isinstance(nn.LayerNorm(1), upstream.MOVED_BY_MODE), changed("LayerNorm's base")
+
+
+def test_the_module_inside_a_compiled_one():
+    model = Function(F.relu)
+    compiled = torch.compile(model, backend="eager")
+    assert upstream.uncompiled(compiled) is model, changed("OptimizedModule._orig_mod")
+    assert upstream.uncompiled(model) is model
+
+
+@torch.no_grad()
+def test_the_flag_that_keeps_an_encoder_layer_off_its_fast_path():
+    class Silent(nn.MultiheadAttention):
+        def forward(self, query, *args, **kwargs):
+            return torch.zeros_like(query), None
+
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), randn(2, 5, 8)
+    layer.self_attn = Silent(8, 2, batch_first=True)
+    upstream.avoid_fast_path(layer.self_attn)
+    seeded(layer)
+    attended = layer.norm1(x)
+    expected = layer.norm2(attended + layer.linear2(F.relu(layer.linear1(attended))))
+    assert torch.allclose(layer(x), expected, atol=1e-5), changed("_qkv_same_embed_dim")
