@@ -1,5 +1,16 @@
 """Sizes far beyond any real use. Past them a request is a mistake, and is refused before any work."""
 
 COUNTS = {"members": 100_000, "steps": 200_000}
-YAML_BYTES, YAML_DEPTH, YAML_VALUES = 2**20, 32, 200_000
-UNZIPPED_BYTES, UNZIPPED_FILES = 2**38, 1_000_000
+"""The greatest value of each of these arguments."""
+
+YAML_BYTES = 2**20
+"""The size of a recipe or a catalog."""
+YAML_DEPTH = 32
+"""Its levels of nesting, with its aliases written out."""
+YAML_VALUES = 200_000
+"""Its number of values, with its aliases written out."""
+
+UNZIPPED_BYTES = 2**38
+"""The size of what a zip holds."""
+UNZIPPED_FILES = 1_000_000
+"""The number of files in a zip."""

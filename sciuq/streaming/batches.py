@@ -1,7 +1,7 @@
-"""Cuts the chunks of some arrays into waves: small graphs, each of a few blocks of cases.
+"""Cuts the chunks of some arrays into task batches: small graphs, each of a few blocks of cases.
 
 Left alone, Dask follows a rollout to its last step before it writes the first, and so holds every
-lead in memory. Within a wave, work on a lead therefore waits for the earlier leads of its cases.
+lead in memory. Within a batch, work on a lead therefore waits for the earlier leads of its cases.
 """
 
 import itertools
@@ -13,14 +13,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from scipy.cluster.hierarchy import DisjointSet
 
-from sciuq.streaming.tasks import Finder
+from sciuq.streaming.tasks import TaskFinder
 
-_AHEAD = 2  # leads that may be under way at once, so that the model runs while a chunk is written
+_LEADS_AT_ONCE = 2
+"""How many leads may be under way, so that the model runs while a chunk is written."""
 
 Index: TypeAlias = tuple[int, ...]
+"""Which chunk of an array: its number along each axis."""
 Unit: TypeAlias = tuple[int, ...]
 """A block of cases: the index of its chunk along each case axis."""
 
@@ -32,22 +34,28 @@ class Output(NamedTuple):
     cases: tuple[int | None, ...]
     """Where each case axis is."""
     lead: int | None
+    """Where the lead axis is."""
     consume: Callable[[Any, Index], Any] | None = None
     """Runs on each chunk and its index, where that was computed. Only its result comes back."""
 
     @property
     def leads(self) -> Sequence[int | None]:
+        """The number of each chunk along the lead axis. Without that axis, ``None`` alone."""
         return [None] if self.lead is None else range(self.array.numblocks[self.lead])
 
     def chunks(self, unit: Unit, lead: int | None) -> Iterator[Index]:
         """The chunks of a unit at a lead. An array that lacks a case axis goes with its first unit."""
+        if lead not in self.leads:
+            return iter(())
         ranges: list[Sequence[int]] = [range(count) for count in self.array.numblocks]
-        for axis, index in zip((*self.cases, self.lead), (*unit, lead), strict=True):
-            if axis is not None and index is not None:
+        for axis, index in zip(self.cases, unit, strict=True):
+            if axis is not None:
                 ranges[axis] = [index]
-            elif index:
+            elif index > 0:
                 return iter(())
-        return itertools.product(*ranges) if lead in self.leads else iter(())
+        if self.lead is not None and lead is not None:
+            ranges[self.lead] = [lead]
+        return itertools.product(*ranges)
 
 
 class Step(NamedTuple):
@@ -60,48 +68,59 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskBatch:
+    """A Dask graph that does all the work of a few units."""
+
     graph: dict[Any, Any]
     steps: dict[Any, Step]
+    """The keys to ask the scheduler for, and what each stands for."""
 
 
 def units_of(outputs: Sequence[Output]) -> list[Unit]:
-    counts = [
+    """Every block of cases that any of the outputs has."""
+    counts_by_output = [
         [1 if axis is None else output.array.numblocks[axis] for axis in output.cases]
         for output in outputs
     ]
-    return list(itertools.product(*(range(max(along)) for along in zip(*counts, strict=True))))
+    counts = [max(along_axis) for along_axis in zip(*counts_by_output, strict=True)]
+    return list(itertools.product(*map(range, counts)))
 
 
 class Plan:
-    """The work for some units of the outputs. Units that share a rollout stay in one wave."""
+    """The work for some units of the outputs. Units that share a rollout stay in one batch."""
 
     def __init__(self, outputs: Sequence[Output], units: Collection[Unit]) -> None:
-        self._outputs, self._finder = outputs, Finder(output.array for output in outputs)
+        self._outputs = outputs
+        self._finder = TaskFinder(output.array for output in outputs)
         leads = {lead for output in outputs for lead in output.leads}
+        # An output with no lead axis may need every lead, so it comes last.
         self.leads = sorted(leads, key=lambda lead: math.inf if lead is None else lead)
-        self._groups = self._grouped(sorted(units))
+        self._groups = self._group_by_rollout(sorted(units))
 
-    def waves(self, threads: Callable[[], int]) -> Iterator[TaskBatch]:
+    def batches(self, threads: Callable[[], int]) -> Iterator[TaskBatch]:
         """Each is built when it is asked for, with work for as many threads as there then are."""
         units: list[Unit] = []
         for group in self._groups:
             units += group
-            if len(units) * self._finder.chains >= threads() or group is self._groups[-1]:
-                yield self._wave(units)
+            fills_threads = len(units) * self._finder.chains >= threads()
+            if fills_threads or group is self._groups[-1]:
+                yield self._batch(units)
                 units = []
 
-    def _grouped(self, units: list[Unit]) -> list[list[Unit]]:
-        sets, first = DisjointSet(units), dict[Any, Unit]()
+    def _group_by_rollout(self, units: list[Unit]) -> list[list[Unit]]:
+        """Joins the units that need the same expensive work, so that it is done once."""
+        joined = DisjointSet(units)
+        first_to_need: dict[Any, Unit] = {}
         for unit in units:
-            keys = [key for output in self._outputs for key in self._telling(output, unit)]
-            for block in self._finder.blocks(keys):
-                sets.merge(unit, first.setdefault(block, unit))
+            keys = [key for output in self._outputs for key in self._keys_to_trace(output, unit)]
+            for block in self._finder.expensive_blocks(keys):
+                first_to_need.setdefault(block, unit)
+                joined.merge(unit, first_to_need[block])
         groups = defaultdict(list)
         for unit in units:
-            groups[sets[unit]].append(unit)
+            groups[joined[unit]].append(unit)
         return list(groups.values())
 
-    def _telling(self, output: Output, unit: Unit) -> Iterator[Any]:
+    def _keys_to_trace(self, output: Output, unit: Unit) -> Iterator[Any]:
         """Enough of a unit's keys to find its rollouts. If the array is unedited, one is."""
         chunks = (index for lead in output.leads for index in output.chunks(unit, lead))
         origin = self._finder.origin(output.array.name)
@@ -109,39 +128,53 @@ class Plan:
         for index in itertools.islice(chunks, 1 if unedited else None):
             yield output.array.name, *index
 
-    def _wave(self, units: list[Unit]) -> TaskBatch:
-        wave, name = TaskBatch({}, {}), uuid.uuid4().hex
+    def _batch(self, units: list[Unit]) -> TaskBatch:
+        batch = TaskBatch(graph={}, steps={})
+        name = uuid.uuid4().hex
         for place, output in enumerate(self._outputs):
             key = f"consumer-{name}", place
-            wave.graph[key] = DataNode(key, output.consume or _chunk)
+            batch.graph[key] = DataNode(key, output.consume or _chunk)
         # A task belongs to the first step that needs it, and waits for an earlier one: so no cycle.
         for lead, unit in itertools.product(self.leads, units):
-            self._add(wave, name, unit, lead)
-        return wave
+            self._add_step(batch, name, unit, lead)
+        return batch
 
-    def _add(self, wave: TaskBatch, name: str, unit: Unit, lead: int | None) -> None:
+    def _add_step(self, batch: TaskBatch, name: str, unit: Unit, lead: int | None) -> None:
+        """Adds the tasks that compute a unit's chunks at a lead, and those that consume them."""
         chunks = [
             (place, index)
             for place, output in enumerate(self._outputs)
             for index in output.chunks(unit, lead)
         ]
         sources = [(self._outputs[place].array.name, *index) for place, index in chunks]
-        graph, tasks = wave.graph, self._finder.tasks(sources, wave.graph)
-        if lead is not None and lead >= _AHEAD:
-            gate: Any = f"gate-{name}", *unit, lead
-            earlier: Any = f"step-{name}", *unit, lead - _AHEAD
-            graph[gate] = Task(gate, _first, None, TaskRef(earlier))
-            for key, task in tasks.items():
-                if isinstance(task, Task):
-                    tasks[key] = Task(key, _first, task, TaskRef(gate))
-        graph |= tasks
+        tasks = self._finder.tasks(sources, known=batch.graph)
+        if lead is not None and lead >= _LEADS_AT_ONCE:
+            gate = f"gate-{name}", *unit, lead
+            earlier_step = f"step-{name}", *unit, lead - _LEADS_AT_ONCE
+            tasks = _held_back(tasks, until=earlier_step, gate=gate)
+        batch.graph.update(tasks)
+
         results = []
         for (place, index), source in zip(chunks, sources, strict=True):
-            key, consumer = (f"consume-{name}", place, *index), (f"consumer-{name}", place)
-            graph[key] = Task(key, _consume, TaskRef(consumer), TaskRef(source), index)
+            key = f"consume-{name}", place, *index
+            consumer = f"consumer-{name}", place
+            batch.graph[key] = Task(key, _consume, TaskRef(consumer), TaskRef(source), index)
             results.append(TaskRef(key))
+
         key = f"step-{name}", *unit, -1 if lead is None else lead
-        graph[key], wave.steps[key] = Task(key, list, List(*results)), Step(unit, chunks)
+        batch.graph[key] = Task(key, list, List(*results))
+        batch.steps[key] = Step(unit, chunks)
+
+
+def _held_back(tasks: dict[Any, GraphNode], until: Any, gate: Any) -> dict[Any, GraphNode]:
+    """The same tasks, none of which starts before the task ``until`` has ended.
+
+    They wait through one more task, ``gate``, which gives ``None``: no result has to reach them.
+    """
+    held: dict[Any, GraphNode] = {gate: Task(gate, _first, None, TaskRef(until))}
+    for key, task in tasks.items():
+        held[key] = Task(key, _first, task, TaskRef(gate)) if isinstance(task, Task) else task
+    return held
 
 
 def _consume(consumer: Callable[[Any, Index], Any], values: Any, index: Index) -> Any:
@@ -149,8 +182,10 @@ def _consume(consumer: Callable[[Any, Index], Any], values: Any, index: Index) -
 
 
 def _chunk(values: Any, index: Index) -> Any:
+    """The consumer of an output that has none: the chunk itself comes back."""
     return values
 
 
 def _first(value: Any, *_: Any) -> Any:
+    """Gives its first argument. The others only make a task wait."""
     return value

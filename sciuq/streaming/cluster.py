@@ -1,7 +1,7 @@
-"""Runs waves on a Dask cluster. The next is submitted early, so that no worker waits for it."""
+"""Runs task batches on a Dask cluster. The next is submitted early, so that no worker waits for it."""
 
+import itertools
 import uuid
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,51 +11,63 @@ from distributed import Client, as_completed
 from sciuq.streaming.batches import Plan, Step, TaskBatch
 from sciuq.streaming.broadcast import Broadcast
 from sciuq.streaming.delivery import deliver
+from sciuq.upstream import is_shuffle_barrier
 
-_WAVES = 2  # that are under way at once
+_BATCHES_AT_ONCE = 2
 
 
 def run_on(client: Client, plan: Plan, report: Callable[[Step, list[Any]], None]) -> None:
-    # Asked anew for each wave, as a queue grants workers when it will.
-    waves = enumerate(plan.waves(lambda: sum(client.nthreads().values())))
-    ended, running = as_completed(loop=client.loop), dict[Any, tuple[int, Step]]()
-    left: Counter[int] = Counter()
+    """Calls ``report``, on this thread, with each step and its results as it ends."""
+    # The threads are counted anew for each batch, as a queue grants workers when it will.
+    batches = enumerate(plan.batches(lambda: sum(client.nthreads().values())))
+    ended = as_completed(loop=client.loop)
+    running: dict[Any, tuple[int, Step]] = {}  # by future: the number of its batch, and its step
+    steps_left: dict[int, int] = {}  # by the number of each batch that is under way
+
+    def submit_more() -> None:
+        room = _BATCHES_AT_ONCE - len(steps_left)
+        for number, batch in itertools.islice(batches, room):
+            futures = _submit(client, batch, priority=-number)
+            for future, step in zip(futures, batch.steps.values(), strict=True):
+                running[future] = number, step
+                ended.add(future)
+            steps_left[number] = len(futures)
+
     try:
-        while True:
-            while len(left := +left) < _WAVES and (numbered := next(waves, None)):
-                number, wave = numbered
-                futures = _submit(client, wave, priority=-number)
-                for future, step in zip(futures, wave.steps.values(), strict=True):
-                    running[future] = number, step
-                    ended.add(future)
-                left[number] = len(futures)
-            if not running:
-                return
+        submit_more()
+        while running:
             future = next(ended)
             values = future.result()
             number, step = running.pop(future)
             future.release()
-            left[number] -= 1
+            steps_left[number] -= 1
+            if steps_left[number] == 0:
+                del steps_left[number]
             report(step, values)
+            submit_more()
     finally:
         if running and client.status == "running":
             client.cancel(list(running))
 
 
-def _submit(client: Client, wave: TaskBatch, priority: int) -> list[Any]:
-    """Two waves may read the same input and wait for different gates, so each has its own keys."""
+def _submit(client: Client, batch: TaskBatch, priority: int) -> list[Any]:
+    """A future for each step.
+
+    Two batches may read the same input and wait for different gates, so each has its own keys.
+    """
     suffix = uuid.uuid4().hex
-    keys = {key: _renamed(key, suffix) for key in wave.graph}
+    new_keys = {key: _renamed(key, suffix) for key in batch.graph}
     graph = {}
-    for key, task in wave.graph.items():
+    for key, task in batch.graph.items():
         if isinstance(task, DataNode) and isinstance(task.value, Broadcast):
             task = DataNode(key, deliver(client, task.value))
-        graph[keys[key]] = task.substitute(keys, keys[key])
-    return list(client.get(graph, [keys[key] for key in wave.steps], sync=False, priority=priority))
+        graph[new_keys[key]] = task.substitute(new_keys, new_keys[key])
+    wanted = [new_keys[key] for key in batch.steps]
+    return list(client.get(graph, wanted, sync=False, priority=priority))
 
 
 def _renamed(key: Any, suffix: str) -> Any:
     if isinstance(key, tuple):
-        return f"{key[0]}-{suffix}", *key[1:]
-    # The scheduler knows the barrier of a peer-to-peer rechunk by its name.
-    return key if str(key).startswith("shuffle-barrier") else f"{key}-{suffix}"
+        name, *index = key
+        return f"{name}-{suffix}", *index
+    return key if is_shuffle_barrier(key) else f"{key}-{suffix}"

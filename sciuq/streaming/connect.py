@@ -22,6 +22,7 @@ class Cluster:
 
     @contextmanager
     def connected(self) -> Iterator[None]:
+        """Within it the cluster's client is the active one. Workers that it starts end with it."""
         if not (self.workers or self.scheduler):
             yield
             return

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 _LOG_SECONDS = 60.0
+"""The least time between two lines of progress in a log."""
 
 
 def messages() -> Console:
@@ -18,6 +19,7 @@ def messages() -> Console:
 
 
 def bars(shown: Console) -> Progress:
+    """Progress bars with the time left. Only a terminal shows them."""
     return Progress(
         *Progress.get_default_columns(),
         "left",
@@ -36,7 +38,8 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[], None]]:
     if label is None:
         yield lambda: None
         return
-    shown, logged = messages(), time.monotonic()
+    shown = messages()
+    logged = time.monotonic()
     with bars(shown) as bar:
         job = bar.add_task(label, total=total)
 
@@ -44,8 +47,10 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[], None]]:
             nonlocal logged
             bar.advance(job)
             if bar.disable and time.monotonic() - logged >= _LOG_SECONDS:
-                logged, task = time.monotonic(), bar.tasks[0]
-                left = timedelta(seconds=round((task.elapsed or 0) * (total / task.completed - 1)))
+                logged = time.monotonic()
+                task = bar.tasks[0]
+                seconds_left = (task.elapsed or 0) * (total / task.completed - 1)
+                left = timedelta(seconds=round(seconds_left))
                 shown.print(f"{label}: {task.percentage:.0f}%, {left} left")
 
         yield advance

@@ -1,4 +1,7 @@
-"""Sends each parcel to each worker of a cluster once, as a plugin, which also reaches later workers."""
+"""Sends each broadcast object to each worker of a cluster once.
+
+It goes as a worker plugin, which also reaches the workers that join later.
+"""
 
 import hashlib
 import threading
@@ -9,52 +12,60 @@ from distributed import Client, Scheduler, SchedulerPlugin, WorkerPlugin, get_wo
 
 from sciuq.streaming.broadcast import Broadcast, SerializedBroadcast
 
+_DIGEST_LENGTH = 32
+"""How many hexadecimal digits of its SHA-256 name a broadcast object."""
+
 
 class BroadcastRef(NamedTuple):
-    """Stands for a parcel in a graph."""
+    """Stands for a broadcast object in a graph."""
 
     name: str
 
     def open(self) -> Any:
         plugin: Any = get_worker().plugins[self.name]
-        return plugin.sealed.open()
+        return plugin.serialized.open()
 
 
-class _Held(WorkerPlugin):
-    def __init__(self, sealed: SerializedBroadcast) -> None:
-        self.sealed = sealed
+class _BroadcastPlugin(WorkerPlugin):
+    """Keeps one broadcast object on a worker."""
+
+    def __init__(self, serialized: SerializedBroadcast) -> None:
+        self.serialized = serialized
 
 
-class _Cleaner(SchedulerPlugin):
-    """Drops a client's parcels when it leaves, however it does."""
+class _CleanupPlugin(SchedulerPlugin):
+    """Drops a client's broadcast objects when it leaves, however it does."""
 
-    name, idempotent = "sciuq-cleaner", True
+    name = "sciuq-cleaner"
+    idempotent = True
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        for name in [name for name in scheduler.worker_plugins if name.startswith(_prefix(client))]:
+        names = [name for name in scheduler.worker_plugins if name.startswith(_prefix(client))]
+        for name in names:
             scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
 
 
-class _Courier:
-    """Knows what one client has sent. Parcels are named by their bytes, so none is ever stale."""
+class _Sender:
+    """Knows what one client has sent. Objects are named by their bytes, so none is ever stale."""
 
     def __init__(self) -> None:
         self._names = weakref.WeakKeyDictionary[Broadcast, str]()
         self._sent: set[str] = set()
 
-    def send(self, client: Client, parcel: Broadcast) -> BroadcastRef:
-        if parcel not in self._names:
-            parts = [self.send(client, part) for part in parcel.parts]
-            digest = hashlib.sha256(data := parcel.packed())
-            digest.update(repr((parts, parcel.unpack)).encode())
-            name = _prefix(client.id) + digest.hexdigest()[:32]
+    def send(self, client: Client, broadcast: Broadcast) -> BroadcastRef:
+        """Sends it, and its parts, unless the workers have the same bytes already."""
+        if broadcast not in self._names:
+            parts = [self.send(client, part) for part in broadcast.parts]
+            data = broadcast.packed()
+            digest = hashlib.sha256(data)
+            digest.update(repr((parts, broadcast.unpack)).encode())
+            name = _prefix(client.id) + digest.hexdigest()[:_DIGEST_LENGTH]
             if name not in self._sent:
-                client.register_plugin(
-                    _Held(SerializedBroadcast(data, parts, parcel.unpack)), name=name
-                )
+                plugin = _BroadcastPlugin(SerializedBroadcast(data, parts, broadcast.unpack))
+                client.register_plugin(plugin, name=name)
                 self._sent.add(name)
-            self._names[parcel] = name
-        return BroadcastRef(self._names[parcel])
+            self._names[broadcast] = name
+        return BroadcastRef(self._names[broadcast])
 
     def drop_unused(self, client: Client) -> None:
         for name in self._sent - set(self._names.values()):
@@ -62,20 +73,21 @@ class _Courier:
             self._sent.remove(name)
 
 
-_couriers = weakref.WeakKeyDictionary[Client, _Courier]()
+_senders = weakref.WeakKeyDictionary[Client, _Sender]()
 _sending = threading.Lock()
 
 
-def deliver(client: Client, parcel: Broadcast) -> BroadcastRef:
-    """Sends a parcel if need be, and has the workers drop those that nothing here refers to."""
+def deliver(client: Client, broadcast: Broadcast) -> BroadcastRef:
+    """Sends it if need be, and has the workers drop those that nothing here refers to."""
     with _sending:
-        if client not in _couriers:
-            client.register_plugin(_Cleaner())
-            _couriers[client] = _Courier()
-        receipt = _couriers[client].send(client, parcel)
-        _couriers[client].drop_unused(client)
-    return receipt
+        if client not in _senders:
+            client.register_plugin(_CleanupPlugin())
+            _senders[client] = _Sender()
+        reference = _senders[client].send(client, broadcast)
+        _senders[client].drop_unused(client)
+    return reference
 
 
 def _prefix(client: str) -> str:
+    """What the names of a client's plugins begin with."""
     return f"sciuq-{client}-"

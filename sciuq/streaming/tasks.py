@@ -7,15 +7,16 @@ its fields do.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import GraphNode, convert_legacy_graph
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+
+from sciuq.upstream import as_graph_nodes
 
 Chunks = tuple[tuple[int, ...], ...]
 Make = Callable[..., tuple[Any, ...]]
@@ -23,33 +24,41 @@ Make = Callable[..., tuple[Any, ...]]
 
 
 class Origin(NamedTuple):
-    """Marks tasks that are too dear to run twice. Those with the same first indices share work."""
+    """Marks tasks that are too expensive to run twice. Those with the same first indices share work."""
 
     token: str
+    """The same for all the arrays that one rollout gives."""
     axes: int
     """How many of the first indices tell the block of cases."""
     chains: int
     """How many tasks of one block can run side by side."""
 
 
-class Tasks(Layer):
+class LazyLayer(Layer):
+    """A task for each chunk of an array, made each time that it is looked up."""
+
     has_legacy_tasks = False
 
     def __init__(self, name: str, counts: Sequence[int], make: Make, origin: Origin | None) -> None:
         super().__init__()
-        self.name, self.origin, self._counts, self._make = name, origin, counts, make
+        self.name = name
+        self.origin = origin
+        self._counts = counts
+        self._make = make
 
     def __contains__(self, key: Any) -> bool:
         if not isinstance(key, tuple) or key[:1] != (self.name,):
             return False
-        return len(key) == 1 + len(self._counts) and all(
-            0 <= index < count for index, count in zip(key[1:], self._counts, strict=True)
-        )
+        index = key[1:]
+        if len(index) != len(self._counts):
+            return False
+        return all(0 <= number < count for number, count in zip(index, self._counts, strict=True))
 
     def __getitem__(self, key: Any) -> Task:
         if key not in self:
             raise KeyError(key)
-        return Task(key, *self._make(*key[1:]))
+        function, *arguments = self._make(*key[1:])
+        return Task(key, function, *arguments)
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.product([self.name], *map(range, self._counts))
@@ -67,12 +76,16 @@ class Tasks(Layer):
         return self.keys()
 
     def cull(self, keys: Any, all_hlg_keys: Any) -> tuple[Layer, dict[Any, Any]]:
-        tasks, pending = {}, list(keys)
+        """The tasks of this layer that these keys need, and what each of them depends on."""
+        tasks = {}
+        pending = list(keys)
         while pending:
-            if (key := pending.pop()) not in tasks and key in self:
+            key = pending.pop()
+            if key not in tasks and key in self:
                 tasks[key] = self[key]
                 pending += tasks[key].dependencies
-        return MaterializedLayer(tasks), {key: set(x.dependencies) for key, x in tasks.items()}
+        dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
+        return MaterializedLayer(tasks), dependencies
 
 
 def lazy(
@@ -84,7 +97,7 @@ def lazy(
     origin: Origin | None = None,
 ) -> da.Array:
     """An array whose tasks read chunks of the arrays ``after``, and may read its own."""
-    layer = Tasks(name, [len(sizes) for sizes in chunks], make, origin)
+    layer = LazyLayer(name, [len(sizes) for sizes in chunks], make, origin)
     graph = HighLevelGraph.from_collections(name, layer, after)  # type: ignore[arg-type]
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
@@ -97,7 +110,8 @@ def constant(name: str, value: object) -> da.Array:
 
 def ref(array: da.Array, *index: int) -> TaskRef:
     """A chunk, as a task's argument. Indices left out are 0."""
-    return TaskRef((array.name, *index, *(0,) * (array.ndim - len(index))))
+    zeros = [0] * (array.ndim - len(index))
+    return TaskRef((array.name, *index, *zeros))
 
 
 def is_expensive(array: da.Array) -> bool:
@@ -105,64 +119,81 @@ def is_expensive(array: da.Array) -> bool:
     return any(getattr(layer, "origin", None) for layer in array.dask.layers.values())
 
 
-class Finder:
+class TaskFinder:
     """Finds the tasks behind some chunks, at a cost that the rest of the graph does not add to."""
 
     def __init__(self, arrays: Iterable[da.Array]) -> None:
-        self._written: dict[Any, Any] = {}
-        self._unwritten: dict[str, Tasks | Blockwise] = {}
-        for layer in HighLevelGraph.merge(*(array.dask for array in arrays)).layers.values():
-            if isinstance(layer, Tasks | Blockwise):
-                self._unwritten[layer.name if isinstance(layer, Tasks) else layer.output] = layer
+        self._materialized: dict[Any, Any] = {}  # tasks, by key
+        self._lazy_layers: dict[str, LazyLayer | Blockwise] = {}  # by the name of their array
+        graph = HighLevelGraph.merge(*(array.dask for array in arrays))
+        for layer in graph.layers.values():
+            if isinstance(layer, LazyLayer):
+                self._lazy_layers[layer.name] = layer
+            elif isinstance(layer, Blockwise):
+                self._lazy_layers[layer.output] = layer
             else:
-                self._written.update(layer)
+                self._materialized.update(layer)
 
     def __contains__(self, key: Any) -> bool:
-        return key in self._written or _name(key) in self._unwritten
+        return key in self._materialized or _name(key) in self._lazy_layers
 
     @property
     def chains(self) -> int:
-        return max((o.chains for o in map(self.origin, self._unwritten) if o), default=1)
+        """The most tasks of one block of cases that can run side by side."""
+        origins = [self.origin(name) for name in self._lazy_layers]
+        return max((origin.chains for origin in origins if origin), default=1)
 
     def origin(self, name: str | None) -> Origin | None:
-        return getattr(self._unwritten.get(name or ""), "origin", None)
+        """That of the array with this name, if its tasks are expensive."""
+        return getattr(self._lazy_layers.get(name or ""), "origin", None)
 
-    def blocks(self, keys: Iterable[Any]) -> set[Hashable]:
-        """The blocks of dear work that these keys need."""
+    def expensive_blocks(self, keys: Iterable[Any]) -> set[Hashable]:
+        """The expensive work that these keys need: each rollout's token, and its block of cases."""
         found: set[Hashable] = set()
 
-        def is_cheap(key: Any) -> bool:
-            if origin := self.origin(_name(key)):
-                found.add((origin.token, key[1 : 1 + origin.axes]))
-            return origin is None
+        def note_or_follow(key: Any) -> bool:
+            origin = self.origin(_name(key))
+            if origin is None:
+                return True
+            block = key[1 : 1 + origin.axes]
+            found.add((origin.token, block))
+            return False
 
-        self.tasks(keys, {}, is_cheap)
+        self.tasks(keys, known=(), wanted=note_or_follow)
         return found
 
     def tasks(
-        self, keys: Iterable[Any], known: Any, wanted: Callable[[Any], bool] = lambda _: True
+        self,
+        keys: Iterable[Any],
+        known: Container[Any],
+        wanted: Callable[[Any], bool] = lambda _: True,
     ) -> dict[Any, GraphNode]:
         """The tasks behind these keys, short of those that are known or not wanted."""
         found: dict[Any, GraphNode] = {}
-        while keys := {k for k in keys if k not in found and k not in known and wanted(k)}:
-            new = self._look_up(keys)
+        while True:
+            missing = {key for key in keys if key not in found and key not in known and wanted(key)}
+            if not missing:
+                return found
+            new = self._look_up(missing)
             found |= new
             keys = [key for task in new.values() for key in task.dependencies]
-        return found
 
     def _look_up(self, keys: set[Any]) -> dict[Any, GraphNode]:
         """Keys with no task are left out: a cluster already holds their values."""
-        tasks, by_layer = {}, defaultdict(set)
+        tasks = {}
+        keys_by_layer = defaultdict(set)
         for key in keys:
-            if key in self._written:
-                tasks[key] = self._written[key]
-            elif (name := _name(key)) in self._unwritten:
-                by_layer[name].add(key)
-        for name, own in by_layer.items():
-            layer: Layer = self._unwritten[name]
-            layer = layer.cull(own, ())[0] if isinstance(layer, Blockwise) else layer
-            tasks.update({key: layer[key] for key in own})
-        return dict(convert_legacy_graph(tasks, self))
+            name = _name(key)
+            if key in self._materialized:
+                tasks[key] = self._materialized[key]
+            elif name in self._lazy_layers:
+                keys_by_layer[name].add(key)
+        for name, own_keys in keys_by_layer.items():
+            layer: Layer = self._lazy_layers[name]
+            if isinstance(layer, Blockwise):  # Uncut, it would make all of its tasks to give one.
+                layer, _ = layer.cull(own_keys, ())
+            tasks.update({key: layer[key] for key in own_keys})
+        return as_graph_nodes(tasks, all_keys=self)
 
 
 def _name(key: Any) -> str | None:
