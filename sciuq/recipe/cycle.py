@@ -7,7 +7,7 @@ from sciuq.data import Timeline, forecast_starts, lead_offsets
 from sciuq.forecaster import Forecaster
 from sciuq.recipe.folder import Results
 from sciuq.recipe.job import Job
-from sciuq.store import Folder, Ledger, open_forecast, write
+from sciuq.store import Folder, Manifest, open_forecast, write
 from sciuq.streaming import messages
 
 
@@ -29,7 +29,7 @@ def planned_starts(job: Job) -> pd.Index:
 def cycled(job: Job, results: Results, uq: Forecaster) -> xr.Dataset | None:
     """Gives the starts that have all their truth, if there are any."""
     data, planned = job.parts["forecast"], planned_starts(job)
-    timeline, store = Timeline.of(data), Ledger(Folder.at(results.store))
+    timeline, store = Timeline.of(data), Manifest(Folder.at(results.store))
     if results.replacing and not store.is_blank():  # `write` would keep the other starts.
         store.folder.remove()
     begun = bool(store.markers())

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from sciuq.recipe.schema import Recipe
-from sciuq.store import Folder, Ledger, check_ours
+from sciuq.store import Folder, Manifest, check_ours
 
 _NOTES = "run.json"
 
@@ -36,7 +36,7 @@ class Results:
             raise FileExistsError(
                 f"{path} exists, and is not from this recipe. Choose another --out, or pass --overwrite."
             )
-        check_ours(Ledger(Folder.at(self.store)))
+        check_ours(Manifest(Folder.at(self.store)))
 
     @property
     def replacing(self) -> bool:

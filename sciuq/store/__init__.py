@@ -1,7 +1,7 @@
 """The ensemble dataset and its Zarr store. Nothing here imports torch."""
 
 from sciuq.store.folder import Folder
-from sciuq.store.ledger import Ledger
+from sciuq.store.manifest import Manifest
 from sciuq.store.names import (
     CALIBRATION_KEY,
     FLAG,
@@ -32,7 +32,7 @@ __all__ = [
     "SUMMARIES",
     "VERSION_KEY",
     "Folder",
-    "Ledger",
+    "Manifest",
     "as_output",
     "check_ours",
     "check_output_names",

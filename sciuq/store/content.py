@@ -14,8 +14,11 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from sciuq.store.chunks import aligned, file_shape
-from sciuq.store.ledger import COMPLETE, PLANNED, TOKEN
+from sciuq.store.manifest import COMPLETE, PLANNED, TOKEN, without_write_state
 from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
+
+NUMERIC_KINDS = "fiub"
+"""NumPy's kinds of the variables that are written chunk by chunk."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,39 +31,55 @@ class Content:
     @classmethod
     def of(cls, ens: xr.Dataset) -> Self:
         ens = ens.drop_encoding()
-        numbers = [str(name) for name, array in ens.items() if array.dtype.kind in "fiub"]
-        lazy = aligned({name: ens[name].variable.chunk() for name in numbers}, {})
-        variables = ens.drop_vars(numbers).compute().variables
-        ordered = {name: lazy.get(str(name), variables.get(name)) for name in ens.variables}
-        attrs = {k: v for k, v in ens.attrs.items() if k not in (COMPLETE, TOKEN, PLANNED)}
-        data = xr.Dataset(ordered, attrs=attrs | {VERSION_KEY: FORMAT_VERSION})
-        described = {
-            str(name): (x.dims, x.attrs, x.data.name if name in lazy else x.values.tolist())
-            for name, x in data.variables.items()
-        }
-        return cls(data.set_coords(list(ens.coords)), tokenize(described, data.attrs))
+        numeric = [str(name) for name, array in ens.items() if array.dtype.kind in NUMERIC_KINDS]
+        lazy = aligned({name: ens[name].variable.chunk() for name in numeric}, {})
+        loaded = ens.drop_vars(numeric).compute().variables
+        in_order = {name: lazy.get(str(name), loaded.get(name)) for name in ens.variables}
+        attrs = without_write_state(ens.attrs) | {VERSION_KEY: FORMAT_VERSION}
+        data = xr.Dataset(in_order, attrs=attrs)
+
+        described = {}
+        for name, variable in data.variables.items():
+            values = variable.data.name if name in lazy else variable.values.tolist()
+            described[str(name)] = variable.dims, variable.attrs, values
+        token = tokenize(described, data.attrs)
+        return cls(data.set_coords(list(ens.coords)), token)
 
     @property
     def lazy(self) -> dict[str, xr.Variable]:
-        return {str(name): x.variable for name, x in self.data.items() if x.chunks is not None}
+        """The variables that are still to be computed."""
+        return {
+            str(name): variable.variable
+            for name, variable in self.data.items()
+            if variable.chunks is not None
+        }
 
     def layout(self, planned: xr.Variable | None = None) -> dict[str, bytes]:
-        """All of a store's files, but for the lazy arrays' chunks."""
-        template, attrs = self.data, {COMPLETE: 0, TOKEN: self.token}
+        """All of a store's files, but for the lazy arrays' chunks.
+
+        Args:
+            planned: The starts of a planned store, in place of the forecast's own.
+        """
+        template = self.data
+        attrs = {COMPLETE: 0, TOKEN: self.token}
         if planned is not None:
             template = template.drop_dims("time").assign_coords(time=planned)
             attrs = {COMPLETE: 0, PLANNED: 1}
-        encoding = {name: _encoding(x, None) for name, x in template.variables.items()}
+        encoding = {
+            name: _encoding(variable, None) for name, variable in template.variables.items()
+        }
         for name in template.indexes:  # CF forbids an axis to have missing values.
             encoding[name]["_FillValue"] = None
-        for name, x in self.lazy.items():
-            shape = [template.sizes.get(dim, size) for dim, size in x.sizes.items()]
-            blank = da.empty(shape, dtype=x.dtype, chunks=-1)
-            template = template.assign({name: (x.dims, blank, x.attrs)})
-            encoding[name] = _encoding(x, file_shape(x, [] if planned is None else ["time"]))
+        for name, variable in self.lazy.items():
+            shape = [template.sizes.get(dim, size) for dim, size in variable.sizes.items()]
+            blank = da.empty(shape, dtype=variable.dtype, chunks=-1)
+            template = template.assign({name: (variable.dims, blank, variable.attrs)})
+            single = [] if planned is None else ["time"]
+            encoding[name] = _encoding(variable, file_shape(variable, single))
         files: dict[str, Any] = {}
+        store = MemoryStore(files)
         template.assign_attrs(attrs).to_zarr(
-            store := MemoryStore(files),
+            store,
             encoding=encoding,
             zarr_format=3,
             consolidated=False,
@@ -81,4 +100,6 @@ def _encoding(variable: xr.Variable, shape: Mapping[Any, int] | None) -> dict[st
     }
     if variable.dtype.kind == "f":
         encoding["fill_value"] = math.nan
-    return encoding | ({"chunks": tuple(shape.values())} if shape else {})
+    if shape:
+        encoding["chunks"] = tuple(shape.values())
+    return encoding

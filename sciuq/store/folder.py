@@ -20,16 +20,21 @@ Location: TypeAlias = str | os.PathLike[str]
 
 PARTIAL = ".partial"
 """Ends the name of a file that is being written, here and in Zarr."""
-_REQUESTS = 16  # at a time
+_REQUESTS = 16
+"""How many are made of an object store at a time."""
 
 
 @dataclass(frozen=True)
 class Folder(ABC):
+    """A place for files, which need not exist yet. ``folder / key`` is one within it."""
+
     address: str
 
     @staticmethod
     def at(path: Location, storage_options: Mapping[str, Any] | None = None) -> "Folder":
-        address, options = os.fspath(path), dict(storage_options or {})
+        """The folder at a path or a URL. A ``file://`` URL counts as a path."""
+        address = os.fspath(path)
+        options = dict(storage_options or {})
         if "://" in address:
             system, within = fsspec.url_to_fs(address, **options)
             if not isinstance(system, LocalFileSystem):
@@ -58,7 +63,8 @@ class Folder(ABC):
         """All of its files."""
 
     @abstractmethod
-    def read(self, key: str) -> bytes | None: ...
+    def read(self, key: str) -> bytes | None:
+        """A file's bytes, or ``None`` if there is no such file."""
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None:
@@ -69,7 +75,7 @@ class Folder(ABC):
         """What changes when the file is written again."""
 
     @abstractmethod
-    def take(self, source: Self, key: str) -> None:
+    def move_from(self, source: Self, key: str) -> None:
         """Puts another folder's file in place, all at once. The original may remain."""
 
     @abstractmethod
@@ -77,15 +83,18 @@ class Folder(ABC):
         """Deletes it, be it a folder or a file, if it is there."""
 
     @abstractmethod
-    def tidy(self, deep: bool) -> None:
+    def remove_partial_files(self, deep: bool) -> None:
         """Deletes the half-written files that a killed writer or worker left."""
 
-    def each(self, job: Callable[[str], T], keys: Iterable[str]) -> list[T]:
+    def map(self, job: Callable[[str], T], keys: Iterable[str]) -> list[T]:
+        """Does a job for each key, several at a time where that is quicker."""
         return [job(key) for key in keys]
 
 
 @dataclass(frozen=True)
 class Local(Folder):
+    """On a disk, where a file is written under another name and then renamed."""
+
     def zarr(self, read_only: bool) -> Store:
         return LocalStore(self.address, read_only=read_only)
 
@@ -94,7 +103,9 @@ class Local(Folder):
 
     def names(self) -> list[str]:
         path = Path(self.address)
-        return [x.name for x in path.iterdir()] if path.is_dir() else [path.name] * path.exists()
+        if path.is_dir():
+            return [entry.name for entry in path.iterdir()]
+        return [path.name] if path.exists() else []
 
     def files(self) -> list[str]:
         files = (path for path in Path(self.address).rglob("*") if path.is_file())
@@ -115,18 +126,23 @@ class Local(Folder):
     def stamp(self, key: str) -> object:
         return Path(self.address, key).stat().st_mtime_ns
 
-    def take(self, source: Self, key: str) -> None:
+    def move_from(self, source: Self, key: str) -> None:
         Path(source.address, key).replace(self._room_for(key))
 
     def remove(self) -> None:
         path = Path(self.address)
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
 
-    def tidy(self, deep: bool) -> None:
-        for path in Path(self.address).glob("**/" * deep + f"*{PARTIAL}"):
+    def remove_partial_files(self, deep: bool) -> None:
+        pattern = f"**/*{PARTIAL}" if deep else f"*{PARTIAL}"
+        for path in Path(self.address).glob(pattern):
             path.unlink(missing_ok=True)
 
     def _room_for(self, key: str) -> Path:
+        """A file's path, once the folders above it are made."""
         path = Path(self.address, key)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
@@ -148,13 +164,14 @@ class Remote(Folder):
     def names(self) -> list[str]:
         system, path = self._locate()
         try:
-            return [x.rstrip("/").rpartition("/")[2] for x in system.ls(path, detail=False)]
+            entries = system.ls(path, detail=False)
         except FileNotFoundError:
             return []
+        return [entry.rstrip("/").rpartition("/")[2] for entry in entries]
 
     def files(self) -> list[str]:
         system, path = self._locate()
-        return [x.removeprefix(path).lstrip("/") for x in system.find(path)]
+        return [file.removeprefix(path).lstrip("/") for file in system.find(path)]
 
     def read(self, key: str) -> bytes | None:
         system, path = self._locate(key)
@@ -176,22 +193,24 @@ class Remote(Folder):
         system, path = self._locate(key)
         return system.ukey(path)
 
-    def take(self, source: Self, key: str) -> None:
+    def move_from(self, source: Self, key: str) -> None:
         system, path = self._locate(key)
-        system.cp_file(source._locate(key)[1], path)
+        _, original = source._locate(key)
+        system.cp_file(original, path)
 
     def remove(self) -> None:
         system, path = self._locate()
-        self.each(system.rm_file, system.find(path))
+        self.map(system.rm_file, system.find(path))
 
-    def tidy(self, deep: bool) -> None:
+    def remove_partial_files(self, deep: bool) -> None:
         """An object appears whole or not at all, so there are none."""
 
-    def each(self, job: Callable[[str], T], keys: Iterable[str]) -> list[T]:
+    def map(self, job: Callable[[str], T], keys: Iterable[str]) -> list[T]:
         with ThreadPoolExecutor(_REQUESTS) as pool:
             return list(pool.map(job, keys))
 
     def _locate(self, key: str = "") -> tuple[Any, str]:
+        """The fsspec file system, and a key's path in it."""
         system, path = fsspec.url_to_fs(f"{self.address}/{key}".rstrip("/"), **self.options)
         system.invalidate_cache()  # Other processes write here too.
         return system, path

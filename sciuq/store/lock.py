@@ -7,12 +7,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from sciuq.store.folder import Folder, Remote
 
 _LEASE_SECONDS = 60.0
+"""How long a lease lasts unless it is renewed."""
+_RENEWALS = 4
+"""How many times it is renewed within that time."""
 
 
 class Busy(OSError):
@@ -41,46 +45,51 @@ class _Lease:
     """Leases are numbered, and the highest counts. So of two writers, one alone can take the next."""
 
     def __init__(self, store: Folder, folder: Remote) -> None:
-        self._store, self._folder, self._lock = store, folder, threading.Lock()
-        self._number, self._expires = 0, 0.0
+        self._store = store
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._number = 0
+        self._expires = 0.0
 
     @contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
         self._take()
         ended = threading.Event()
-        keeper = threading.Thread(target=self._keep, args=(ended,), daemon=True)
-        keeper.start()
+        renewer = threading.Thread(target=self._keep_renewing, args=(ended,), daemon=True)
+        renewer.start()
         try:
             yield self._check
         finally:
             ended.set()
-            keeper.join()
+            renewer.join()
             with suppress(OSError):  # If it cannot be given back, it will expire.
                 if self._is_ours():
                     self._folder.remove()
 
     def _take(self) -> None:
         latest = self._latest()
-        terms = json.loads(self._folder.read(str(latest)) or "{}")
-        if (left := terms.get("expires", 0) - time.time()) > 0:
+        terms = self._terms(latest)
+        left = terms.get("expires", 0) - time.time()
+        if left > 0:
             raise Busy(
                 f"{self._store} is locked by another writer, {terms['writer']}. Wait for it to end. "
                 f"If it was killed, its lease expires in {left:.0f} s; write again then."
             )
         self._number = latest + 1
         try:
-            self._sign(self._folder.create)
+            self._write_terms(self._folder.create)
         except FileExistsError:
             raise Busy(
                 f"{self._store} is locked by another writer, which began just now. Wait for it to end."
             ) from None
 
-    def _keep(self, ended: threading.Event) -> None:
-        while not ended.wait(_LEASE_SECONDS / 4):
+    def _keep_renewing(self, ended: threading.Event) -> None:
+        while not ended.wait(_LEASE_SECONDS / _RENEWALS):
             with suppress(OSError):  # `_check` tries again, and reports it.
                 self._renew()
 
     def _check(self) -> None:
+        """Renews a lease that is half spent, as the thread that should have done so has failed."""
         if self._expires - time.time() < _LEASE_SECONDS / 2:
             self._renew()
 
@@ -91,16 +100,21 @@ class _Lease:
                     f"The lease on {self._store} expired, and another writer took it. Wait for that "
                     "one to end, then write again."
                 )
-            self._sign(self._folder.write)
+            self._write_terms(self._folder.write)
 
-    def _sign(self, put: Callable[[str, bytes], None]) -> None:
-        expires, writer = time.time() + _LEASE_SECONDS, self._writer()
-        put(str(self._number), json.dumps({"writer": writer, "expires": expires}).encode())
+    def _write_terms(self, put: Callable[[str, bytes], None]) -> None:
+        expires = time.time() + _LEASE_SECONDS
+        terms = {"writer": self._writer(), "expires": expires}
+        put(str(self._number), json.dumps(terms).encode())
         self._expires = expires
 
     def _is_ours(self) -> bool:
-        terms = json.loads(self._folder.read(str(self._number)) or "{}")
+        terms = self._terms(self._number)
         return self._latest() == self._number and terms.get("writer") == self._writer()
+
+    def _terms(self, number: int) -> dict[str, Any]:
+        """Who holds a lease, and when it expires. Empty if there is no such lease."""
+        return dict(json.loads(self._folder.read(str(number)) or "{}"))
 
     def _latest(self) -> int:
         return max((int(name) for name in self._folder.names() if name.isdigit()), default=0)

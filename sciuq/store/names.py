@@ -9,11 +9,15 @@ from sciuq.streaming import Index, Output
 
 FORMAT_VERSION = 2
 VERSION_KEY = "sciuq_format_version"
-MODEL_KEY, CALIBRATION_KEY = "model_fingerprint", "calibration_fingerprint"
+MODEL_KEY = "model_fingerprint"
+CALIBRATION_KEY = "calibration_fingerprint"
+
 CASES = ("sample", "time")
+"""The dimensions along which cases may lie."""
 MEMBER = "number"
 LEAD = "prediction_timedelta"
-NOVELTY, FLAG = "novelty", "out_of_distribution"
+NOVELTY = "novelty"
+FLAG = "out_of_distribution"
 
 SUMMARIES = {
     "mean": "ensemble mean",
@@ -21,12 +25,15 @@ SUMMARIES = {
     "lower": "lower conformal bound",
     "upper": "upper conformal bound",
 }
+"""The suffix of each summary of an output, and its long name."""
 _RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG)
 
 
 def check_output_names(names: Sequence[str]) -> None:
+    """Raises if a model's output would take the name of a dimension or a summary."""
     generated = {f"{name}_{summary}" for name in names for summary in SUMMARIES}
-    if clashes := sorted(set(names) & {*generated, *_RESERVED}):
+    clashes = sorted(set(names) & {*generated, *_RESERVED})
+    if clashes:
         raise ValueError(
             f"The outputs {clashes} collide with names that sciuq generates. Give them other names, "
             "with open_dataset(..., rename=...) and in the adapter."
@@ -36,14 +43,17 @@ def check_output_names(names: Sequence[str]) -> None:
 def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None = None) -> Output:
     """A lazy variable, to be computed by case and by lead."""
     axes = {dim: axis for axis, dim in enumerate(variable.dims)}
-    return Output(variable.data, tuple(map(axes.get, CASES)), axes.get(LEAD), consume)
+    case_axes = tuple(axes.get(dim) for dim in CASES)
+    return Output(variable.data, case_axes, axes.get(LEAD), consume)
 
 
 def online_factor(name: str) -> str:
+    """The name of the variable that holds the factor which online updates put on the bounds."""
     return f"{name}_online_factor"
 
 
 def coverage_of(ens: xr.Dataset, name: str) -> float | None:
+    """The coverage of an output's bounds, or ``None`` if it has none."""
     if f"{name}_lower" not in ens or f"{name}_upper" not in ens:
         return None
     if "coverage" not in ens[f"{name}_lower"].attrs:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.backends.zarr import encode_zarr_attr_value
 
 from sciuq.data import Timeline
-from sciuq.store.content import Content
+from sciuq.store.content import NUMERIC_KINDS, Content
 from sciuq.store.names import CALIBRATION_KEY, CASES, LEAD, MODEL_KEY, online_factor
+from sciuq.upstream import as_zarr_attribute
 
 _FIXED_ATTRIBUTES = ("units", "coverage")
+"""Those of a variable that may not change from start to start."""
 
 
 def ready_for_plan(ens: xr.Dataset) -> xr.Dataset:
@@ -20,43 +21,39 @@ def ready_for_plan(ens: xr.Dataset) -> xr.Dataset:
     if "time" not in ens.coords:
         raise ValueError("A planned store is filled start by start, and this forecast has no time.")
     ens = ens if "time" in ens.dims else ens.expand_dims("time")
-    unfit = [
-        str(name)
-        for name, x in ens.variables.items()
-        if name != "time"
-        and "time" in x.dims
-        and (name in ens.coords or x.dtype.kind not in "fiub")
-    ]
+    unfit = []
+    for name, variable in ens.variables.items():
+        is_numeric_data = name not in ens.coords and variable.dtype.kind in NUMERIC_KINDS
+        if name != "time" and "time" in variable.dims and not is_numeric_data:
+            unfit.append(str(name))
     if unfit:
         raise ValueError(
             f"Along time, a planned store holds only data variables of numbers. Drop {unfit}."
         )
+    return _with_online_factors(ens)
+
+
+def _with_online_factors(ens: xr.Dataset) -> xr.Dataset:
+    """Gives a factor of 1 to the bounds that have none yet."""
     for name, bound in ens.items():
-        stem = str(name).removesuffix("_lower")
-        unfactored = "coverage" in bound.attrs and "ancillary_variables" not in bound.attrs
-        if stem != name and unfactored and online_factor(stem) not in ens:
-            sizes = {dim: n for dim, n in bound.sizes.items() if dim in (*CASES, LEAD, "level")}
-            ones = xr.Variable(sizes, np.ones([*sizes.values()], np.float32))
-            chunks = {dim: c for dim, c in bound.chunksizes.items() if dim in CASES}
-            ens = ens.assign({online_factor(stem): ones.chunk(chunks)})
+        if not str(name).endswith("_lower") or "coverage" not in bound.attrs:
+            continue
+        factor = online_factor(str(name).removesuffix("_lower"))
+        if factor in ens or "ancillary_variables" in bound.attrs:
+            continue
+        sizes = {dim: size for dim, size in bound.sizes.items() if dim in (*CASES, LEAD, "level")}
+        ones = xr.Variable(sizes, np.ones(list(sizes.values()), np.float32))
+        chunks = {dim: chunk for dim, chunk in bound.chunksizes.items() if dim in CASES}
+        ens = ens.assign({factor: ones.chunk(chunks)})
     return ens
 
 
 def planned_starts(planned: Any, like: xr.DataArray) -> xr.Variable:
     """The starts that a user listed, as times of the forecast's own kind."""
-    own, listed = like.to_index(), np.atleast_1d(planned)
+    own = like.to_index()
+    listed = np.atleast_1d(planned)
     try:
-        if isinstance(own, pd.DatetimeIndex) and listed.dtype.kind not in "fiu":
-            index = pd.DatetimeIndex(pd.to_datetime(listed, format="ISO8601")).as_unit("ns")
-        elif isinstance(own, xr.CFTimeIndex):
-            dates = (
-                xr.date_range(t, periods=1, calendar=own.calendar, use_cftime=True) for t in listed
-            )
-            index = xr.CFTimeIndex([date[0] for date in dates])
-        elif listed.dtype.kind in "fium" and not isinstance(own, pd.DatetimeIndex):
-            index = pd.Index(listed)
-        else:
-            raise TypeError
+        index = _as_times_like(own, listed)
     except (TypeError, ValueError):
         raise ValueError(f"planned is a list of starts, each like {own[0]}. Correct it.") from None
     if not len(index) or index.hasnans or index.has_duplicates:
@@ -64,7 +61,25 @@ def planned_starts(planned: Any, like: xr.DataArray) -> xr.Variable:
     return xr.Variable("time", index.sort_values(), like.attrs)
 
 
+def _as_times_like(own: pd.Index, listed: np.ndarray) -> pd.Index:
+    """Dates, dates of another calendar, or plain numbers and durations, as ``own`` holds."""
+    if isinstance(own, pd.DatetimeIndex):
+        if listed.dtype.kind in "fiu":
+            raise TypeError("Numbers are not dates.")
+        return pd.DatetimeIndex(pd.to_datetime(listed, format="ISO8601")).as_unit("ns")
+    if isinstance(own, xr.CFTimeIndex):
+        dates = [
+            xr.date_range(time, periods=1, calendar=own.calendar, use_cftime=True)[0]
+            for time in listed
+        ]
+        return xr.CFTimeIndex(dates)
+    if listed.dtype.kind not in "fium":
+        raise TypeError("These are neither numbers nor durations.")
+    return pd.Index(listed)
+
+
 def places_in(planned: pd.Index, starts: pd.Index) -> np.ndarray:
+    """The position of each start among those that are planned."""
     places = Timeline(planned).locate(starts)
     if (places < 0).any():
         raise ValueError(
@@ -76,7 +91,7 @@ def places_in(planned: pd.Index, starts: pd.Index) -> np.ndarray:
     return places
 
 
-def misfit(stored: xr.Dataset, data: xr.Dataset, planned: xr.Variable | None) -> str | None:
+def mismatch(stored: xr.Dataset, data: xr.Dataset, planned: xr.Variable | None) -> str | None:
     """How a forecast differs from those that a store is laid out for, if it does."""
     if planned is not None:
         held = Timeline(stored.indexes["time"]).locate(planned.to_index())
@@ -84,9 +99,11 @@ def misfit(stored: xr.Dataset, data: xr.Dataset, planned: xr.Variable | None) ->
             return "the planned starts"
     if stored.attrs.get(MODEL_KEY) != data.attrs.get(MODEL_KEY):
         return "the model"
-    if names := sorted(map(str, stored.variables.keys() ^ data.variables.keys())):
+    names = sorted(map(str, stored.variables.keys() ^ data.variables.keys()))
+    if names:
         return f"having or lacking {names}"
-    for name in sorted(data.variables, key=lambda name: name not in data.coords):
+    coordinates_first = sorted(data.variables, key=lambda name: name not in data.coords)
+    for name in coordinates_first:
         old, new = stored.variables[name], data.variables[name]
         for key in _FIXED_ATTRIBUTES:
             if old.attrs.get(key) != new.attrs.get(key):
@@ -102,7 +119,7 @@ def record_of(content: Content) -> dict[str, Any]:
     """What is kept for each start: attributes may change from one day to the next."""
 
     def plain(attrs: dict[Any, Any]) -> dict[str, Any]:
-        return {str(key): encode_zarr_attr_value(value) for key, value in attrs.items()}
+        return {str(key): as_zarr_attribute(value) for key, value in attrs.items()}
 
     variables = {name: plain(variable.attrs) for name, variable in content.lazy.items()}
     return {"token": content.token, "attrs": plain(content.data.attrs), "variables": variables}
@@ -122,8 +139,13 @@ def with_records(ens: xr.Dataset, records: Sequence[dict[str, Any]]) -> xr.Datas
 
 
 def _shared(many: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {k: v for k, v in many[0].items() if all(other.get(k) == v for other in many)}
+    """The items that all of them have."""
+    return {
+        key: value for key, value in many[0].items() if all(one.get(key) == value for one in many)
+    }
 
 
 def _form(variable: xr.Variable) -> tuple[Any, ...]:
-    return variable.dims, variable.dtype, {d: n for d, n in variable.sizes.items() if d != "time"}
+    """Its dimensions, its type and its sizes, but for the number of starts."""
+    sizes = {dim: size for dim, size in variable.sizes.items() if dim != "time"}
+    return variable.dims, variable.dtype, sizes

@@ -8,11 +8,15 @@ from dask.tokenize import tokenize
 from zarr.abc.store import Store
 from zarr.storage import WrapperStore
 
-from sciuq.store.chunks import is_sound
+from sciuq.store.chunks import has_valid_checksum
 from sciuq.store.folder import Folder, Location, Remote
-from sciuq.store.ledger import COMPLETE, PLANNED, ROOT, TOKEN, Ledger
+from sciuq.store.manifest import COMPLETE, PLANNED, ROOT, TOKEN, Manifest, without_write_state
 from sciuq.store.names import VERSION_KEY
 from sciuq.store.planned import with_records
+from sciuq.upstream import Rewrappable
+
+_EVERY_CHUNK_SINCE = 2
+"""The first format version in which even a chunk of NaN is written."""
 
 
 def open_forecast(
@@ -24,35 +28,46 @@ def open_forecast(
         path: A folder, or an fsspec URL.
         storage_options: Passed to fsspec, for a URL.
     """
-    ledger = Ledger(folder := Folder.at(path, storage_options))
+    folder = Folder.at(path, storage_options)
+    manifest = Manifest(folder)
     if not folder.exists():
         raise FileNotFoundError(f"There is no forecast store at {folder}. Check the path.")
-    attrs = ledger.checked_attrs()
-    if not attrs and not (ledger.is_blank() and ledger.own.exists()):
+    attrs = manifest.checked_attrs()
+    if not attrs and not (manifest.is_blank() and manifest.internal.exists()):
         raise ValueError(f"{folder} is not a sciuq forecast store. Try sciuq.open_dataset.")
-    markers = sorted(ledger.markers(), key=int) if attrs.get(PLANNED) else []
+    markers = sorted(manifest.markers(), key=int) if attrs.get(PLANNED) else []
     if not attrs.get(COMPLETE) and not markers:
         raise ValueError(
             f"{folder} is unfinished: its write is still running, or was interrupted. Wait for it, "
             "or call write again, which resumes."
         )
-    records = ledger.records(markers)
-    ens = opened(ledger, tokenize(markers, [record["token"] for record in records]))
-    return with_records(ens.isel(time=[*map(int, markers)]), records) if markers else ens
+    records = manifest.records(markers)
+    ens = open_as_laid_out(manifest, tokenize(markers, [record["token"] for record in records]))
+    if not markers:
+        return ens
+    finished = ens.isel(time=[int(marker) for marker in markers])
+    return with_records(finished, records)
 
 
-def opened(ledger: Ledger, token: str = "") -> xr.Dataset:
-    """All that a store is laid out for, written or not."""
-    folder, attrs = ledger.folder, ledger.attrs()
-    whole = attrs[VERSION_KEY] > 1 and ledger.own.read(ROOT) is not None
+def open_as_laid_out(manifest: Manifest, token: str = "") -> xr.Dataset:
+    """All that a store is laid out for, written or not.
+
+    Args:
+        token: Goes into the names of the Dask arrays, which must change when the values do.
+    """
+    folder = manifest.folder
+    attrs = manifest.attrs()
+    # A copy that xarray made keeps the version, but has no internal group and may skip chunks.
+    whole = attrs[VERSION_KEY] >= _EVERY_CHUNK_SINCE and manifest.internal.read(ROOT) is not None
     token = tokenize(str(folder), folder.stamp(ROOT), attrs.get(TOKEN), token)
-    store = _Checked(folder.zarr(read_only=True), str(folder), token, whole)
+    store = _CheckedStore(folder.zarr(read_only=True), str(folder), token, whole)
     ens = xr.open_zarr(store, consolidated=isinstance(folder, Remote), decode_timedelta=True)
-    ens.attrs = {k: v for k, v in ens.attrs.items() if k not in (COMPLETE, TOKEN, PLANNED)}
-    return ens.assign_coords(ens.coords.to_dataset().compute().coords)
+    ens.attrs = without_write_state(ens.attrs)
+    loaded = ens.coords.to_dataset().compute()
+    return ens.assign_coords(loaded.coords)
 
 
-class _Checked(WrapperStore[Store]):
+class _CheckedStore(Rewrappable, WrapperStore[Store]):
     """Zarr would read a lost chunk as NaN, and does not say which one failed its checksum.
 
     Args:
@@ -61,18 +76,23 @@ class _Checked(WrapperStore[Store]):
 
     def __init__(self, store: Store, name: str, token: str, whole: bool) -> None:
         super().__init__(store)
-        self._name, self._token, self._whole = name, token, whole
+        self._name = name
+        self._token = token
+        self._whole = whole
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
-    def _with_store(self, store: Store) -> Self:
+    def rewrap(self, store: Store) -> Self:
         return type(self)(store, self._name, self._token, self._whole)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        data, (array, *within) = await super().get(key, prototype, byte_range), key.split("/")
-        if within[:1] != ["c"] or byte_range is not None or (data and is_sound(data.to_bytes())):
+        data = await super().get(key, prototype, byte_range)
+        array, *within = key.split("/")
+        is_entire_chunk = within[:1] == ["c"] and byte_range is None
+        if not is_entire_chunk or (data and has_valid_checksum(data.to_bytes())):
             return data
+        # It is a fault only if the array has checksums.
         metadata = await super().get(f"{array}/{ROOT}", prototype)
         if metadata is not None and b'"crc32c"' in metadata.to_bytes():
             if data is not None:

@@ -1,58 +1,89 @@
-"""Replaces what a store holds. The new values are written aside, and move in once they are whole."""
+"""Replaces what a store holds. The new values are staged within it, and move in once whole."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sciuq.store.ledger import DONE, OWN, ROOT, Ledger
+from sciuq.store.manifest import DONE, INTERNAL, ROOT, Manifest
 
-_JOB, _READY, _MOVING = "job", "ready", "moving"
-_ALL, _STARTS = b"all", b"starts"
+# Flags, which are files in the staging store's internal group.
+_JOB = "job"
+"""Names the replacement that is staged."""
+_READY = "ready"
+"""The new values are whole, and the old ones are to be given up."""
+_MOVING = "moving"
+"""The old values are given up, and the new files are to be moved in."""
+
+# What the last two hold: how much of the store is replaced.
+_ALL = b"all"
+_STARTS = b"starts"
 
 
 @dataclass(frozen=True)
 class Replacement:
     """Each step can be done twice, and a flag says which is due. So a kill at any point is safe."""
 
-    store: Ledger
+    store: Manifest
     job: str
     """Tells this replacement from one that an earlier write left."""
 
     @property
-    def aside(self) -> Ledger:
-        return Ledger(self.store.own / "next")
+    def staging(self) -> Manifest:
+        """The store that the new values are written to."""
+        return Manifest(self.store.internal / "next")
 
     def is_begun(self) -> bool:
-        return self.aside.own.read(_JOB) == self.job.encode()
+        """Whether what is staged is this job's, and so can be resumed."""
+        return self.staging.internal.read(_JOB) == self.job.encode()
 
     def begin(self, layout: Mapping[str, bytes]) -> None:
+        """Lays out the staging store, in place of any other."""
         self._discard()
-        self.aside.lay_out(layout)
-        self.aside.own.write(_JOB, self.job.encode())
+        self.staging.lay_out(layout)
+        self.staging.internal.write(_JOB, self.job.encode())
 
     def move_in(self, only_starts: bool) -> None:
-        self.aside.own.write(_READY, _STARTS if only_starts else _ALL)
+        """Replaces the store, or only the staged starts of a planned one."""
+        self.staging.internal.write(_READY, _STARTS if only_starts else _ALL)
         self.finish()
 
     def finish(self) -> bool:
         """Does what is left of any move that has begun. Tells whether that was this job's."""
-        store, aside, own = self.store, self.aside, self.is_begun()
-        if extent := aside.own.read(_READY):
-            if extent == _ALL:
-                store.clear()
-            for marker in aside.markers():
-                (store.own / DONE / marker).remove()
-            aside.own.write(_MOVING, extent)
-            (aside.own / _READY).remove()
-        if extent := aside.own.read(_MOVING):
-            keys = aside.folder.files()
-            arrays = [key for key in keys if key != ROOT and not key.startswith(f"{OWN}/")]
-            markers = [key for key in keys if key.startswith(f"{OWN}/{DONE}/")]
-            for part in (arrays, markers, [ROOT] * (extent == _ALL and ROOT in keys)):
-                store.folder.each(lambda key: store.folder.take(aside.folder, key), part)
-        if extent or not aside.own.read(_JOB):
+        flags = self.staging.internal
+        is_this_job = self.is_begun()
+        extent = flags.read(_READY)
+        if extent:
+            self._give_up_old(extent)
+            flags.write(_MOVING, extent)
+            (flags / _READY).remove()
+        extent = flags.read(_MOVING)
+        if extent:
+            self._move_files(extent)
+        if extent or not flags.read(_JOB):
             self._discard()
-        return own and bool(extent)
+        return is_this_job and bool(extent)
+
+    def _give_up_old(self, extent: bytes) -> None:
+        """From here on, no reader takes the values that are being replaced as finished."""
+        if extent == _ALL:
+            self.store.clear()
+        for marker in self.staging.markers():
+            (self.store.internal / DONE / marker).remove()
+
+    def _move_files(self, extent: bytes) -> None:
+        """The arrays go first, and then what says that they are whole: markers, then the root."""
+        source = self.staging.folder
+        target = self.store.folder
+        keys = source.files()
+        arrays = [key for key in keys if key != ROOT and not key.startswith(f"{INTERNAL}/")]
+        markers = [key for key in keys if key.startswith(f"{INTERNAL}/{DONE}/")]
+        root = [ROOT] if extent == _ALL and ROOT in keys else []
+        for part in (arrays, markers, root):
+            target.map(lambda key: target.move_from(source, key), part)
 
     def _discard(self) -> None:
-        for part in (self.aside.own / _JOB, self.aside.own / _MOVING, self.aside.folder):
+        for part in (
+            self.staging.internal / _JOB,
+            self.staging.internal / _MOVING,
+            self.staging.folder,
+        ):
             part.remove()

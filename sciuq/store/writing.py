@@ -11,14 +11,14 @@ import numpy as np
 import xarray as xr
 from dask.tokenize import tokenize
 
-from sciuq.store.chunks import is_sound
+from sciuq.store.chunk_writer import ChunkWriter, warn_of_damage
+from sciuq.store.chunks import has_valid_checksum
 from sciuq.store.content import Content
-from sciuq.store.filling import Filling, warn_of_damage
 from sciuq.store.folder import Folder, Location
-from sciuq.store.ledger import COMPLETE, PLANNED, ROOT, TOKEN, Ledger
 from sciuq.store.lock import locked
-from sciuq.store.planned import misfit, places_in, planned_starts, ready_for_plan, record_of
-from sciuq.store.reading import opened
+from sciuq.store.manifest import COMPLETE, PLANNED, ROOT, TOKEN, Manifest
+from sciuq.store.planned import mismatch, places_in, planned_starts, ready_for_plan, record_of
+from sciuq.store.reading import open_as_laid_out
 from sciuq.store.replacement import Replacement
 from sciuq.streaming import messages
 
@@ -48,22 +48,22 @@ def write(
         raise TypeError(
             f"write takes a Dataset, not a {type(ens).__name__}. Select as in ens[['z']]."
         )
-    store = Ledger(Folder.at(path, storage_options))
+    store = Manifest(Folder.at(path, storage_options))
     check_ours(store)
     if planned is not None or (store.attrs().get(PLANNED) and "time" in ens.coords):
         ens = ready_for_plan(ens)
     starts = None if planned is None else planned_starts(planned, ens.time)
     job = _Job(Content.of(ens), starts, overwrite)
     if starts is not None:
-        places_in(starts.to_index(), ens.indexes["time"])
-    with _explained(store.folder):
+        places_in(starts.to_index(), ens.indexes["time"])  # It refuses an unplanned start.
+    with _explaining_full_disk(store.folder):
         store.claim()
-        with locked(store.folder, store.own) as check:
+        with locked(store.folder, store.internal) as check:
             job.run(store, check)
-            store.tidy()
+            store.remove_partial_files()
 
 
-def check_ours(store: Ledger) -> None:
+def check_ours(store: Manifest) -> None:
     """Raises if the folder holds anything but a forecast store, which is never touched."""
     if not store.is_blank() and not store.checked_attrs():
         raise FileExistsError(
@@ -80,37 +80,53 @@ class _Action(Enum):
 
 @dataclass(frozen=True, eq=False)
 class _Job:
+    """One call of `write`."""
+
     content: Content
     starts: xr.Variable | None
     """The planned ones, if they were given."""
     overwrite: bool
 
-    def run(self, store: Ledger, check: Callable[[], None]) -> None:
+    def run(self, store: Manifest, check: Callable[[], None]) -> None:
+        """Writes into a store whose lock is held. ``check`` raises if that has been lost."""
         starts = None if self.starts is None else self.starts.values.tolist()
         replacement = Replacement(store, tokenize(self.content.token, starts))
-        if replacement.finish():
+        if replacement.finish():  # This same write was interrupted as it moved its values in.
             return
-        match action := self._action(store):
+        match self._action(store):
             case _Action.BEGIN:
                 store.lay_out(self.content.layout(self.starts))
                 self._fill(store, check)
             case _Action.CONTINUE:
-                if not (self._mend_coordinates(store) | self._fill(store, check)):
-                    messages().print(
-                        f"{store.folder} holds this forecast already: nothing to compute"
-                    )
-            case _:
-                only_starts = action is _Action.REPLACE_STARTS
-                if not replacement.is_begun():
-                    lazy = [name for name, x in self.content.lazy.items() if "time" in x.dims]
-                    replacement.begin(
-                        store.layout(lazy) if only_starts else self.content.layout(self.starts)
-                    )
-                self._fill(replacement.aside, check)
-                replacement.move_in(only_starts)
+                self._resume(store, check)
+            case _Action.REPLACE:
+                self._replace(replacement, check, only_starts=False)
+            case _Action.REPLACE_STARTS:
+                self._replace(replacement, check, only_starts=True)
 
-    def _action(self, store: Ledger) -> _Action:
-        attrs, folder = store.attrs(), store.folder
+    def _resume(self, store: Manifest, check: Callable[[], None]) -> None:
+        mended = self._mend_coordinates(store)
+        computed = self._fill(store, check)
+        if not mended and not computed:
+            messages().print(f"{store.folder} holds this forecast already: nothing to compute")
+
+    def _replace(
+        self, replacement: Replacement, check: Callable[[], None], only_starts: bool
+    ) -> None:
+        if not replacement.is_begun():
+            if only_starts:
+                lazy = self.content.lazy
+                by_start = [name for name, variable in lazy.items() if "time" in variable.dims]
+                layout = replacement.store.layout(by_start)
+            else:
+                layout = self.content.layout(self.starts)
+            replacement.begin(layout)
+        self._fill(replacement.staging, check)
+        replacement.move_in(only_starts)
+
+    def _action(self, store: Manifest) -> _Action:
+        """What to do, given what the store holds. It raises if that would lose another forecast."""
+        attrs = store.attrs()
         if store.is_blank():
             return _Action.BEGIN
         if attrs.get(PLANNED):
@@ -120,15 +136,18 @@ class _Job:
             return _Action.CONTINUE
         if self.overwrite:
             return _Action.REPLACE
+        difference = _difference(attrs, self.content.data.attrs)
         state = "another forecast" if attrs.get(COMPLETE) else "part of another forecast"
         raise FileExistsError(
-            f"{folder} exists, and holds {state}: {_difference(attrs, self.content.data.attrs)}. "
+            f"{store.folder} exists, and holds {state}: {difference}. "
             "Write the same one to resume it, choose another path, or pass overwrite=True."
         )
 
-    def _planned_action(self, store: Ledger) -> _Action:
-        stored, data = opened(store), self.content.data
-        if difference := misfit(stored, data, self.starts):
+    def _planned_action(self, store: Manifest) -> _Action:
+        stored = open_as_laid_out(store)
+        data = self.content.data
+        difference = mismatch(stored, data, self.starts)
+        if difference:
             if self.overwrite:
                 return _Action.REPLACE
             raise FileExistsError(
@@ -148,24 +167,28 @@ class _Job:
                 )
         return _Action.CONTINUE
 
-    def _fill(self, store: Ledger, check: Callable[[], None]) -> bool:
+    def _fill(self, store: Manifest, check: Callable[[], None]) -> bool:
         """Tells whether there was anything to compute."""
-        content, places, record = self.content, None, {}
+        content = self.content
+        places = None
+        record = {}
         if store.attrs().get(PLANNED):
-            places = places_in(opened(store).indexes["time"], content.data.indexes["time"])
+            planned = open_as_laid_out(store).indexes["time"]
+            places = places_in(planned, content.data.indexes["time"])
             record = record_of(content)
-        computed = Filling(store, content, places).run(record, check)
+        computed = ChunkWriter(store, content, places).run(record, check)
         check()
-        store.tidy()
+        store.remove_partial_files()
         if places is None:
             store.finish()
         return computed
 
-    def _mend_coordinates(self, store: Ledger) -> bool:
+    def _mend_coordinates(self, store: Manifest) -> bool:
         """Tells whether any was damaged."""
         files = {} if store.attrs().get(PLANNED) else self.content.layout()
         chunks = [key for key in files if not key.endswith(ROOT)]
-        if damaged := [key for key in chunks if not is_sound(store.folder.read(key))]:
+        damaged = [key for key in chunks if not has_valid_checksum(store.folder.read(key))]
+        if damaged:
             warn_of_damage(store, damaged)
         for key in damaged:
             store.folder.write(key, files[key])
@@ -173,6 +196,7 @@ class _Job:
 
 
 def _difference(stored: Mapping[str, Any], given: Mapping[Any, Any]) -> str:
+    """For a message: the first attribute in which two forecasts differ, or what else may."""
     for key, value in given.items():
         if key in stored and not np.array_equal(stored[key], value):
             return f"its {key} is {stored[key]}, not {value}"
@@ -180,7 +204,7 @@ def _difference(stored: Mapping[str, Any], given: Mapping[Any, Any]) -> str:
 
 
 @contextmanager
-def _explained(folder: Folder) -> Iterator[None]:
+def _explaining_full_disk(folder: Folder) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -18,6 +18,7 @@ from toys import Mixer, weather
 from writers import files, forecast, killed, saved_forecast, small, stamps, writer
 
 import sciuq
+from sciuq.exceptions import StoreWarning
 
 ROWS = 3 * 3 * (4 + 1)  # of the model, in each of the forecast's four blocks of starts
 
@@ -179,7 +180,7 @@ def test_a_damaged_chunk_is_named_and_mended(
     with pytest.raises(ValueError, match=f"{key} of .*forecast.zarr {fault}"):
         sciuq.open_forecast(store).compute()
     before = model.rows
-    with pytest.warns(UserWarning, match=f"written again: {key}"):
+    with pytest.warns(StoreWarning, match=f"written again: {key}"):
         sciuq.write(forecast(calibrated), store)
     assert files(store) == undisturbed
     assert model.rows - before == blocks * ROWS
