@@ -10,7 +10,8 @@ import xarray as xr
 import sciuq
 
 UNITS = {"z": "m**2 s**-2", "t": "K", "msl": "Pa"}
-MEAN, STD = {"z": 5e4, "t": 270.0, "msl": 1e5}, {"z": 500.0, "t": 5.0, "msl": 800.0}
+MEAN = {"z": 5e4, "t": 270.0, "msl": 1e5}
+STD = {"z": 500.0, "t": 5.0, "msl": 800.0}
 CHANNELS = partial(sciuq.Channels, list(UNITS), history=2, step="6h", mean=MEAN, std=STD)
 
 
@@ -21,7 +22,8 @@ def clean(times=24):
         "latitude": [60.0, 50.0, 40.0],
         "longitude": [-20.0, -10.0, 0.0, 10.0],
     }
-    data, rng = xr.Dataset(coords=coords), np.random.default_rng(0)
+    data = xr.Dataset(coords=coords)
+    rng = np.random.default_rng(0)
     for name, units in UNITS.items():
         dims = [dim for dim in coords if dim != "level" or name != "msl"]
         values = MEAN[name] + STD[name] * rng.normal(size=[data.sizes[dim] for dim in dims])
@@ -120,7 +122,8 @@ def save_files(folder, parts, **options):
 
 def save_zip(data, folder):
     inside = save_files(folder, [new_cds(data)[["z", "t"]], new_cds(data)[["msl"]]])
-    with zipfile.ZipFile(path := folder / "download.nc", "w", zipfile.ZIP_DEFLATED) as archive:
+    path = folder / "download.nc"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for index in range(2):
             archive.write(inside / f"part{index}.nc", f"data_stream-oper_{index}.nc")
         archive.writestr("__MACOSX/._data_stream-oper_0.nc", "")
@@ -146,13 +149,15 @@ def save_grib(data, folder, name="download.grib"):
 
 
 def _grib_keys(name, field):
-    time, keys = pd.Timestamp(field.time.item()), {"shortName": name, "bitsPerValue": 24}
+    time = pd.Timestamp(field.time.item())
+    keys = {"shortName": name, "bitsPerValue": 24}
     if name == "tp":
         hours = (time.hour - 7) % 12 + 1
         time -= pd.Timedelta(hours=hours)
         keys |= {"stepType": "accum", "stepRange": f"{hours - 1}-{hours}"}
     keys |= {"dataDate": int(f"{time:%Y%m%d}"), "dataTime": 100 * time.hour}
-    keys |= {"level": field.level.item()} if "level" in field.coords else {}
+    if "level" in field.coords:
+        keys["level"] = field.level.item()
     for dim, letter in (("latitude", "j"), ("longitude", "i")):
         first, second, *_, last = field[dim].values.tolist()
         keys |= {
@@ -177,7 +182,8 @@ def save_arco(data, folder):
 
 
 def save_awkwardly(data, folder):
-    (folder := folder / "données [1] $HOME & co").mkdir()
+    folder = folder / "données [1] $HOME & co"
+    folder.mkdir()
     return save_files(folder, [data]) / "*.nc"
 
 

@@ -1,6 +1,7 @@
 """Writers in processes of their own, and ways to compare what they leave."""
 
 import functools
+import itertools
 import multiprocessing
 import os
 import signal
@@ -55,21 +56,20 @@ def writer(make, store, changes, stop=signal.SIGKILL, **options):
 
 
 def killed(*args, **options):
-    """Whether the writer lasted long enough to be."""
-    (process := writer(*args, **options)).join()
+    """Runs a `writer`, and tells whether it was killed before it could finish."""
+    process = writer(*args, **options)
+    process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
     return bool(process.exitcode)
 
 
 def _write(make, store, changes, stop, options):
-    ens, left = make(), iter(range(changes, -sys.maxsize, -1))
+    ens = make()
+    changes_left = itertools.count(changes, -1)
 
     def watch(event, args):
-        if (
-            event in ("os.rename", "os.remove")
-            and "__pycache__" not in str(args)
-            and not next(left)
-        ):
+        is_change = event in ("os.rename", "os.remove") and "__pycache__" not in str(args)
+        if is_change and next(changes_left) == 0:
             os.kill(os.getpid(), stop)
 
     sys.addaudithook(watch)

@@ -9,39 +9,46 @@ from sciuq.data.timeline import Timeline, parse_step
 from sciuq.data.variables import alias_of, lookup
 
 PERIOD = "accumulation_period"
+"""The attribute of a total whose period is known."""
 
 _HOUR = pd.Timedelta("1h")
 _TOTALS = ("tp", "cp", "lsp", "sf", "e", "ro", "ssrd", "strd", "ssr", "str", "ttr", "slhf", "sshf")
+"""ECMWF's short names of the variables that are totals."""
 _MARK = {"GRIB_stepType": "accum"}
+"""The attribute by which new files say that a variable is a total."""
 
 
 def marked(data: xr.Dataset) -> xr.Dataset:
     """Old CDS files and ARCO's store do not say which variables are totals, as new files do."""
-    hourly = "grib_to_netcdf" in str(data.attrs.get("history")) or "valid_time_start" in data.attrs
-    names = [name for name in data if hourly and alias_of(name) in _TOTALS]
+    is_old_cds = "grib_to_netcdf" in str(data.attrs.get("history"))
+    is_arco = "valid_time_start" in data.attrs
+    names = [name for name in data if alias_of(name) in _TOTALS] if is_old_cds or is_arco else []
     return data.assign({name: data[name].assign_attrs(_MARK) for name in names})
 
 
 def is_unsummed(array: xr.DataArray) -> bool:
-    """Sunlight is not: models read it hour by hour, whatever their step."""
-    total = _is_marked(array) or alias_of(array.name) == "tp"
-    return (
-        total
-        and "time" in array.dims
-        and alias_of(array.name) != "tisr"
-        and PERIOD not in array.attrs
-    )
+    """Whether it is a total whose period is not stated.
+
+    Sunlight does not count: models read it hour by hour, whatever their step.
+    """
+    alias = alias_of(array.name)
+    is_total = _is_marked(array) or alias == "tp"
+    return is_total and alias != "tisr" and "time" in array.dims and PERIOD not in array.attrs
 
 
 def summed(data: xr.Dataset, period: Any) -> xr.Dataset:
     """Totals over the period that ends at each time. Times that lack any of its hours are dropped."""
-    if not isinstance(length := parse_step(period), pd.Timedelta) or length % _HOUR:
+    length = parse_step(period)
+    if not isinstance(length, pd.Timedelta) or length % _HOUR:
         raise ValueError(f"accumulate is a whole number of hours, such as '6h', not {period!r}.")
-    if not (names := [name for name, array in data.items() if is_unsummed(array)]):
+    names = [name for name, array in data.items() if is_unsummed(array)]
+    if not names:
         raise ValueError(f"None of {list(data)} is an hourly total. Leave accumulate out.")
     timeline = Timeline.of(data)
-    hours = timeline.window(timeline.index, [-back * _HOUR for back in range(length // _HOUR)])
-    if not len(hours := hours[(hours >= 0).all(axis=1)]):
+    offsets = [-back * _HOUR for back in range(length // _HOUR)]
+    hours = timeline.window(timeline.index, offsets)  # positions, as (time, hours back)
+    hours = hours[(hours >= 0).all(axis=1)]
+    if not len(hours):
         raise ValueError(
             f"To sum {names} over {period}, the files must hold every hour, and they do not. "
             "Download all the hours of those variables."
@@ -61,9 +68,11 @@ def check_summed(data: xr.Dataset, names: Any, step: Any) -> None:
         if array is None or not is_unsummed(array):
             continue
         timeline = Timeline.of(data)
-        finer = (timeline.locate(timeline.shift(timeline.index, _HOUR)) >= 0).any()
+        an_hour_later = timeline.shift(timeline.index, _HOUR)
+        is_hourly = (timeline.locate(an_hour_later) >= 0).any()
         # A sum of the user's own keeps the file's attributes, but not its encoding.
-        if finer or (_is_marked(array) and "source" in array.encoding):
+        is_as_opened = _is_marked(array) and "source" in array.encoding
+        if is_hourly or is_as_opened:
             hours = f"{step / _HOUR:g}h"
             raise ValueError(
                 f"{array.name!r} is an accumulation, which in ERA5 covers one hour, but the model's "

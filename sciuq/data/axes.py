@@ -16,11 +16,15 @@ _NAMES = {
     "latitude": ("lat",),
     "longitude": ("lon",),
 }
+"""Each axis's other names, in lower case."""
 _CF = {
     "level": {"standard_name": "air_pressure", "positive": "down"},
     "latitude": {"standard_name": "latitude", "units": "degrees_north"},
     "longitude": {"standard_name": "longitude", "units": "degrees_east"},
 }
+"""The attributes that the CF conventions ask of each axis."""
+_LEVEL_DECIMALS = 6
+"""Converted levels are rounded, so that 85,000 Pa is exactly 850 hPa."""
 
 
 def standard_name(name: Hashable) -> str:
@@ -36,10 +40,13 @@ def standardize(data: xr.Dataset) -> xr.Dataset:
             f"Expected an xarray Dataset, got {type(data).__name__}. Open files with "
             "sciuq.open_dataset, or convert a DataArray with .to_dataset()."
         )
-    data = _at_valid_times(data.drop_vars((data.coords.keys() - data.dims) & {"number", "expver"}))
+    not_axes = data.coords.keys() - data.dims
+    data = data.drop_vars(not_axes & {"number", "expver"})
+    data = _at_valid_times(data)
     names = {name: standard_name(name) for name in (*data.coords, *data.dims)}
     taken = {*data.variables, *data.dims}
-    data = _named_by_cf(data.rename({old: new for old, new in names.items() if new not in taken}))
+    data = data.rename({old: new for old, new in names.items() if new not in taken})
+    data = _named_by_cf(data)
     if "level" in data.coords:
         data = _in_hectopascals(data)
     if "expver" in data.dims:
@@ -53,18 +60,24 @@ def with_cf_attributes(grid: xr.Dataset) -> xr.Coordinates:
     """A grid's coordinates, with what CF asks for and their file left out."""
     coords = grid.copy().coords
     for name, attrs in _CF.items():
-        if name in coords and (
-            name != "level" or conversion(coords[name].attrs.get("units", ""), "hPa")
-        ):
-            coords[name].attrs = attrs | coords[name].attrs
+        if name not in coords:
+            continue
+        if name == "level" and not _is_pressure(coords[name]):
+            continue
+        coords[name].attrs = attrs | coords[name].attrs
     return coords
+
+
+def _is_pressure(coord: xr.DataArray) -> bool:
+    return conversion(coord.attrs.get("units", ""), "hPa") is not None
 
 
 def _at_valid_times(data: xr.Dataset) -> xr.Dataset:
     """Beside ``valid_time``, ``time`` is when the forecast that gave the values began."""
     if not {"time", "valid_time"} <= data.coords.keys():
         return data
-    if len(dims := data.valid_time.dims) > 1:
+    dims = data.valid_time.dims
+    if len(dims) > 1:
         raise ValueError(
             f"The data holds forecasts, along {list(dims)}, and not one field for each time. Select "
             f"one lead, as in data.isel({dims[-1]}=0), or open GRIB files with sciuq.open_dataset."
@@ -85,21 +98,25 @@ def _named_by_cf(data: xr.Dataset) -> xr.Dataset:
         for kind in ("latitude", "longitude")
     }
     found["time"] = [name for name in axes if hasattr(data.indexes[name], "year")]
-    found["level"] = [name for name in axes if conversion(data[name].attrs.get("units", ""), "hPa")]
+    found["level"] = [name for name in axes if _is_pressure(data[name])]
     for ours, names in found.items():
         if len(names) == 1 and ours not in (*data.variables, *data.dims):
-            marked = data[names[0]].assign_attrs({FORMER_NAME: str(names[0])})
-            data = data.assign_coords({names[0]: marked.variable}).rename({names[0]: ours})
+            (former,) = names
+            marked = data[former].assign_attrs({FORMER_NAME: str(former)})
+            data = data.assign_coords({former: marked.variable}).rename({former: ours})
     return data
 
 
 def _in_hectopascals(data: xr.Dataset) -> xr.Dataset:
     stated = data.level.attrs.get("units", "hPa")
-    if stated == "hPa" or (line := conversion(stated, "hPa")) is None or np.isclose(line[0], 1):
+    factor_and_offset = None if stated == "hPa" else conversion(stated, "hPa")
+    if factor_and_offset is None:
         return data
-    levels = (
-        (data.level.astype(float) * line[0]).round(6).assign_attrs(data.level.attrs, units="hPa")
-    )
+    factor, _ = factor_and_offset
+    if np.isclose(factor, 1):
+        return data
+    levels = (data.level.astype(float) * factor).round(_LEVEL_DECIMALS)
+    levels = levels.assign_attrs(data.level.attrs, units="hPa")
     return data.assign_coords(level=levels.variable)
 
 

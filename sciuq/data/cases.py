@@ -1,6 +1,5 @@
 """Cuts cases out of a dataset, lazily: starts in time, samples, or starts of each sample."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,8 +17,12 @@ from sciuq.data.layout import Layout
 from sciuq.data.meshes import moves, point_counts
 from sciuq.data.needs import Needs, forcing_to_read, history_offsets, lead_offsets
 from sciuq.data.timeline import Step, Timeline
+from sciuq.exceptions import DataWarning, warn
 
 FEWEST_CASES = 10
+"""The fewest that a calibration takes."""
+_STEP_PARTS = 1000
+"""Times that are plain numbers may be off by one such part of a step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,7 @@ class Cases(ABC):
         return len(self.index)
 
     def take(self, rows: slice | np.ndarray) -> Self:
+        """Some of the cases, by position."""
         return replace(self, index=self.index[rows])
 
     @property
@@ -45,6 +49,7 @@ class Cases(ABC):
 
     @property
     def clock(self) -> np.ndarray | None:
+        """``(case, 2)``: each start's phase of the year and of the day, if it is a date."""
         return None
 
     @property
@@ -59,13 +64,17 @@ class Cases(ABC):
 
     @property
     def on_mesh(self) -> bool:
+        """Whether the points are a mesh's, shared or not, and not a regular grid's."""
         return self.moving or self.layout.grid.is_mesh
 
     @property
     def points(self) -> np.ndarray | None:
         """How many points each case has, if they are meshes of differing size."""
         counts = point_counts(self.data, self.layout.grid)
-        return None if counts is None else counts.values[self.positions([0])["sample"][:, 0]]
+        if counts is None:
+            return None
+        samples = self.positions([0])["sample"][:, 0]
+        return np.asarray(counts.values[samples])
 
     def block(self, most: int) -> int:
         """How many cases to run together."""
@@ -116,19 +125,30 @@ class Cases(ABC):
         return np.asarray(np.ravel_multi_index([positions[dim] for dim in self.dims], sizes))
 
     def _read(self, names: Sequence[str], leads: Sequence[int], block: int, cure: str) -> da.Array:
-        shape = (len(self), len(leads), len(self.layout.channels(names)), *self.layout.grid.shape)
+        """``(case, lead, channel, *space)``. A field that several cases need is read once.
+
+        Args:
+            cure: Ends the message if a time is missing.
+        """
+        field_shape = (len(self.layout.channels(names)), *self.layout.grid.shape)
+        shape = (len(self), len(leads), *field_shape)
         chunks = (block, *shape[1:])
         if not names:
             return da.zeros(shape, chunks=chunks, dtype=np.float32)
-        positions, rows = self.positions(leads, cure), block * len(leads)
-        found = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
-        needed = self.data.isel({dim: unique.values for dim, unique in found.items()})
+
+        positions = self.positions(leads, cure)
+        distinct = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
+        needed = self.data.isel({dim: unique.values for dim, unique in distinct.items()})
         fields = self.layout.pack(needed, names, *self.dims)
-        sizes = fields.shape[: len(self.dims)]
-        where = np.ravel_multi_index([unique.inverse_indices for unique in found.values()], sizes)
+
+        # With the fields in one line, `order` is the place of that of each case and lead.
+        inverses = [unique.inverse_indices for unique in distinct.values()]
+        order = np.ravel_multi_index(inverses, fields.shape[: len(self.dims)])
+        rows = block * len(leads)
         with dask.config.set({"array.rechunk.method": "tasks"}):  # Names then ignore the scheduler.
-            fields = fields.reshape(-1, *shape[2:]).rechunk((rows, *shape[2:]))
-            return fields[where].rechunk({0: rows}).reshape(shape).rechunk(chunks)
+            fields = fields.reshape(-1, *field_shape).rechunk((rows, *field_shape))
+            fields = fields[order].rechunk({0: rows})
+            return fields.reshape(shape).rechunk(chunks)
 
 
 class Starts(Cases):
@@ -169,10 +189,13 @@ class Samples(Cases):
         return [str(label) for label in self.index]
 
     def coords(self) -> dict[Any, Any]:
-        own = self.data.isel(sample=self.positions([0])["sample"][:, 0]).coords
-        return {"sample": self.index} | {
-            n: c.variable for n, c in own.items() if "sample" in c.dims and "time" not in c.dims
+        samples = self.positions([0])["sample"][:, 0]
+        by_sample = {
+            name: coord.variable
+            for name, coord in self.data.isel(sample=samples).coords.items()
+            if "sample" in coord.dims and "time" not in coord.dims
         }
+        return {"sample": self.index} | by_sample
 
     def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
         found = samples_of(self.data).get_indexer(self.index)
@@ -187,11 +210,14 @@ class Trajectories(Cases):
     @property
     def labels(self) -> list[str]:
         samples, starts = self._parts()
-        return [f"{a}@{b}" for a, b in zip(samples.labels, starts.labels, strict=True)]
+        return [
+            f"{sample}@{start}" for sample, start in zip(samples.labels, starts.labels, strict=True)
+        ]
 
     @property
     def clock(self) -> np.ndarray | None:
-        return self._parts()[1].clock
+        _, starts = self._parts()
+        return starts.clock
 
     @property
     def runs(self) -> np.ndarray:
@@ -201,17 +227,20 @@ class Trajectories(Cases):
 
     def block(self, most: int) -> int:
         """Whole samples, or an equal share of one's starts, so that a block is a rectangle."""
-        most, starts = super().block(most), len(self.index.unique("time"))
+        most = super().block(most)
+        starts = len(self.index.unique("time"))
         shares = (size for size in range(most, 0, -1) if starts % size == 0 or size % starts == 0)
         return next(shares)
 
     def chunks(self, block: int) -> tuple[tuple[int, ...], ...]:
         starts = len(self.index.unique("time"))
-        sizes, shape = (max(1, block // starts), block), (len(self) // starts, starts)
-        return tuple(da.core.normalize_chunks(sizes, shape))
+        samples = len(self) // starts
+        samples_in_block = max(1, block // starts)
+        return tuple(da.core.normalize_chunks((samples_in_block, block), (samples, starts)))
 
     def times(self, lead: int) -> pd.Index | None:
-        return self._parts()[1].times(lead)
+        _, starts = self._parts()
+        return starts.times(lead)
 
     def coords(self) -> dict[Any, Any]:
         samples, starts = (replace(part, index=part.index.unique()) for part in self._parts())
@@ -222,12 +251,14 @@ class Trajectories(Cases):
         return samples.positions(leads) | starts.positions(leads, cure)
 
     def _parts(self) -> tuple[Samples, Starts]:
+        """Each case's sample, and its start."""
         shared = self.data, self.layout, self.needs
         samples, starts = (self.index.get_level_values(dim) for dim in self.dims)
         return Samples(*shared, samples), Starts(*shared, starts)
 
 
 def check_enough(count: int) -> None:
+    """Raises if so few cases cannot be calibrated on."""
     if count < FEWEST_CASES:
         raise ValueError(
             f"Too few cases to calibrate: there are {count}, and it takes at least {FEWEST_CASES} "
@@ -261,9 +292,9 @@ def samples_of(data: xr.Dataset) -> pd.Index:
 
 def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
     """The starts asked for. Left out, the last possible one; of a slice, those with a history."""
-    offsets = history_offsets(needs) + (
-        lead_offsets(needs, steps) if forcing_to_read(needs) else []
-    )
+    offsets = history_offsets(needs)
+    if forcing_to_read(needs):
+        offsets += lead_offsets(needs, steps)
     if times is None:
         return _within(timeline, timeline.index, offsets)[-1:]
     starts = timeline.select(times)
@@ -283,10 +314,10 @@ def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
         timeline.require(starts, offsets, cure)
     whole = (timeline.window(starts, offsets) >= 0).all(axis=1)
     if not whole.all():
-        warnings.warn(
+        warn(
             f"{np.sum(~whole)} of {len(starts)} starts are left out, because a gap in time touches "
             "their history or leads. Add the missing times to use them.",
-            stacklevel=4,
+            DataWarning,
         )
     return starts[whole]
 
@@ -301,15 +332,11 @@ def solved_cases(
 
 def _within(timeline: Timeline, starts: pd.Index, offsets: list[Step]) -> pd.Index:
     """Drops the starts that would reach past either end of the data."""
-    slack = (
-        (offsets[1] - offsets[0]) / 1000
-        if timeline.numeric and len(offsets) > 1
-        else offsets[0] * 0
-    )
-    first, last = (
-        timeline.shift(starts, offsets[0] + slack),
-        timeline.shift(starts, offsets[-1] - slack),
-    )
+    slack = offsets[0] * 0  # a number or a duration, as the offsets are
+    if timeline.numeric and len(offsets) > 1:
+        slack = (offsets[1] - offsets[0]) / _STEP_PARTS
+    first = timeline.shift(starts, offsets[0] + slack)
+    last = timeline.shift(starts, offsets[-1] - slack)
     inside = starts[(first >= timeline.index[0]) & (last <= timeline.index[-1])]
     if not len(inside):
         raise ValueError(

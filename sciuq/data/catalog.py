@@ -10,9 +10,12 @@ from pydantic import BeforeValidator, PrivateAttr
 from sciuq.data.yaml_files import Names, Section, read_yaml, shipped
 
 _ENVIRONMENT_VARIABLE = "SCIUQ_CATALOG"
+"""It lists the user's catalogs, as ``PATH`` lists folders."""
 
 
 class Entry(Section):
+    """One named dataset."""
+
     path: str
     description: str = ""
     licence: str = ""
@@ -23,10 +26,16 @@ class Entry(Section):
     storage_options: dict[str, Any] | None = None
 
 
-_EntryOrPath = Annotated[Entry, BeforeValidator(lambda x: {"path": x} if isinstance(x, str) else x)]
+def _path_as_entry(given: Any) -> Any:
+    return {"path": given} if isinstance(given, str) else given
+
+
+_EntryOrPath = Annotated[Entry, BeforeValidator(_path_as_entry)]
 
 
 class Catalog(Section):
+    """The named datasets of one or more files."""
+
     environment: dict[str, str] = {}
     """Values for the variables in paths, where the environment has none."""
     datasets: dict[str, _EntryOrPath]
@@ -37,6 +46,7 @@ class Catalog(Section):
         return self._folders.get(name, Path())
 
     def expanded(self, path: str | os.PathLike[str]) -> str:
+        """The path, with the values of its environment variables."""
         if Path(path).exists():  # A dollar sign may be part of a name.
             return os.fspath(path)
         return Template(os.fspath(path)).safe_substitute(self.environment | dict(os.environ))
@@ -45,8 +55,12 @@ class Catalog(Section):
 def read_catalog(own: str | os.PathLike[str] | None = None) -> Catalog:
     """The shipped entries, then those that the environment names, then ``own``. The last wins."""
     catalog = read_yaml(shipped("data_catalog.yaml"), Catalog)
-    for path in filter(None, [*os.environ.get(_ENVIRONMENT_VARIABLE, "").split(os.pathsep), own]):
-        added = read_yaml(file := Path(path).expanduser(), Catalog)
+    listed = os.environ.get(_ENVIRONMENT_VARIABLE, "").split(os.pathsep)
+    for path in [*listed, own]:
+        if not path:
+            continue
+        file = Path(path).expanduser()
+        added = read_yaml(file, Catalog)
         catalog.environment.update(added.environment)
         catalog.datasets.update(added.datasets)
         catalog._folders.update(dict.fromkeys(added.datasets, file.parent))

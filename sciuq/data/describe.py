@@ -12,15 +12,20 @@ from sciuq.data.accumulations import is_unsummed
 from sciuq.data.combine import bounds_in
 from sciuq.data.variables import alias_of
 
-_MOST_LISTED = 40  # levels
+_MOST_LISTED = 40
+"""More levels than this are given as a range."""
+_EVEN_TOLERANCE = 1e-2
+"""How far, relatively, the steps of an evenly spaced axis may differ."""
+_STEP_DECIMALS = 6
+"""Steps between times that are plain numbers are compared to so many places."""
 
 
 def described(data: xr.Dataset) -> list[list[str]]:
     """Rows of a name and its facts: the axes, an empty row, the variables, and their size."""
     data = data.drop_vars(bounds_in(data))
-    axes = [dim for dim in data.dims if dim not in data.coords]
+    unlabelled = [dim for dim in data.dims if dim not in data.coords]
     rows = [[str(name), _labels(coord)] for name, coord in data.coords.items()]
-    rows += [[str(dim), f"{data.sizes[dim]}, without labels"] for dim in axes]
+    rows += [[str(dim), f"{data.sizes[dim]}, without labels"] for dim in unlabelled]
     variables = [[str(name), "; ".join(_facts(array))] for name, array in data.items()]
     return [
         *rows,
@@ -32,7 +37,9 @@ def described(data: xr.Dataset) -> list[list[str]]:
 
 
 def _labels(coord: xr.DataArray) -> str:
-    values, stated = coord.values.ravel(), coord.attrs.get("units", "1")
+    """A coordinate's values, or their range and spacing."""
+    values = coord.values.ravel()
+    stated = coord.attrs.get("units", "1")
     units = "" if stated == "1" else f" {stated}"
     if not values.size:
         return "empty"
@@ -47,40 +54,44 @@ def _labels(coord: xr.DataArray) -> str:
         span = f"from {np.nanmin(values):g} to {np.nanmax(values):g}{units}"
         return f"along {', '.join(map(str, coord.dims))}, {span}"
     steps = np.diff(values.astype(float))
-    apart = (
-        f"every {abs(steps.mean()):.5g}" if np.allclose(steps, steps[0], rtol=1e-2) else "unevenly"
-    )
+    is_even = np.allclose(steps, steps[0], rtol=_EVEN_TOLERANCE)
+    apart = f"every {abs(steps.mean()):.5g}" if is_even else "unevenly"
     return f"{values.size}, from {values[0]:g} to {values[-1]:g}{units}, {apart}"
 
 
 def _times(time: xr.DataArray) -> str:
+    """How many there are, their range and their spacing, and any calendar but the usual one."""
     index = time.to_index()
-    facts = [
-        f"{len(index)}, from {index[0]} to {index[-1]}" if len(index) > 1 else f"1, {index[0]}"
-    ]
+    if len(index) > 1:
+        facts = [f"{len(index)}, from {index[0]} to {index[-1]}", *_spacing(time)]
+    else:
+        facts = [f"1, {index[0]}"]
+    if time.dtype.kind == "O":
+        facts.append(f"{time.dt.calendar} calendar")
+    return ", ".join(facts)
+
+
+def _spacing(time: xr.DataArray) -> Iterator[str]:
+    """The commonest step, and where the first other one is."""
+    index = time.to_index()
+    are_durations = time.dtype.kind in "MOm"
     steps = np.diff(index.values)
-    steps = pd.to_timedelta(steps) if time.dtype.kind in "MOm" else steps.round(6)
-    for step, count in Counter(steps).most_common(1):
-        facts.append(
-            f"every {step / pd.Timedelta('1h'):g} h"
-            if time.dtype.kind in "MOm"
-            else f"every {step:g}"
-        )
-        if others := len(steps) - count:
-            facts.append(
-                f"but for {others} of the steps, the first after {index[np.argmax(steps != step)]}"
-            )
-    return ", ".join(
-        facts + [f"{time.dt.calendar} calendar" for _ in index[:1] if time.dtype.kind == "O"]
-    )
+    steps = pd.to_timedelta(steps) if are_durations else steps.round(_STEP_DECIMALS)
+    ((usual, count),) = Counter(steps).most_common(1)
+    yield f"every {usual / pd.Timedelta('1h'):g} h" if are_durations else f"every {usual:g}"
+    if count < len(steps):
+        first_other = index[np.argmax(steps != usual)]
+        yield f"but for {len(steps) - count} of the steps, the first after {first_other}"
 
 
 def _facts(array: xr.DataArray) -> Iterator[str]:
-    if long_name := array.attrs.get("long_name"):
+    long_name = array.attrs.get("long_name")
+    if long_name:
         yield str(long_name)
     yield str(array.attrs.get("units") or "no units")
     yield f"({', '.join(map(str, array.dims))})"
-    if (alias := alias_of(array.name)) != str(array.name).lower():
+    alias = alias_of(array.name)
+    if alias != str(array.name).lower():
         yield f"answers to {alias}"
     if is_unsummed(array):
         yield "an accumulation"

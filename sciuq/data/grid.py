@@ -10,6 +10,12 @@ import xarray as xr
 from sciuq.data.axes import FORMER_NAME, standard_name, standardize
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
+_RELATIVE_TOLERANCE = 2e-6
+"""Labels this close are the same, so that float32 matches float64."""
+_LONGITUDE_TOLERANCE = 1e-4
+"""The same for longitudes, in degrees."""
+_GAP_DECIMALS = 3
+"""Gaps between longitudes are compared to so many places, so that even ones tie."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +42,18 @@ class Grid:
         """From a Dataset of coordinates, or a map from dimension to values."""
         if isinstance(grid, xr.Dataset) and grid.data_vars:
             return cls.of(standardize(grid))
-        order = grid.dims if isinstance(grid, xr.Dataset) else grid
-        coords = standardize(grid if isinstance(grid, xr.Dataset) else xr.Dataset(coords=grid))
-        renamed = {c.attrs.get(FORMER_NAME): str(name) for name, c in coords.coords.items()}
-        dims = [*filter(is_space, (renamed.get(dim, standard_name(dim)) for dim in order))]
+        if isinstance(grid, xr.Dataset):
+            given_dims = list(grid.dims)
+            coords = standardize(grid)
+        else:
+            given_dims = list(grid)
+            coords = standardize(xr.Dataset(coords=grid))
+        renamed = {coord.attrs.get(FORMER_NAME): str(name) for name, coord in coords.coords.items()}
+        dims = [renamed.get(dim, standard_name(dim)) for dim in given_dims]
         coords = coords.drop_dims("time", errors="ignore")
-        coords = coords.drop_vars([name for name, c in coords.coords.items() if not c.dims])
-        return cls({dim: coords.sizes[dim] for dim in dims}, coords.drop_attrs(deep=False))
+        coords = coords.drop_vars([name for name, coord in coords.coords.items() if not coord.dims])
+        sizes = {dim: coords.sizes[dim] for dim in dims if is_space(dim)}
+        return cls(sizes, coords.drop_attrs(deep=False))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,29 +62,26 @@ class Grid:
     @property
     def is_mesh(self) -> bool:
         """Whether its points lie along one dimension, with positions in several."""
-        return (
-            len(self.sizes) == 1
-            and sum(
-                c.dims == (*self.sizes,) and c.dtype.kind == "f"
-                for c in self.coords.coords.values()
-            )
-            > 1
-        )
+        positions = [
+            coord
+            for coord in self.coords.coords.values()
+            if coord.dims == tuple(self.sizes) and coord.dtype.kind == "f"
+        ]
+        return len(self.sizes) == 1 and len(positions) > 1
 
     def __str__(self) -> str:
         axes = []
         for dim, size in self.sizes.items():
             labels = self.coords.indexes.get(dim)
-            axes.append(
-                f"{dim}: {size}" + ("" if labels is None else f" from {labels[0]} to {labels[-1]}")
-            )
+            span = "" if labels is None else f" from {labels[0]} to {labels[-1]}"
+            axes.append(f"{dim}: {size}{span}")
         return f"({', '.join(axes)})"
 
     def holds(self, other: "Grid") -> bool:
         """Whether ``other`` has the same points along every dimension that this grid names."""
         if any(other.sizes.get(dim) != size for dim, size in self.sizes.items()):
             return False
-        shared = self.coords.coords.keys() & other.coords.coords.keys() - {"level"}
+        shared = (self.coords.coords.keys() & other.coords.coords.keys()) - {"level"}
         return all(_alike(self.coords[name], other.coords[name]) for name in shared)
 
     def named(self, data: xr.Dataset) -> xr.Dataset:
@@ -88,14 +96,15 @@ class Grid:
         way as this grid.
         """
         data = self.named(data)
-        if absent := [dim for dim in self.sizes if dim not in data.dims]:
+        absent = [dim for dim in self.sizes if dim not in data.dims]
+        if absent:
             raise ValueError(
                 f"The grid has the dimensions {absent}, but the data has {list(data.dims)}. "
                 "Rename the data's dimensions to the grid's."
             )
         labelled = [dim for dim in self.sizes if dim in self.coords.indexes and dim in data.indexes]
         found = {dim: match_labels(data[dim], self.coords[dim]) for dim in labelled}
-        if all(_is_one_stretch(found[dim], data[dim]) for dim in labelled):
+        if all(_is_contiguous(found[dim], data[dim]) for dim in labelled):
             data = self._take(data, found)
         else:
             for dim in labelled:
@@ -111,7 +120,12 @@ class Grid:
         return data.transpose(..., *self.sizes)
 
     def _take(self, data: xr.Dataset, found: Mapping[str, np.ndarray]) -> xr.Dataset:
-        moved = {d: i for d, i in found.items() if not np.array_equal(i, np.arange(data.sizes[d]))}
+        """The data at these positions, under this grid's own labels."""
+        moved = {
+            dim: positions
+            for dim, positions in found.items()
+            if not np.array_equal(positions, np.arange(data.sizes[dim]))
+        }
         labels = {dim: (dim, self.coords[dim].values, data[dim].attrs) for dim in found}
         return data.isel(moved).assign_coords(labels)
 
@@ -133,7 +147,9 @@ def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
             f"This model needs latitude and longitude axes, but the data has {list(data.dims)}. "
             "Interpolate it onto a regular grid."
         )
-    latitude = np.sort(data.latitude.values)[:: -1 if north_first else 1]
+    latitude = np.sort(data.latitude.values)
+    if north_first:
+        latitude = latitude[::-1]
     return {"latitude": latitude, "longitude": np.sort(data.longitude.values % 360)}
 
 
@@ -141,7 +157,8 @@ def eastward(longitude: np.ndarray) -> np.ndarray:
     """The same longitudes, such that sorted they rise without a jump: from the widest gap's far side."""
     east = longitude.astype(float) % 360
     rising = np.sort(east)
-    west = rising[np.argmax(np.diff(rising, prepend=rising[-1] - 360).round(3))]
+    gaps_before = np.diff(rising, prepend=rising[-1] - 360)
+    west = rising[np.argmax(gaps_before.round(_GAP_DECIMALS))]
     return np.asarray((east - west) % 360 + west)
 
 
@@ -150,6 +167,7 @@ def is_space(dim: Hashable) -> bool:
 
 
 def space_of(array: xr.DataArray) -> list[str]:
+    """An array's space dimensions, in its order."""
     return [str(dim) for dim in array.dims if is_space(dim)]
 
 
@@ -157,17 +175,21 @@ def match_labels(held: xr.DataArray, wanted: xr.DataArray) -> np.ndarray:
     """The position of each wanted label, or -1. Float32 matches float64, and -10° is 350° east."""
     if held.dtype.kind not in "fiu" or wanted.dtype.kind not in "fiu":
         return np.asarray(held.to_index().get_indexer(wanted.to_index()))
-    have, want = held.values.astype(float), wanted.values.astype(float)
-    tolerance = 2e-6 * np.abs(want).max()
+    have = held.values.astype(float)
+    want = wanted.values.astype(float)
+    tolerance = _RELATIVE_TOLERANCE * np.abs(want).max()
     if held.name == "longitude":
-        tolerance = 1e-4
-        have, want = (have + tolerance) % 360, (want + tolerance) % 360
+        tolerance = _LONGITUDE_TOLERANCE
+        # The shift keeps a longitude just under 0 from wrapping round to 360.
+        have = (have + tolerance) % 360
+        want = (want + tolerance) % 360
     order = np.argsort(have)
-    nearest = order[np.searchsorted(have[order], want - tolerance).clip(max=len(have) - 1)]
+    ranks = np.searchsorted(have[order], want - tolerance).clip(max=len(have) - 1)
+    nearest = order[ranks]
     return np.where(np.abs(have[nearest] - want) <= tolerance, nearest, -1)
 
 
-def _is_one_stretch(positions: np.ndarray, held: xr.DataArray) -> bool:
+def _is_contiguous(positions: np.ndarray, held: xr.DataArray) -> bool:
     """Whether all were found with none skipped between them, as at the same resolution."""
     if (positions < 0).any():
         return False
@@ -180,6 +202,7 @@ def _is_one_stretch(positions: np.ndarray, held: xr.DataArray) -> bool:
 
 
 def _oriented(data: xr.Dataset, like: xr.DataArray) -> xr.Dataset:
+    """The data, sorted along an axis the way that ``like`` runs, and in its range of longitude."""
     dim: Hashable = like.name
     if dim == "longitude":
         west = -180 if like.min() < 0 else 0
@@ -189,12 +212,13 @@ def _oriented(data: xr.Dataset, like: xr.DataArray) -> xr.Dataset:
 
 
 def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:
+    """Whether two coordinates hold the same values, in any order of dimensions."""
     if set(one.dims) != set(other.dims):
         return False
     other = other.transpose(*one.dims)
     if one.dtype.kind != "f" or one.shape != other.shape:
         return bool(np.array_equal(one, other))
-    return bool(np.allclose(one, other, rtol=2e-6, atol=0, equal_nan=True))
+    return bool(np.allclose(one, other, rtol=_RELATIVE_TOLERANCE, atol=0, equal_nan=True))
 
 
 def _band_areas(latitude: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """How named variables map to the channels of one array."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,10 +14,12 @@ from sciuq.data.lazy import chunked
 from sciuq.data.needs import Needs, all_names, forcing_to_read
 from sciuq.data.units import in_units
 from sciuq.data.variables import lookup, require_variable
+from sciuq.exceptions import DataWarning, warn
 
 # These describe a file's packing or its values' range, which a forecast does not share.
 _STALE_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "coordinates")
 _STALE_PREFIXES = ("GRIB_", "valid_", "actual_range")
+_VALUE_BYTES = np.dtype(np.float32).itemsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,20 +28,25 @@ class Layout:
 
     grid: Grid
     levelled: frozenset[str]
+    """The variables that have levels."""
     attrs: Mapping[str, Mapping[str, Any]]
+    """Each variable's attributes, with the units that the model takes it in."""
 
     @classmethod
     def of(cls, data: xr.Dataset, needs: Needs) -> Self:
         """The layout that a model's variables have in ``data``, once it is put onto its grid."""
         read = [*needs.inputs, *needs.static, *forcing_to_read(needs)]
-        chosen = _chosen(data, read + [n for n in needs.outputs if lookup(data, n) is not None])
+        outputs_held = [name for name in needs.outputs if lookup(data, name) is not None]
+        chosen = _chosen(data, read + outputs_held)
         grid = needs.grid
-        if grid is not None and not grid.holds(Grid.of(chosen := grid.place(chosen))):
-            warnings.warn(
-                f"The data's grid {Grid.of(chosen)} is not the adapter's, {grid}, so it goes to the "
-                "model as it is. Interpolate it, unless the model takes any grid.",
-                stacklevel=4,
-            )
+        if grid is not None:
+            chosen = grid.place(chosen)
+            if not grid.holds(Grid.of(chosen)):
+                warn(
+                    f"The data's grid {Grid.of(chosen)} is not the adapter's, {grid}, so it goes to "
+                    "the model as it is. Interpolate it, unless the model takes any grid.",
+                    DataWarning,
+                )
         attrs = {
             name: _lasting(chosen[name].attrs) if name in chosen else {}
             for name in all_names(needs)
@@ -54,8 +60,9 @@ class Layout:
         """This layout, or the same variables on the data's grid if that is another."""
         chosen = _chosen(data, needs.inputs)
         grid = Grid.of(self.grid.place(chosen))
-        moving = [name for name, coord in data.coords.items() if "sample" in coord.dims]
-        if self.grid.holds(grid) and not self.grid.coords.coords.keys() & moving:
+        by_sample = [name for name, coord in data.coords.items() if "sample" in coord.dims]
+        points_move = any(name in self.grid.coords.coords for name in by_sample)
+        if self.grid.holds(grid) and not points_move:
             return self
         grid = grid if needs.grid is None else Grid.of(needs.grid.place(chosen))
         levels = self.grid.coords.coords.get("level")
@@ -63,43 +70,54 @@ class Layout:
         return replace(self, grid=Grid(grid.sizes, coords))
 
     def width(self, name: str) -> int:
+        """How many channels a variable has."""
         return self.grid.coords.sizes["level"] if name in self.levelled else 1
 
     def slices(self, names: Iterable[str]) -> dict[str, slice]:
         """Each variable's channels."""
-        slices, first = {}, 0
+        slices = {}
+        first = 0
         for name in names:
-            slices[name] = slice(first, first := first + self.width(name))
+            slices[name] = slice(first, first + self.width(name))
+            first += self.width(name)
         return slices
 
     def shared(self, names: Sequence[str], others: Sequence[str]) -> tuple[list[int], list[int]]:
         """The channels of the variables in both lists: their places in each."""
-        here, there = self.slices(names), self.slices(others)
         both = [name for name in names if name in others]
-        ours, theirs = (
-            [i for n in both for i in range(s[n].start, s[n].stop)] for s in (here, there)
-        )
-        return ours, theirs
+
+        def places_among(listed: Sequence[str]) -> list[int]:
+            slices = self.slices(listed)
+            return [
+                place for name in both for place in range(slices[name].start, slices[name].stop)
+            ]
+
+        return places_among(names), places_among(others)
 
     def channels(self, names: Iterable[str]) -> list[str]:
         """A name for each channel, for messages."""
-        levels = self.grid.coords.indexes.get("level")
-        return [
-            f"{name} at level {i if levels is None else levels[i]}"
-            if name in self.levelled
-            else name
-            for name in names
-            for i in range(self.width(name))
-        ]
+        channels = []
+        for name in names:
+            if name in self.levelled:
+                levels = self.grid.coords.get_index("level")
+                channels += [f"{name} at level {levels[i]}" for i in range(len(levels))]
+            else:
+                channels.append(name)
+        return channels
 
     def dims(self, name: str) -> tuple[str, ...]:
-        return (*(["level"] if name in self.levelled else []), *self.grid.sizes)
+        """The dimensions of one field of a variable."""
+        space = tuple(self.grid.sizes)
+        return ("level", *space) if name in self.levelled else space
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return (*([self.width(name)] if name in self.levelled else []), *self.grid.shape)
+        """The sizes of its `dims`."""
+        return (self.width(name), *self.grid.shape) if name in self.levelled else self.grid.shape
 
     def row_bytes(self, names: Iterable[str]) -> int:
-        return 4 * math.prod(self.grid.shape) * sum(map(self.width, names))
+        """The size of these variables for one member of one case, at one time."""
+        channels = sum(self.width(name) for name in names)
+        return _VALUE_BYTES * channels * math.prod(self.grid.shape)
 
     def pack(self, data: xr.Dataset, names: Sequence[str], *along: str) -> da.Array:
         """Lazy float32 ``(*along, channel, *space)``, in the layout's units and on its grid."""
@@ -120,7 +138,8 @@ class Layout:
             array = array.expand_dims("level")
         extra = [dim for dim in array.dims if dim not in (*along, "level", *self.grid.sizes)]
         array = array.squeeze([dim for dim in extra if array.sizes[dim] == 1], drop=True)
-        if extra := [dim for dim in extra if dim in array.dims]:
+        extra = [dim for dim in extra if dim in array.dims]
+        if extra:
             raise ValueError(
                 f"{name!r} has the dimensions {extra}, which the model's grid {self.grid} lacks. "
                 f"Select one of each, as in data.isel({extra[0]}=0), or with a recipe's data.select."
@@ -131,7 +150,8 @@ class Layout:
                     f"{name!r} should have no levels. Select one with .sel(level=...)."
                 )
             array = array.squeeze("level", drop=True)
-        part = Grid({d: n for d, n in self.grid.sizes.items() if d in array.dims}, self.grid.coords)
+        sizes = {dim: size for dim, size in self.grid.sizes.items() if dim in array.dims}
+        part = Grid(sizes, self.grid.coords)
         placed = part.place(array.to_dataset(name="values"))
         if not part.holds(Grid.of(placed)):
             raise ValueError(
@@ -145,11 +165,8 @@ class Layout:
         sizes = {"level": self.width(name), **self.grid.sizes}
         if isinstance(value, xr.DataArray):
             variable = self.conform(name, value)
-            return (
-                variable.set_dims({d: variable.sizes.get(d, 1) for d in sizes})
-                .transpose(*sizes)
-                .values
-            )
+            own_or_one = {dim: variable.sizes.get(dim, 1) for dim in sizes}
+            return variable.set_dims(own_or_one).transpose(*sizes).values
         array = np.asarray(value, dtype=float)
         if array.size == 1 or array.shape == (self.width(name),):
             return array.reshape(-1, *(1 for _ in self.grid.sizes))
@@ -184,6 +201,7 @@ class Layout:
 
 
 def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
+    """These variables of the data, under these names."""
     arrays = {name: require_variable(data, name) for name in names}
     # A coordinate, such as latitude, may serve as a static field; it adds nothing to the grid.
     fields = {name: array for name, array in arrays.items() if array.name not in data.coords}
@@ -191,6 +209,7 @@ def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
 
 
 def _lasting(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes that hold for a forecast too, as values that JSON takes."""
     return {
         str(key): value.item() if isinstance(value, np.generic) else value
         for key, value in attrs.items()

@@ -31,38 +31,45 @@ def as_dataset(data: Data) -> xr.Dataset:
 
 def point_counts(data: xr.Dataset | xr.DataArray, grid: Grid) -> xr.DataArray | None:
     """How many points each sample has, if that varies."""
-    ragged = [dim for dim in grid.sizes if _count(dim) in data.coords]
+    ragged = [dim for dim in grid.sizes if _count_name(dim) in data.coords]
     if ragged and len(grid.sizes) > 1:
         raise ValueError(
             f"The samples differ in size along {ragged}, but only meshes, whose points lie along "
             "one dimension, may do that. Give the grids of each size in a call of their own."
         )
-    return data[_count(ragged[0])] if ragged else None
+    return data[_count_name(ragged[0])] if ragged else None
 
 
 def moves(data: xr.Dataset, grid: Grid) -> bool:
     """Whether the samples have their points in places of their own."""
-    placed = (set(coord.dims) for coord in data.coords.values() if "sample" in coord.dims)
-    return point_counts(data, grid) is not None or any(dims & {*grid.sizes} for dims in placed)
+    if point_counts(data, grid) is not None:
+        return True
+    by_sample = [coord for coord in data.coords.values() if "sample" in coord.dims]
+    return any(dim in grid.sizes for coord in by_sample for dim in coord.dims)
 
 
 def on_meshes_of(truth: xr.Dataset, forecast: xr.DataArray) -> xr.Dataset:
     """Truth for the same samples as a forecast, padded or cut to its length."""
     grid = Grid.of(forecast.to_dataset(name="forecast"))
-    ours, theirs = (point_counts(x, grid) for x in (forecast, truth))
-    if ours is None and theirs is None:
+    if point_counts(forecast, grid) is None and point_counts(truth, grid) is None:
         return truth
     ((dim, size),) = grid.sizes.items()
-    counts = [
-        np.broadcast_to(x.sizes[dim] if count is None else count, forecast.sizes["sample"])
-        for x, count in ((forecast, ours), (truth, theirs))
-    ]
-    if (differ := np.flatnonzero(counts[0] != counts[1])).size:
+
+    def points_by_sample(data: xr.Dataset | xr.DataArray) -> np.ndarray:
+        counts = point_counts(data, grid)
+        points = data.sizes[dim] if counts is None else counts
+        return np.broadcast_to(points, forecast.sizes["sample"])
+
+    in_forecast = points_by_sample(forecast)
+    in_truth = points_by_sample(truth)
+    differing = np.flatnonzero(in_forecast != in_truth)
+    if differing.size:
+        first = differing[0]
         raise ValueError(
-            f"The sample {forecast['sample'].values[differ[0]]} has {counts[0][differ[0]]} points in "
-            f"the forecast and {counts[1][differ[0]]} in the truth. Give truth on the same meshes."
+            f"The sample {forecast['sample'].values[first]} has {in_forecast[first]} points in "
+            f"the forecast and {in_truth[first]} in the truth. Give truth on the same meshes."
         )
-    if size < counts[0].max():
+    if size < in_forecast.max():
         raise ValueError(
             f"The forecast holds only some of its meshes' points. Keep all of {dim!r}, and mask "
             "the truth where it should not count."
@@ -70,7 +77,8 @@ def on_meshes_of(truth: xr.Dataset, forecast: xr.DataArray) -> xr.Dataset:
     return _padded(truth.isel({dim: slice(size)}), {dim: size})
 
 
-def _count(dim: Hashable) -> str:
+def _count_name(dim: Hashable) -> str:
+    """The coordinate that holds each sample's number of points along a dimension."""
     return f"{dim}_count"
 
 
@@ -79,20 +87,23 @@ def _with_counts(data: xr.Dataset) -> xr.Dataset:
     for coord in list(data.coords.values()):
         space = space_of(coord)
         on_points = len(space) == 1 and set(coord.dims) == {"sample", *space}
-        if on_points and coord.dtype.kind == "f" and _count(space[0]) not in data.coords:
+        if on_points and coord.dtype.kind == "f" and _count_name(space[0]) not in data.coords:
             known = np.isfinite(coord.transpose("sample", ...).values)
             if not known[:, -1].all():
-                counts = known.shape[1] - known[:, ::-1].argmax(1)
-                data = data.assign_coords({_count(space[0]): ("sample", counts)})
+                padding = known[:, ::-1].argmax(axis=1)
+                counts = known.shape[1] - padding
+                data = data.assign_coords({_count_name(space[0]): ("sample", counts)})
     return data
 
 
 def _stacked(meshes: list[xr.Dataset]) -> xr.Dataset:
+    """The meshes along ``sample``, each padded to the largest."""
     if not meshes:
         raise ValueError("The list of Datasets is empty. Give one for each sample.")
     meshes = [mesh if "sample" in mesh.dims else mesh.expand_dims("sample") for mesh in meshes]
     for place, mesh in enumerate(meshes):
-        if odd := {*mesh.variables, *mesh.dims} ^ {*meshes[0].variables, *meshes[0].dims}:
+        odd = {*mesh.variables, *mesh.dims} ^ {*meshes[0].variables, *meshes[0].dims}
+        if odd:
             raise ValueError(
                 f"Only one of the Datasets 0 and {place} has {sorted(map(str, odd))}. Give each "
                 "the same variables, coordinates and dimensions."
@@ -127,12 +138,14 @@ def _as_sample(mesh: xr.Dataset, space: set[str], sizes: dict[str, int]) -> xr.D
     """Padded to these sizes, with coordinates of its own."""
     samples = mesh.sizes["sample"]
     for dim, size in sizes.items():
-        counts, along = np.full(samples, mesh.sizes[dim]), dim
+        counts = np.full(samples, mesh.sizes[dim])
+        along = dim
         if dim in mesh.indexes and mesh[dim].dtype.kind == "f":  # These labels are positions.
-            mesh, along = mesh.rename_dims({dim: "point"}).drop_indexes(dim), "point"
+            along = "point"
+            mesh = mesh.rename_dims({dim: along}).drop_indexes(dim)
         elif dim in mesh.indexes:
             mesh = mesh.drop_indexes(dim).rename_vars({dim: f"{dim}_label"})
-        mesh = _padded(mesh, {along: size}).assign_coords({_count(along): ("sample", counts)})
+        mesh = _padded(mesh, {along: size}).assign_coords({_count_name(along): ("sample", counts)})
     own = {
         name: coord.variable.set_dims({"sample": samples, **coord.sizes})
         for name, coord in mesh.coords.items()
@@ -142,5 +155,8 @@ def _as_sample(mesh: xr.Dataset, space: set[str], sizes: dict[str, int]) -> xr.D
 
 
 def _padded(data: xr.Dataset, sizes: dict[str, int]) -> xr.Dataset:
+    """With NaN at the end of each of these dimensions, up to its size."""
+    if all(data.sizes[dim] == size for dim, size in sizes.items()):
+        return data
     widths = {dim: (0, size - data.sizes[dim]) for dim, size in sizes.items()}
-    return data.pad(widths, keep_attrs=True) if any(w for _, w in widths.values()) else data
+    return data.pad(widths, keep_attrs=True)

@@ -45,15 +45,16 @@ class Needs:
 
     def __post_init__(self) -> None:
         def settle(**values: Any) -> None:
+            """Sets fields, though the class is frozen."""
             for name, value in values.items():
                 object.__setattr__(self, name, value)
 
-        functions = isinstance(self.forcing, Mapping)
+        forcing = self.forcing
         settle(
             inputs=as_names(self.inputs),
             outputs=as_names(self.outputs),
             static=as_names(self.static),
-            forcing=dict(self.forcing) if functions else as_names(self.forcing),  # type: ignore[arg-type]
+            forcing=dict(forcing) if isinstance(forcing, Mapping) else as_names(forcing),
             step=None if self.step is None else parse_step(self.step),
             limits={name: _limits(name, pair) for name, pair in self.limits.items()},
             grid=self.grid if isinstance(self.grid, Grid | None) else Grid.parse(self.grid),
@@ -65,7 +66,8 @@ class Needs:
         if not self.inputs or not self.outputs:
             raise ValueError("An adapter needs at least one input and one output. Name them.")
         for names in ((*self.inputs, *self.static, *self.forcing), self.outputs):
-            if twice := sorted({name for name in names if names.count(name) > 1}):
+            twice = sorted({name for name in names if names.count(name) > 1})
+            if twice:
                 raise ValueError(f"{twice} would take two channels. Name each variable once.")
         for label, count in (("history", self.history), ("leads", self.leads)):
             if not isinstance(count, numbers.Integral) or count < 1:
@@ -75,18 +77,21 @@ class Needs:
         if self.forcing and self.leads > 1:
             raise ValueError("Forcing is read for one time a call. Use leads=1, or no forcing.")
         for label, known in (("units", all_names(self)), ("limits", self.outputs)):
-            if unknown := [name for name in getattr(self, label) if name not in known]:
+            unknown = [name for name in getattr(self, label) if name not in known]
+            if unknown:
                 raise ValueError(
                     f"{label} names {unknown}, but can only name {sorted(set(known))}."
                 )
 
     def _statistic(self, label: str, given: Mapping[Any, Any]) -> dict[str, Any]:
+        """The means or the deviations of this model's variables, checked and loaded."""
         if not isinstance(given, Mapping):
             raise TypeError(
                 f"{label} maps each name to a value, as in {{{self.inputs[0]!r}: 1.0}}."
             )
         unused = [name for name in given if name not in all_names(self)]
-        if unused and (absent := [name for name in self.inputs if name not in given]):
+        absent = [name for name in self.inputs if name not in given]
+        if unused and absent:  # Either alone may be meant. Together they look like a misspelling.
             raise ValueError(
                 f"{label} has nothing for {absent}, but has {unused}. Correct its names."
             )
@@ -98,6 +103,7 @@ class Needs:
 
 
 def all_names(needs: Needs) -> tuple[str, ...]:
+    """Every variable that is read or predicted. One that is both comes twice."""
     return (*needs.inputs, *needs.outputs, *needs.static, *needs.forcing)
 
 
@@ -117,17 +123,21 @@ def lead_offsets(needs: Needs, steps: int) -> list[Step]:
 
 
 def as_names(names: Any) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
     return (names,) if isinstance(names, str) else tuple(names)
 
 
 def in_memory(value: Any) -> xr.DataArray | np.ndarray:
     """An array of floats; if it has labels, they get the standard names."""
     if isinstance(value, xr.DataArray) and value.ndim:
-        return standardize(value.compute().to_dataset(name="value")).value.reset_coords(drop=True)
-    return np.asarray(value.tolist() if hasattr(value, "detach") else value).astype(float)
+        standard = standardize(value.compute().to_dataset(name="value"))
+        return standard["value"].reset_coords(drop=True)
+    is_tensor = hasattr(value, "detach")
+    return np.asarray(value.tolist() if is_tensor else value).astype(float)
 
 
 def _limits(name: str, pair: Any) -> tuple[float | None, float | None]:
+    """The least and the greatest value, with ``None`` for no limit."""
     if np.shape(pair) != (2,) or (None not in pair and not pair[0] < pair[1]):
         raise ValueError(f"The limits of {name!r} must be (least, greatest), not {pair!r}.")
     least, greatest = (None if x is None or math.isinf(x) else float(x) for x in pair)

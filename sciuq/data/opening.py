@@ -41,7 +41,9 @@ def open_dataset(
     """
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     known = read_catalog(catalog)
-    paths = {k: v for one in sources for k, v in found(os.fspath(one), known, Path()).items()}
+    paths: dict[str, Entry | None] = {}
+    for one in sources:
+        paths |= found(os.fspath(one), known, Path())
     return open_paths(paths, rename or {}, storage_options, accumulate)
 
 
@@ -51,30 +53,34 @@ def open_paths(
     options: Mapping[str, Any] | None,
     accumulate: str | None,
 ) -> xr.Dataset:
+    """`open_dataset`, for the paths that `found` gives."""
     if not paths:
         raise ValueError("The list of sources is empty. Give at least one file.")
-    parts, files = dict[str, xr.Dataset](), list[Callable[[], None]]()
+    parts: dict[str, xr.Dataset] = {}
+    closers: list[Callable[[], None]] = []
     for path, entry in paths.items():  # In turn: the netCDF library crashes on several threads.
-        for label, part in read(
-            path, options or (entry.storage_options if entry else None)
-        ).items():
+        entry_options = entry.storage_options if entry else None
+        for label, part in read(path, options or entry_options).items():
             if not part.data_vars:
                 raise ValueError(f"{label} holds no variables at its top level. Leave it out.")
-            files.append(part.close)
+            closers.append(part.close)
             parts[label] = _renamed(part, entry.rename) if entry else part
     held = {str(name) for part in parts.values() for name in (*part.variables, *part.dims)}
-    if unknown := sorted(rename.keys() - held):
+    unknown = sorted(rename.keys() - held)
+    if unknown:
         raise ValueError(f"Cannot rename {unknown}: the files have {sorted(held)}. Correct rename.")
     parts = {label: _prepared(_renamed(marked(part), rename)) for label, part in parts.items()}
     data = next(iter(parts.values())) if len(parts) == 1 else combined(parts)
-    data = data if accumulate is None else summed(data, accumulate)
+    if accumulate is not None:
+        data = summed(data, accumulate)
     for array in filter(is_unsummed, data.values()):
         array.encoding["source"] = next(iter(paths))  # `check_summed` reads it.
-    data.set_close(partial(_close, files))
+    data.set_close(partial(_close, closers))
     return data
 
 
 def _renamed(data: xr.Dataset, names: Mapping[str, str]) -> xr.Dataset:
+    """With those of the new names that apply to it."""
     return data.rename({old: new for old, new in names.items() if old in data or old in data.dims})
 
 
@@ -85,6 +91,6 @@ def _prepared(data: xr.Dataset) -> xr.Dataset:
     return data.assign(lazy).drop_encoding()
 
 
-def _close(files: Iterable[Callable[[], None]]) -> None:
-    for close in files:
+def _close(closers: Iterable[Callable[[], None]]) -> None:
+    for close in closers:
         close()

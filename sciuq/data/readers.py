@@ -20,6 +20,14 @@ from sciuq.limits import UNZIPPED_BYTES, UNZIPPED_FILES
 
 _TENSORS = (".pt", ".pth")  # These are zips too.
 
+# The first bytes of each kind of file.
+_ZIP = b"PK\x03\x04"
+_GRIB = b"GRIB"
+_CLASSIC_NETCDF = b"CDF"
+
+_TENSOR_SPACE = (["point"], ["row", "column"], ["layer", "row", "column"])
+"""The names of a tensor's space dimensions, if it has one, two or three."""
+
 
 def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
     """Its datasets, by a name for messages. A zip or a GRIB file may hold several."""
@@ -27,12 +35,16 @@ def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
         return {path: _zarr(path, options)}
     if Path(path).suffix in _TENSORS:
         return {path: _tensors(path)}
-    if not _begins(path, b"PK\x03\x04"):
+    if not _begins(path, _ZIP):
         return _file(path, path)
-    folder, parts = _unzipped(Path(path)), dict[str, xr.Dataset]()
+    folder = _unzipped(Path(path))
+    parts: dict[str, xr.Dataset] = {}
     for inner in data_in(folder, deep=True):
         label = f"{inner.relative_to(folder)} in {path}"
-        parts |= {label: _zarr(str(inner), None)} if is_store(inner) else _file(str(inner), label)
+        if is_store(inner):
+            parts[label] = _zarr(str(inner), None)
+        else:
+            parts |= _file(str(inner), label)
     if not parts:
         raise ValueError(f"{path} is a zip with no netCDF, GRIB or Zarr data in it. Leave it out.")
     return parts
@@ -44,9 +56,11 @@ def _begins(path: str, magic: bytes) -> bool:
 
 
 def _file(path: str, label: str) -> dict[str, xr.Dataset]:
-    if _begins(path, b"GRIB"):
+    """The datasets of a GRIB or a netCDF file."""
+    if _begins(path, _GRIB):
         first, *others = _grib(path, label)
-        return {label: first} | {f"{label} (part {n})": x for n, x in enumerate(others, 2)}
+        numbered = {f"{label} (part {number})": part for number, part in enumerate(others, start=2)}
+        return {label: first} | numbered
     try:
         data = xr.open_dataset(path, engine="netcdf4")
     except OSError as error:
@@ -57,8 +71,8 @@ def _file(path: str, label: str) -> dict[str, xr.Dataset]:
     except ValueError as error:
         raise ValueError(f"{label} cannot be decoded: {error}") from error
     # The netCDF library reads zeros past the end of a classic file.
-    stored = sum(x.size * np.dtype(x.encoding["dtype"]).itemsize for x in data.values())
-    if _begins(path, b"CDF") and Path(path).stat().st_size < stored:
+    stored = sum(array.size * np.dtype(array.encoding["dtype"]).itemsize for array in data.values())
+    if _begins(path, _CLASSIC_NETCDF) and Path(path).stat().st_size < stored:
         raise ValueError(f"{label} is cut short: it is smaller than its values. Download it again.")
     return {label: data}
 
@@ -98,10 +112,14 @@ def _grib(path: str, label: str) -> list[xr.Dataset]:
             parts = cfgrib.open_datasets(
                 path, backend_kwargs=options | {"time_dims": ["valid_time"]}
             )
+    return [_without_grib_scalars(part) for part in parts]
+
+
+def _without_grib_scalars(part: xr.Dataset) -> xr.Dataset:
+    """Drops coordinates of one value, such as a height, on which the variables would conflict."""
     kept = ("time", "valid_time", "isobaricInhPa")
-    return [
-        x.drop_vars(n for n, c in x.coords.items() if not c.ndim and n not in kept) for x in parts
-    ]
+    scalars = [name for name, coord in part.coords.items() if not coord.ndim]
+    return part.drop_vars([name for name in scalars if name not in kept])
 
 
 def _tensors(path: str) -> xr.Dataset:
@@ -111,7 +129,7 @@ def _tensors(path: str) -> xr.Dataset:
     try:
         held = torch.load(path, map_location="cpu", weights_only=True)
         x, y = (held[name].float().numpy() for name in "xy")
-        space = (["point"], ["row", "column"], ["layer", "row", "column"])[x.ndim - 2]
+        space = _TENSOR_SPACE[x.ndim - 2]
         time = {"time": np.arange(y.shape[1])} if y.ndim > x.ndim else {}
         return xr.Dataset({"x": (["sample", *space], x), "y": (["sample", *time, *space], y)}, time)
     except Exception as error:  # Any object may be in the file, and PyTorch refuses most.
@@ -123,8 +141,10 @@ def _tensors(path: str) -> xr.Dataset:
 
 def _unzipped(path: Path) -> Path:
     """In the user's cache, where workers find it too, and under the same name in every run."""
-    cache, file = platformdirs.user_cache_path("sciuq") / "unzipped", path.stat()
-    if (folder := cache / tokenize(str(path), file.st_size, file.st_mtime_ns)).exists():
+    cache = platformdirs.user_cache_path("sciuq") / "unzipped"
+    file = path.stat()
+    folder = cache / tokenize(str(path), file.st_size, file.st_mtime_ns)
+    if folder.exists():
         return folder
     try:
         with zipfile.ZipFile(path) as archive:
@@ -141,6 +161,7 @@ def _unzipped(path: Path) -> Path:
 
 
 def _check_size(path: Path, files: list[zipfile.ZipInfo], cache: Path) -> None:
+    """Raises if a zip holds more than the limit, or than the cache has room for."""
     size = sum(file.file_size for file in files)
     if size > UNZIPPED_BYTES or len(files) > UNZIPPED_FILES:
         raise ValueError(

@@ -18,6 +18,7 @@ _SUFFIXES = (
     ".grb",
     ".grb2",
 )
+"""Those of the files and stores that are taken from a folder."""
 
 
 def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None]:
@@ -26,15 +27,21 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
     Args:
         folder: Where a relative path starts.
     """
-    if paths := matches(source, folder) or matches(catalog.expanded(source), folder):
+    paths = matches(source, folder) or matches(catalog.expanded(source), folder)
+    if paths:
         return dict.fromkeys(paths)
-    if (entry := catalog.datasets.get(source)) is None:
-        names = difflib.get_close_matches(source, catalog.datasets, len(catalog.datasets), 0)
+    entry = catalog.datasets.get(source)
+    if entry is None:
+        # All of them, the likeliest first.
+        names = difflib.get_close_matches(
+            source, catalog.datasets, n=len(catalog.datasets), cutoff=0
+        )
         raise FileNotFoundError(
             f"No netCDF file, GRIB file or Zarr store matches {source!r} in {folder.resolve()}. Check "
             f"the path, or name a catalog entry: {', '.join(names)}."
         )
-    if paths := matches(catalog.expanded(entry.path), catalog.folder_of(source)):
+    paths = matches(catalog.expanded(entry.path), catalog.folder_of(source))
+    if paths:
         return dict.fromkeys(paths, entry)
     cure = f"Download it from {entry.download}" if entry.download else "Put the files there"
     raise FileNotFoundError(
@@ -45,9 +52,12 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
 
 
 def matches(source: str, folder: Path) -> list[str]:
+    """The files and stores that a URL, a path or a glob names, in order."""
     if "://" in source:
         return [source]
-    if (path := folder / (given := Path(source).expanduser())).exists():
+    given = Path(source).expanduser()
+    path = folder / given
+    if path.exists():
         paths = [path]
     else:
         # A folder that exists is taken as it is written, brackets and all.
@@ -62,12 +72,16 @@ def data_in(path: Path, deep: bool = False) -> list[Path]:
     """A file or a store itself; or else those in the folder or, if ``deep``, anywhere below it."""
     if not path.is_dir() or is_store(path):
         return [path]
-    inside = sorted(p for p in path.iterdir() if not p.name.startswith((".", "__MACOSX")))
-    named = [p for p in inside if p.suffix.lower() in _SUFFIXES or (deep and p.is_dir())]
-    # A zip that lies beside other files has most likely been unpacked into them.
-    zips = [p for p in inside if p.suffix.lower() == ".zip" and not deep]
-    return [inner for p in named for inner in data_in(p, deep)] or zips
+    inside = sorted(item for item in path.iterdir() if not item.name.startswith((".", "__MACOSX")))
+    data = []
+    for item in inside:
+        if item.suffix.lower() in _SUFFIXES or (deep and item.is_dir()):
+            data += data_in(item, deep)
+    if data or deep:  # A zip that lies beside other files has most likely been unpacked into them.
+        return data
+    return [item for item in inside if item.suffix.lower() == ".zip"]
 
 
 def is_store(path: Path) -> bool:
+    """Whether a folder is a Zarr store, of format 3 or 2."""
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()

@@ -11,8 +11,14 @@ import xarray as xr
 
 Step: TypeAlias = pd.Timedelta | float
 
+_STEP_TOLERANCE = 1e-3
+"""Times that are plain numbers match within this share of the axis's shortest step."""
+_LONE_TOLERANCE = 1e-6
+"""On an axis of one time, which has no step, they match within this."""
+
 
 def parse_step(step: str | timedelta | np.timedelta64 | float) -> Step:
+    """A positive duration or, for times that are plain numbers, a positive number."""
     if isinstance(step, numbers.Real) and not isinstance(step, np.timedelta64):
         parsed: Step = float(step)
     else:
@@ -54,9 +60,11 @@ class Timeline:
 
     @property
     def numeric(self) -> bool:
+        """Whether the times are plain numbers."""
         return bool(pd.api.types.is_numeric_dtype(self.index))
 
     def shift(self, times: pd.Index, by: Step) -> pd.Index:
+        """These times, later by a step of their own kind."""
         if self.numeric != isinstance(by, numbers.Real):
             cure = "a number" if self.numeric else "a duration such as '6h'"
             raise ValueError(
@@ -69,7 +77,7 @@ class Timeline:
         if not self.numeric:
             return np.asarray(self.index.get_indexer(times))
         held = self.index.astype(float)
-        tolerance = 1e-3 * np.diff(held).min() if len(held) > 1 else 1e-6
+        tolerance = _STEP_TOLERANCE * np.diff(held).min() if len(held) > 1 else _LONE_TOLERANCE
         return np.asarray(held.get_indexer(times.astype(float), "nearest", tolerance=tolerance))
 
     def window(self, starts: pd.Index, offsets: list[Step]) -> np.ndarray:
@@ -83,9 +91,8 @@ class Timeline:
             row, column = np.argwhere(positions < 0)[0]
             time = self.shift(starts[[row]], offsets[column])[0]
             first, last = self.index[[0, -1]]
-            cause = (
-                "has a gap in time there" if first < time < last else f"runs from {first} to {last}"
-            )
+            in_gap = first < time < last
+            cause = "has a gap in time there" if in_gap else f"runs from {first} to {last}"
             raise ValueError(
                 f"The time {time} is missing: the start {starts[row]} needs it, but the data "
                 f"{cause}. {cure}"
@@ -108,6 +115,7 @@ class Timeline:
         return chosen
 
     def _position(self, time: Any) -> int:
+        """Where a time that the user gave is on the axis."""
         time = time.values[()] if isinstance(time, xr.DataArray) else time
         try:
             found = self.locate(pd.Index([time]))[0] if self.numeric else self.index.get_loc(time)
@@ -132,4 +140,5 @@ class Timeline:
             return None
         date = xr.DataArray(times, dims="time").dt
         day = (date.hour + date.minute / 60) / 24
-        return np.stack([(date.dayofyear - 1 + day) / date.days_in_year, day], axis=1)
+        year = (date.dayofyear - 1 + day) / date.days_in_year
+        return np.stack([year, day], axis=1)

@@ -24,25 +24,32 @@ def in_units(array: xr.DataArray, wanted: str | None) -> xr.DataArray:
     stated = array.attrs.get("units")
     if wanted is None or stated in (None, "", wanted):
         return array
-    if (line := conversion(stated, wanted)) is None:
+    factor_and_offset = conversion(stated, wanted)
+    if factor_and_offset is None:
         raise ValueError(
             f"{array.name!r} is in {stated!r}, which cannot be converted to {wanted!r}. Convert it "
             "yourself, or correct its 'units' attribute."
         )
-    return (array * line[0] + line[1]).assign_attrs(array.attrs, units=wanted)
+    factor, offset = factor_and_offset
+    return (array * factor + offset).assign_attrs(array.attrs, units=wanted)
 
 
 def conversion(stated: str, wanted: str) -> tuple[float, float] | None:
     """The factor and the offset, if there are any. A height may stand for its geopotential."""
     from cf_xarray.units import units
 
+    def is_like(one: str, other: str) -> bool:
+        return bool(units.Unit(one).is_compatible_with(other))
+
+    source = _spelt(stated)
+    target = _spelt(wanted)
     try:
-        given, target = units.Quantity(np.array([0.0, 1.0]), _spelt(stated)), _spelt(wanted)
-        for power, kinds in ((1, ("m", GEOPOTENTIAL_UNITS)), (-1, (GEOPOTENTIAL_UNITS, "m"))):
-            if given.is_compatible_with(kinds[0]) and units.Unit(target).is_compatible_with(
-                kinds[1]
-            ):
-                given = given * units.Quantity(_GRAVITY, "m s**-2") ** power
+        given = units.Quantity(np.array([0.0, 1.0]), source)
+        gravity = units.Quantity(_GRAVITY, "m s**-2")
+        if is_like(source, "m") and is_like(target, GEOPOTENTIAL_UNITS):
+            given = given * gravity
+        elif is_like(source, GEOPOTENTIAL_UNITS) and is_like(target, "m"):
+            given = given * gravity**-1
         zero, one = given.to(target).magnitude
     except Exception:  # pint's parser raises many kinds, down to AssertionError.
         return None
@@ -50,5 +57,9 @@ def conversion(stated: str, wanted: str) -> tuple[float, float] | None:
 
 
 def _spelt(units: str) -> str:
+    """The units as pint spells them."""
     units = str(units).strip()
-    return next((ours for x, ours in _SPELLINGS.items() if re.fullmatch(x, units, re.I)), units)
+    for pattern, spelling in _SPELLINGS.items():
+        if re.fullmatch(pattern, units, re.IGNORECASE):
+            return spelling
+    return units

@@ -40,6 +40,7 @@ _ALIASES = (
     ("slt", "soil_type"),
 )
 _STAND_INS = {"z": ("gh", GEOPOTENTIAL_UNITS), "gh": ("z", "m")}
+"""For a variable that is missing: another that converts to it, and the units to convert to."""
 
 
 def alias_of(name: Hashable) -> str:
@@ -52,17 +53,17 @@ def _find(data: xr.Dataset, name: str) -> str | None:
     """The data's name for a variable: the same, or but for case, or an alias."""
     if name in data.variables:
         return name
-    if renamed := [str(key) for key, x in data.coords.items() if x.attrs.get(FORMER_NAME) == name]:
-        return renamed[0]
+    for axis, coord in data.coords.items():
+        if coord.attrs.get(FORMER_NAME) == name:
+            return str(axis)
     lower = name.lower()
     aliases = next((group for group in _ALIASES if lower in group), (lower,))
     held = {str(other): data[other].attrs.get("standard_name") for other in data.data_vars}
-    for matches in (
-        [other for other in held if other.lower() == lower],
-        [other for other in held if other.lower() in aliases],
-        # Temperature at 2 m has the CF name of temperature aloft, so a known name overrules it.
-        [other for other, cf in held.items() if cf in aliases and not _is_known(other)],
-    ):
+    but_for_case = [other for other in held if other.lower() == lower]
+    by_alias = [other for other in held if other.lower() in aliases]
+    # Temperature at 2 m has the CF name of temperature aloft, so a known name overrules it.
+    by_cf_name = [other for other in held if held[other] in aliases and not _is_known(other)]
+    for matches in (but_for_case, by_alias, by_cf_name):
         if len(matches) > 1:
             raise ValueError(f"{name!r} could be any of {matches}. Rename the one you mean to it.")
         if matches:
@@ -72,24 +73,48 @@ def _find(data: xr.Dataset, name: str) -> str | None:
 
 def lookup(data: xr.Dataset, name: str) -> xr.DataArray | None:
     """A variable, or one level of it if the name ends in that, as ``z500`` or ``geopotential_500``."""
-    if found := _find(data, "latitude" if name == "lattitude" and name not in data else name):
-        return data[found]  # The misspelling is ClimaX's and Stormer's name for a static field.
-    other, units = _STAND_INS.get(alias_of(name), (None, None))
-    if other and (found := _find(data, other)) and "units" in data[found].attrs:
-        return in_units(data[found], units).drop_attrs(deep=False).assign_attrs(units=units)
+    # The misspelling is ClimaX's and Stormer's name for a static field.
+    is_misspelt = name == "lattitude" and name not in data
+    found = _find(data, "latitude" if is_misspelt else name)
+    if found:
+        return data[found]
+    stand_in = _stand_in(data, name)
+    return _one_level(data, name) if stand_in is None else stand_in
+
+
+def _stand_in(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """Geopotential from its height, or the reverse, if the data states its units."""
+    if alias_of(name) not in _STAND_INS:
+        return None
+    other, units = _STAND_INS[alias_of(name)]
+    found = _find(data, other)
+    if not found or "units" not in data[found].attrs:
+        return None
+    return in_units(data[found], units).drop_attrs(deep=False).assign_attrs(units=units)
+
+
+def _one_level(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """For a name that ends in a number: the variable before it, at that level."""
     parts = re.fullmatch(r"(\D+?)_?(\d+)", name)
-    if not parts or _is_known(name) or (array := lookup(data, parts[1])) is None:
+    if not parts or _is_known(name):  # u10 is the wind at 10 m, and not at 10 hPa.
         return None
-    if int(parts[2]) not in np.ravel(array.coords.get("level", array.attrs.get("level"))):
+    array = lookup(data, parts[1])
+    level = int(parts[2])
+    if array is None:
         return None
-    return array.sel(level=int(parts[2]), drop=True) if "level" in array.dims else array
+    levels = array.coords.get("level", array.attrs.get("level"))
+    if level not in np.ravel(levels):
+        return None
+    return array.sel(level=level, drop=True) if "level" in array.dims else array
 
 
 def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
+    """`lookup`, but a missing variable is an error."""
     found = lookup(data, name)
     if found is None:
         held = [str(other) for other in data.data_vars]
-        guess = next(iter(difflib.get_close_matches(name, held, 1)), "its_name")
+        nearest = difflib.get_close_matches(name, held, n=1)
+        guess = nearest[0] if nearest else "its_name"
         raise ValueError(
             f"The variable {name!r} is missing: the data has {held}. Add the file that holds it or, "
             f"if it goes by another name, open the data with rename={{{guess!r}: {name!r}}}."

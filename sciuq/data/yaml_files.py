@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Hashable
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -12,10 +13,16 @@ import yaml
 
 from sciuq.limits import YAML_BYTES, YAML_DEPTH, YAML_VALUES
 
-Names = Annotated[
-    list[str],
-    pydantic.BeforeValidator(lambda x: re.split(r"\s*,\s*", x) if isinstance(x, str) else x),
-]
+_QUOTED_LENGTH = 60
+"""How many characters of a wrong value an error shows."""
+
+
+def _split_at_commas(given: Any) -> Any:
+    return re.split(r"\s*,\s*", given) if isinstance(given, str) else given
+
+
+Names = Annotated[list[str], pydantic.BeforeValidator(_split_at_commas)]
+"""A list of names, which may also be written as ``a, b``."""
 
 
 class Section(pydantic.BaseModel):
@@ -32,17 +39,17 @@ class Section(pydantic.BaseModel):
         if not isinstance(given, dict):
             raise ValueError(
                 f"expected keys such as '{next(iter(cls.model_fields))}: ...', with a space after "
-                f"the colon, and got {repr(given)[:60]}"
+                f"the colon, and got {repr(given)[:_QUOTED_LENGTH]}"
             )
-        faults = [
-            f"unknown key {key!r}; the nearest is {nearest!r}"
-            for key in given
-            if key not in cls.model_fields
-            for nearest in difflib.get_close_matches(str(key).lower(), cls.model_fields, 1, 0)
-        ]
+        fields = cls.model_fields
+        faults = []
+        for key in given:
+            if key not in fields:
+                (nearest,) = difflib.get_close_matches(str(key).lower(), fields, n=1, cutoff=0)
+                faults.append(f"unknown key {key!r}; the nearest is {nearest!r}")
         if faults:
             raise ValueError(". Also ".join(faults))
-        nullable = {k for k, x in cls.model_fields.items() if type(None) in get_args(x.annotation)}
+        nullable = {key for key in fields if type(None) in get_args(fields[key].annotation)}
         return {key: value for key, value in given.items() if value is not None or key in nullable}
 
 
@@ -71,12 +78,15 @@ class _Loader(yaml.SafeLoader):
         return str(node.value) if ":" in node.value else self.construct_yaml_int(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
-for _kind, _form in (("int", r"[-+]?\d+$"), ("float", r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")):
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_kind}", re.compile(_form), [*"-+.0123456789"]
-    )
+_TAG = "tag:yaml.org,2002:"
+_NUMBER_STARTS = list("-+.0123456789")
+_INTEGER = re.compile(r"[-+]?\d+$")
+_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")  # YAML 1.1 takes 1e-3 for text.
+
+_Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
+_Loader.add_constructor(_TAG + "int", _Loader.whole_number)
+_Loader.add_implicit_resolver(_TAG + "int", _INTEGER, _NUMBER_STARTS)
+_Loader.add_implicit_resolver(_TAG + "float", _FLOAT, _NUMBER_STARTS)
 
 
 def read_yaml(path: Path, schema: type[S]) -> S:
@@ -84,13 +94,16 @@ def read_yaml(path: Path, schema: type[S]) -> S:
 
 
 def read_values(path: Path) -> Any:
+    """A file's values, unchecked. Of a huge file it reads only enough to refuse it."""
     with path.open("rb") as file:
         return parsed(file.read(YAML_BYTES + 1), path)
 
 
 def parsed(text: bytes | str, label: object) -> Any:
+    """The values of one YAML document. ``label`` names it in errors."""
     try:
-        if excess := _excess(text):
+        excess = _excess(text)
+        if excess:
             raise ValueError(
                 f"{label} is past sciuq's limit of {excess}. Check that it is the right one."
             )
@@ -107,41 +120,57 @@ def parsed(text: bytes | str, label: object) -> Any:
 
 
 def validated(values: Any, schema: type[S], label: object) -> S:
+    """The values as a schema's, or an error that lists each fault and its place."""
     if values is None:
         raise ValueError(f"{label} is empty. It takes the keys {', '.join(schema.model_fields)}.")
     try:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
-        faults = (
-            f"\n  {'.'.join(filter(str.strip, map(str, fault['loc']))) or 'top level'}: "
-            + fault["msg"].removeprefix("Value error, ")
-            for fault in error.errors()
-        )
+        faults = []
+        for fault in error.errors():
+            place = ".".join(str(key) for key in fault["loc"] if str(key).strip())
+            message = fault["msg"].removeprefix("Value error, ")
+            faults.append(f"\n  {place or 'top level'}: {message}")
         raise ValueError(f"{label} needs mending:{''.join(faults)}") from None
+
+
+@dataclass
+class _OpenCollection:
+    """A list or a mapping whose end the parser has not reached."""
+
+    anchor: str | None
+    count_before: int
+    """How many values the document had when it began."""
+    depth: int = 0
+    """That of its deepest item so far."""
 
 
 def _excess(text: bytes | str) -> str | None:
     """The limit that it passes, with its aliases written out. Nothing is built to find that."""
     if len(text) > YAML_BYTES:
         return f"{YAML_BYTES:,} bytes"
-    count, anchors = 0, dict[str | None, tuple[int, int]]()  # their values, and their depth
-    opened: list[list[Any]] = []  # each one's anchor, the count before it, and its depth so far
+    count = 0
+    anchors: dict[str | None, tuple[int, int]] = {}  # each one's number of values, and its depth
+    stack: list[_OpenCollection] = []
     for event in yaml.parse(text, _Loader):
-        values, depth = 1, 0
+        values = 1
+        depth = 0
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append([event.anchor, count, 0])
+            stack.append(_OpenCollection(event.anchor, count))
             anchors[event.anchor] = YAML_VALUES, 0  # To name itself would have no end.
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, within = opened.pop()
-            anchors[anchor] = count - before, (depth := within + 1)
+            ended = stack.pop()
             values = 0
+            depth = ended.depth + 1
+            anchors[ended.anchor] = count - ended.count_before, depth
         elif isinstance(event, yaml.AliasEvent):
             values, depth = anchors.get(event.anchor, (1, 0))
-        if opened:
-            opened[-1][2] = max(opened[-1][2], depth)
-        if len(opened) + depth > YAML_DEPTH:
+        if stack:
+            stack[-1].depth = max(stack[-1].depth, depth)
+        if len(stack) + depth > YAML_DEPTH:
             return f"{YAML_DEPTH} levels of nesting"
-        if (count := count + values) > YAML_VALUES:
+        count += values
+        if count > YAML_VALUES:
             return f"{YAML_VALUES:,} values"
     return None
 

@@ -49,9 +49,9 @@ class Content:
     def lazy(self) -> dict[str, xr.Variable]:
         """The variables that are still to be computed."""
         return {
-            str(name): variable.variable
-            for name, variable in self.data.items()
-            if variable.chunks is not None
+            str(name): array.variable
+            for name, array in self.data.items()
+            if array.chunks is not None
         }
 
     def layout(self, planned: xr.Variable | None = None) -> dict[str, bytes]:

@@ -156,7 +156,7 @@ class Plan:
 
         results = []
         for (place, index), source in zip(chunks, sources, strict=True):
-            key = f"consume-{name}", place, *index
+            key: Any = f"consume-{name}", place, *index
             consumer = f"consumer-{name}", place
             batch.graph[key] = Task(key, _consume, TaskRef(consumer), TaskRef(source), index)
             results.append(TaskRef(key))

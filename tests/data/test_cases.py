@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import xarray as xr
+from forms import CHANNELS, clean
 from pdes import NOISE, STEADY, Doubler, lines, meshes, runs
 from toys import Function, raw
 
 import sciuq
+from sciuq.data import Layout, solved_cases
+from sciuq.exceptions import DataWarning
 
 DECAY = Function(lambda x: x[:, :1] * x[:, 1:])
 STEPPED = sciuq.Channels(["u"], static=["rate"], step=0.1)
@@ -130,3 +133,18 @@ def test_mistakes_with_meshes_are_explained(on_meshes):
     }.items():
         with pytest.raises(ValueError, match=message):
             attempt()
+
+
+def test_starts_that_a_gap_touches_are_left_out_with_a_data_warning():
+    data = clean().drop_isel(time=10)
+    needs = CHANNELS().needs(None, data)
+    with pytest.warns(DataWarning, match="2 of 21 starts are left out"):
+        cases = solved_cases(data, Layout.of(data, needs), needs, steps=1, times=slice(None))
+    assert len(cases) == 19
+
+
+def test_another_grid_than_the_adapters_gives_a_data_warning():
+    data = clean()
+    needs = CHANNELS(grid=data).needs(None, data)
+    with pytest.warns(DataWarning, match="is not the adapter's"):
+        Layout.of(data.isel(longitude=[0, 2]), needs)

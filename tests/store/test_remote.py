@@ -43,7 +43,7 @@ def url():
 def contents(url, options):
     folder = Folder.at(url, options)
     keys = folder.files()
-    return dict(zip(keys, folder.each(folder.read, keys), strict=True))
+    return dict(zip(keys, folder.map(folder.read, keys), strict=True))
 
 
 def dying(saved):
