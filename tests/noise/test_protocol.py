@@ -1,7 +1,9 @@
 """A user's noise source has every hook that the built-in ones have."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -100,6 +102,24 @@ def test_calibrate_gives_a_source_its_library(kind, resamples):
     source = x if resamples == "inputs" else y - model(x).detach()
     pairs = torch.stack([torch.from_numpy(seen[-1]).flatten(), (source - source.mean(0)).flatten()])
     assert torch.corrcoef(pairs)[0, 1].abs() == pytest.approx(1)
+
+
+def test_the_sources_in_the_docs_work():
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    documented = {"__name__": __name__}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        if "\nclass " in block:
+            exec(block, documented)
+
+    written_out = Function(lambda x: (0.5 * x @ x.mT).softmax(-1) @ x)
+    uq = sciuq.wrap(written_out, noise=documented["Tempered"]())
+    members = raw(uq.sample, randn(2, 1, 5, 4), members=2)
+    assert not torch.allclose(*members)
+    torch.testing.assert_close(attended(documented["Tempered"]()), members)
+
+    x = randn(40, 3)
+    uq = sciuq.wrap(seeded(nn.Linear(3, 2)), noise=documented["ErrorDifferences"]())
+    assert uq.calibrate([(x, randn(40, 2, seed=1))], members=2).sample(x[:2]).std(0).min() > 0
 
 
 def test_what_each_source_resamples():
