@@ -35,7 +35,7 @@ def baselines(job: Job, bare: Forecaster, ens: xr.Dataset) -> dict[str, xr.Datas
     starts = ens.get_index("sample" if job.needs.step is None else "time")
     forecast = _bare(job, bare, truth, starts)
     earlier = _bare(job, bare, past, job.starts("calibrate", thinning(job)))
-    return {"dressing": dressing(forecast, earlier, past, by_place=same_places)} | plain
+    return {"dressing": dressing(forecast, earlier, past, by_point=same_places)} | plain
 
 
 def _bare(job: Job, bare: Forecaster, data: xr.Dataset, starts: pd.Index) -> xr.Dataset:

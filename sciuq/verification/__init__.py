@@ -1,4 +1,4 @@
-"""Scores, maps and the report. Nothing here imports torch."""
+"""Scores, baselines and comparisons. Nothing here imports torch."""
 
 from sciuq.verification.align import case_dims, mean_of, spread_of, truth_for, with_all_axes
 from sciuq.verification.baselines import dressing, plain_baselines

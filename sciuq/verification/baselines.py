@@ -1,87 +1,135 @@
 """Simple forecasts to beat, each a mean and a spread in the layout of the one that is scored."""
 
+import math
+
 import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from sciuq.data import FEWEST_CASES, Timeline, space_of
-from sciuq.store import LEAD, forecast_variables
+from sciuq.stats import masked_like
+from sciuq.store import LEAD, MEMBER, forecast_variables
 from sciuq.verification.align import case_dims, mean_of, truth_for
 
-_MOST_FIELDS = 1024  # of a climatology
+_MOST_FIELDS = 1024  # of the past, that a climatology reads
 
 
 def plain_baselines(
     ens: xr.Dataset, truth: xr.Dataset, past: xr.Dataset | None
 ) -> dict[str, xr.Dataset]:
     """Persistence, if the truth holds the starts; climatology, if there is enough of a past."""
-    means, found = [mean_of(ens, name) for name in forecast_variables(ens)], {}
-    if LEAD in ens.dims and (Timeline.of(truth).locate(ens.indexes["time"]) >= 0).all():
-        found["persistence"] = _forecast(ens, [_persistence(mean, truth) for mean in means])
-    if past is not None and np.prod([past.sizes.get(d, 0) for d in case_dims(ens)]) >= FEWEST_CASES:
-        found["climatology"] = _forecast(ens, [_climatology(mean, past) for mean in means])
-    return found
+    means = [mean_of(ens, name) for name in forecast_variables(ens)]
+    baselines = {}
+    if LEAD in ens.dims:
+        starts = Timeline.of(truth).locate(ens.indexes["time"])
+        if (starts >= 0).all():
+            baselines["persistence"] = _forecast(ens, [_persistence(mean, truth) for mean in means])
+    if past is not None:
+        past_cases = math.prod(past.sizes.get(dim, 0) for dim in case_dims(ens))
+        if past_cases >= FEWEST_CASES:
+            baselines["climatology"] = _forecast(ens, [_climatology(mean, past) for mean in means])
+    return baselines
 
 
 def dressing(
-    forecast: xr.Dataset, earlier: xr.Dataset, past: xr.Dataset, by_place: bool
+    forecast: xr.Dataset, earlier: xr.Dataset, past: xr.Dataset, by_point: bool
 ) -> xr.Dataset:
-    """A bare forecast, with a Gaussian of the RMSE that an earlier one had at each lead."""
-    squares = [
-        ((x - truth_for(x, past)) ** 2).mean(case_dims(x) + space_of(x) * (not by_place))
-        for x in earlier.values()
-    ]
-    pairs = zip(forecast.values(), dask.compute(*squares), strict=True)
-    return _forecast(forecast, [(x, x.variable * 0 + square.variable**0.5) for x, square in pairs])
+    """A control run, with a Gaussian of the RMSE that an earlier one had at each lead.
+
+    Args:
+        past: The truth for the earlier run.
+        by_point: Each grid point has its own RMSE. Otherwise they share one.
+    """
+    mean_squares = []
+    for field in earlier.values():
+        over = case_dims(field) if by_point else case_dims(field) + space_of(field)
+        error = field - truth_for(field, past)
+        mean_squares.append((error**2).mean(over))
+
+    pairs = []
+    for mean, mean_square in zip(forecast.values(), dask.compute(*mean_squares), strict=True):
+        rmse = mean_square.variable**0.5
+        spread = masked_like(rmse, mean.variable).transpose(*mean.dims, ...)
+        pairs.append((mean, spread))
+    return _forecast(forecast, pairs)
 
 
 def _forecast(like: xr.Dataset, pairs: list[tuple[xr.DataArray, xr.Variable]]) -> xr.Dataset:
-    result = xr.Dataset(coords=like.coords).drop_dims("number", errors="ignore")
+    """From each variable's mean and spread."""
+    result = xr.Dataset(coords=like.coords).drop_dims(MEMBER, errors="ignore")
     for mean, spread in pairs:
-        result[f"{mean.name}_mean"], result[f"{mean.name}_spread"] = mean.variable, spread
+        result[f"{mean.name}_mean"] = mean.variable
+        result[f"{mean.name}_spread"] = spread
     return result
 
 
 def _at_start(mean: xr.DataArray) -> xr.DataArray:
-    return mean.isel({LEAD: [0]}).assign_coords({LEAD: 0 * mean[LEAD].values[:1]})
+    """The layout of one lead, which is zero."""
+    zero_lead = np.zeros_like(mean[LEAD].values[:1])
+    return mean.isel({LEAD: [0]}).assign_coords({LEAD: zero_lead})
 
 
 def _persistence(mean: xr.DataArray, truth: xr.Dataset) -> tuple[xr.DataArray, xr.Variable]:
+    """The state at the start, at every lead, with no spread."""
     start = truth_for(_at_start(mean), truth).variable
-    kept = mean.copy(data=xr.Variable.concat([start] * mean.sizes[LEAD], LEAD).data)
-    return kept, 0 * kept.variable
+    repeated = xr.Variable.concat([start] * mean.sizes[LEAD], LEAD)
+    persisted = mean.copy(data=repeated.data)
+    return persisted, masked_like(0, persisted.variable)
 
 
 def _climatology(mean: xr.DataArray, past: xr.Dataset) -> tuple[xr.DataArray, xr.Variable]:
     """At each point, and by month if the past holds every month that is needed."""
-    along, room = case_dims(mean), _MOST_FIELDS
-    template = (_at_start(mean) if LEAD in mean.dims else mean).isel(
-        dict.fromkeys(along, 0), drop=True
+    along = case_dims(mean)
+    groups, group_of = _monthly_groups(mean, _past_fields(mean, past))
+    group_means, group_deviations = dask.compute(
+        [group.mean(along).variable for group in groups],
+        [group.std(along).variable for group in groups],
     )
+    centre = _laid_out(group_means, group_of, mean)
+    deviation = _laid_out(group_deviations, group_of, mean)
+    return mean.copy(data=centre.data), deviation
+
+
+def _past_fields(mean: xr.DataArray, past: xr.Dataset) -> xr.DataArray:
+    """Evenly spaced fields of the past, at the forecast's points."""
+    along = case_dims(mean)
+    template = _at_start(mean) if LEAD in mean.dims else mean
+    template = template.isel(dict.fromkeys(along, 0), drop=True)
+    room = _MOST_FIELDS
     for dim in reversed(along):
         labels = past.get_index(dim)
-        labels = labels[np.unique(np.linspace(0, len(labels) - 1, max(1, room)).astype(int))]
-        template, room = template.expand_dims({dim: labels}), room // len(labels)
-    fields = truth_for(template, past).squeeze([LEAD] * (LEAD in mean.dims), drop=True)
-    needed, groups = np.zeros([mean.sizes.get(dim, 1) for dim in (along[-1], LEAD)], int), [fields]
+        positions = np.linspace(0, len(labels) - 1, max(1, room)).astype(int)
+        labels = labels[np.unique(positions)]
+        template = template.expand_dims({dim: labels})
+        room //= len(labels)
+    fields = truth_for(template, past)
+    return fields.squeeze(LEAD, drop=True) if LEAD in mean.dims else fields
+
+
+def _monthly_groups(
+    mean: xr.DataArray, fields: xr.DataArray
+) -> tuple[list[xr.DataArray], np.ndarray]:
+    """The fields by month, or else all as one group; and the group of each ``(case, lead)``."""
+    along = case_dims(mean)
     if "time" in along and mean.time.dtype.kind in "MO":
-        timeline, held = Timeline(mean.indexes["time"]), fields.time.dt.month.values
-        months = np.column_stack(
-            [timeline.shift(timeline.index, by).month for by in pd.Index(mean[LEAD].values)]
+        timeline = Timeline(mean.indexes["time"])
+        leads = pd.Index(mean[LEAD].values)
+        valid_months = np.column_stack(
+            [timeline.shift(timeline.index, lead).month for lead in leads]
         )
-        if all(np.sum(held == month) >= FEWEST_CASES for month in np.unique(months)):
-            groups = [fields.isel(time=held == month) for month in np.unique(months)]
-            needed = np.unique_inverse(months).inverse_indices
-    moments = dask.compute(
-        [x.mean(along).variable for x in groups], [x.std(along).variable for x in groups]
-    )
+        months, group_of = np.unique_inverse(valid_months)
+        past_months = fields.time.dt.month.values
+        if all(np.sum(past_months == month) >= FEWEST_CASES for month in months):
+            return [fields.isel(time=past_months == month) for month in months], group_of
+    shape = mean.sizes[along[-1]], mean.sizes.get(LEAD, 1)
+    return [fields], np.zeros(shape, int)
 
-    def spread_out(by_group: list[xr.Variable]) -> xr.Variable:
-        stacked = xr.Variable.concat(by_group, along[-1]).chunk({along[-1]: 1})
-        by_lead = [stacked.isel({along[-1]: rows}) for rows in needed.T]
-        values = xr.Variable.concat(by_lead, LEAD) if LEAD in mean.dims else by_lead[0]
-        return values.set_dims(dict(mean.sizes)).transpose(*mean.dims)
 
-    centre, deviation = map(spread_out, moments)
-    return mean.copy(data=centre.data), deviation
+def _laid_out(by_group: list[xr.Variable], group_of: np.ndarray, mean: xr.DataArray) -> xr.Variable:
+    """Each case and lead's group's field, lazily, with the forecast's dimensions."""
+    dim = case_dims(mean)[-1]
+    stacked = xr.Variable.concat(by_group, dim).chunk({dim: 1})
+    by_lead = [stacked.isel({dim: rows}) for rows in group_of.T]
+    values = xr.Variable.concat(by_lead, LEAD) if LEAD in mean.dims else by_lead[0]
+    return values.set_dims(dict(mean.sizes)).transpose(*mean.dims)

@@ -12,7 +12,9 @@ from sciuq.verification.align import case_dims, mean_of
 from sciuq.verification.scores import Forecast, scorable, summed
 
 CONFIDENCE = 0.95
-_RESAMPLES, _FEWEST_BLOCKS = 1000, 4
+_RESAMPLES = 1000  # of the bootstrap
+_FEWEST_BLOCKS = 4  # that give an interval
+_LEADS_IN_BLOCK = 3  # A block spans so many times the longest lead.
 
 
 def compare(
@@ -30,31 +32,39 @@ def compare(
     """
     if block is not None and not (isinstance(block, int | np.integer) and block > 0):
         raise ValueError(f"block counts starts: 1 or more, not {block!r}.")
-    ens, truth = scorable(ens), as_dataset(truth)
-    return ratios(summed(ens, truth), summed(like(ens, other), truth), block, seed)
+    ens = scorable(ens)
+    truth = as_dataset(truth)
+    ours = summed(ens, truth)
+    theirs = summed(like(ens, other), truth)
+    return ratios(ours, theirs, block, seed)
 
 
 def like(ens: xr.Dataset, other: Forecast) -> xr.Dataset:
     """The other forecast's part that ``ens`` has too."""
-    other, names = scorable(other), forecast_variables(ens)
+    other = scorable(other)
+    names = forecast_variables(ens)
     dims = [dim for dim in (*case_dims(ens), LEAD, "level") if dim in ens.indexes]
     for dim in dims:
         if dim not in other.indexes or len(ens.indexes[dim].difference(other.indexes[dim])):
             raise ValueError(f"The other forecast lacks some of {dim!r}. Select what both have.")
-    for ours, theirs in ((mean_of(ens, name), mean_of(other, name)) for name in names):
-        grid, units = Grid.of(ours.to_dataset()), [x.attrs.get("units", "") for x in (ours, theirs)]
-        same_size = all(theirs.sizes.get(dim) == size for dim, size in grid.sizes.items())
-        if not (same_size and grid.holds(Grid.of(grid.place(theirs.to_dataset())))):
-            raise ValueError(
-                f"The other forecast of {ours.name!r} is not on {grid}. Select what both have."
-            )
-        if all(units) and units[0] != units[1] and conversion(*units) != (1, 0):
-            raise ValueError(f"The two forecasts of {ours.name!r} are in {units}. Convert one.")
-    unwanted = set(forecast_variables(other)) - set(names)
-    other = other.drop_vars(
-        [x for name in unwanted for x in (name, f"{name}_mean")], errors="ignore"
-    )
+    for name in names:
+        _check_comparable(mean_of(ens, name), mean_of(other, name))
+    for name in set(forecast_variables(other)) - set(names):
+        other = other.drop_vars([name, f"{name}_mean"], errors="ignore")
     return other.sel({dim: ens.indexes[dim] for dim in dims})
+
+
+def _check_comparable(ours: xr.DataArray, theirs: xr.DataArray) -> None:
+    """Both must be on one grid, and in one unit."""
+    grid = Grid.of(ours.to_dataset())
+    same_size = all(theirs.sizes.get(dim) == size for dim, size in grid.sizes.items())
+    if not (same_size and grid.holds(Grid.of(grid.place(theirs.to_dataset())))):
+        raise ValueError(
+            f"The other forecast of {ours.name!r} is not on {grid}. Select what both have."
+        )
+    units = [ours.attrs.get("units", ""), theirs.attrs.get("units", "")]
+    if all(units) and units[0] != units[1] and conversion(*units) != (1, 0):
+        raise ValueError(f"The two forecasts of {ours.name!r} are in {units}. Convert one.")
 
 
 def ratios(
@@ -63,37 +73,63 @@ def ratios(
     block: int | None = None,
     seed: int = 0,
 ) -> xr.Dataset:
-    """From two forecasts' sums."""
+    """``Σ CRPS / Σ CRPS'`` over the cases, with its interval, from two forecasts' sums."""
     result = xr.Dataset(attrs={"confidence": CONFIDENCE})
     for name, sums in ours.items():
-        many_runs = "time" not in sums.dims or sums.sizes.get("sample", 0) >= FEWEST_CASES
-        dim = "sample" if many_runs else "time"
-        first, second = (
-            x["crps"].sum([d for d in case_dims(x) if d != dim], skipna=False).sortby(dim)
-            for x in (sums, theirs[name])
-        )
-        length = block or (1 if many_runs else _block(first.indexes[dim], first.indexes[LEAD]))
-        weights = xr.DataArray(_draws(first.sizes[dim], length, seed), dims=("draw", dim))
-        drawn = xr.dot(weights, first) / xr.dot(weights, second)
-        sides = drawn.quantile([(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], "draw", skipna=False)
-        sides = sides.drop_vars("quantile").where(first.sizes[dim] >= _FEWEST_BLOCKS * length)
-        result[f"{name}_crps_ratio"] = first.sum(dim, skipna=False) / second.sum(dim, skipna=False)
-        result[f"{name}_crps_ratio_lower"], result[f"{name}_crps_ratio_upper"] = sides
+        # Separate runs are independent, so they are resampled if there are enough of them.
+        by_sample = "time" not in sums.dims or sums.sizes.get("sample", 0) >= FEWEST_CASES
+        dim = "sample" if by_sample else "time"
+        our_crps = _crps_along(dim, sums)
+        their_crps = _crps_along(dim, theirs[name])
+        if block:
+            length = block
+        elif by_sample:
+            length = 1
+        else:
+            length = _block_length(our_crps.indexes[dim], our_crps.indexes[LEAD])
+        lower, upper = _interval(our_crps, their_crps, dim, length, seed)
+        ratio = our_crps.sum(dim, skipna=False) / their_crps.sum(dim, skipna=False)
+        result[f"{name}_crps_ratio"] = ratio
+        result[f"{name}_crps_ratio_lower"] = lower
+        result[f"{name}_crps_ratio_upper"] = upper
         result.attrs["block"] = length
     return result
 
 
-def _block(starts: pd.Index, leads: pd.Index) -> int:
+def _crps_along(dim: str, sums: xr.Dataset) -> xr.DataArray:
+    """In order along one axis of the cases, and summed over any other."""
+    others = [other for other in case_dims(sums) if other != dim]
+    return sums["crps"].sum(others, skipna=False).sortby(dim)
+
+
+def _interval(
+    ours: xr.DataArray, theirs: xr.DataArray, dim: str, block: int, seed: int
+) -> xr.DataArray:
+    """The two ends of the ratio's percentile interval. Both forecasts get the same resamples."""
+    count = ours.sizes[dim]
+    weights = xr.DataArray(_resample_counts(count, block, seed), dims=("draw", dim))
+    resampled = xr.dot(weights, ours) / xr.dot(weights, theirs)
+    ends = resampled.quantile([(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], "draw", skipna=False)
+    return ends.drop_vars("quantile").where(count >= _FEWEST_BLOCKS * block)
+
+
+def _block_length(starts: pd.Index, leads: pd.Index) -> int:
+    """In starts: enough to span forecasts that overlap, and at least the cube root of their number."""
     if len(starts) < 2:
         return 1
     spacing = pd.Index(np.diff(starts.values)).to_series().median()
-    return max(math.ceil(len(starts) ** (1 / 3)), math.ceil(3 * leads.max() / spacing))
+    overlapping = math.ceil(_LEADS_IN_BLOCK * leads.max() / spacing)
+    cube_root = math.ceil(len(starts) ** (1 / 3))
+    return max(cube_root, overlapping)
 
 
-def _draws(count: int, block: int, seed: int) -> np.ndarray:
-    """``(draw, case)``: how often each is drawn."""
-    firsts = np.random.default_rng(seed).integers(
-        count, size=(_RESAMPLES, math.ceil(count / block), 1)
-    )
-    rows = (firsts + np.arange(min(block, count))).reshape(_RESAMPLES, -1)[:, :count] % count
-    return np.stack([np.bincount(row, minlength=count) for row in rows]).astype(float)
+def _resample_counts(count: int, block: int, seed: int) -> np.ndarray:
+    """``(draw, case)``: how often the circular block bootstrap draws each case.
+
+    A block starts at any case, and wraps round from the last to the first (Politis and Romano 1992).
+    """
+    blocks = math.ceil(count / block)
+    firsts = np.random.default_rng(seed).integers(count, size=(_RESAMPLES, blocks, 1))
+    in_blocks = (firsts + np.arange(min(block, count))) % count
+    resamples = in_blocks.reshape(_RESAMPLES, -1)[:, :count]
+    return np.stack([np.bincount(cases, minlength=count) for cases in resamples]).astype(float)

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import xarray as xr
-from scipy.special import ndtr
-from scores.probability import brier_score_for_ensemble
+
+from sciuq.verification.formulas import fair_brier_score, gaussian_chance
 
 Thresholds: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[float] | float | None
 
@@ -17,14 +16,13 @@ EVENT_SUMS = ("brier", "issued", "chance", "happened")
 
 def checked_thresholds(given: Thresholds, names: Sequence[str]) -> dict[str, tuple[float, ...]]:
     """By variable. Numbers without a name apply to every one."""
+    if given is None:
+        return {}
     by_name: Mapping[str, Any] = (
-        {}
-        if given is None
-        else given
-        if isinstance(given, Mapping)
-        else dict.fromkeys(names, given)
+        given if isinstance(given, Mapping) else dict.fromkeys(names, given)
     )
-    if unknown := [name for name in by_name if name not in names]:
+    unknown = [name for name in by_name if name not in names]
+    if unknown:
         raise ValueError(f"thresholds names {unknown}, but the forecast has {list(names)}.")
     try:
         values = {name: np.unique(np.asarray_chkfinite(x, float)) for name, x in by_name.items()}
@@ -37,41 +35,49 @@ def checked_thresholds(given: Thresholds, names: Sequence[str]) -> dict[str, tup
 
 
 def event_sums(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, thresholds: Sequence[float], drawn: bool
+    forecast: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    thresholds: Sequence[float],
+    has_members: bool,
 ) -> dict[str, np.ndarray]:
-    """`EVENT_SUMS`: ``(case, threshold)``, and then by bin.
+    """`EVENT_SUMS`: ``(case, threshold)``, and all but the Brier score then by bin.
 
     Args:
-        x: ``(case, member, place)`` if they are ``drawn``, and else a mean and a spread. It has no NaN.
+        forecast: ``(case, member, point)``, or a mean and a spread in place of members. It has no NaN.
     """
-    parts = [_sums(x, y, weights, threshold, drawn) for threshold in thresholds]
-    return {
-        key: np.stack(part, 1)
-        for key, part in zip(EVENT_SUMS, zip(*parts, strict=True), strict=True)
-    }
+    by_threshold = [_sums(forecast, truth, weights, value, has_members) for value in thresholds]
+    return {key: np.stack([sums[key] for sums in by_threshold], 1) for key in EVENT_SUMS}
 
 
 def _sums(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, threshold: float, drawn: bool
-) -> list[np.ndarray]:
-    happened = y >= threshold
-    if drawn:
-        chance = (x >= threshold).mean(1)
-        members = xr.DataArray(x, dims=("case", "member", "place"))
-        truth = xr.DataArray(y, dims=("case", "place"))
-        scored = brier_score_for_ensemble(members, truth, "member", threshold, preserve_dims="all")
-        brier = scored.squeeze("threshold").transpose(*truth.dims).values
+    forecast: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray,
+    threshold: float,
+    has_members: bool,
+) -> dict[str, np.ndarray]:
+    """At one threshold. A Gaussian's chance ``p`` has the plain score ``(p − o)²`` (Brier 1950)."""
+    happened = truth >= threshold
+    if has_members:
+        chance = (forecast >= threshold).mean(1)
+        brier = fair_brier_score(forecast, truth, threshold)
     else:
-        chance = np.where(
-            x[:, 1] > 0,
-            ndtr((x[:, 0] - threshold) / np.maximum(x[:, 1], 1e-150)),
-            x[:, 0] >= threshold,
-        )
+        chance = gaussian_chance(forecast[:, 0], forecast[:, 1], threshold)
         brier = (chance - happened) ** 2
+    nearest_bin = np.floor(chance * (len(PROBABILITIES) - 1) + 0.5).astype(int)
+    return {
+        "brier": (brier * weights).sum(-1),
+        "issued": _sum_by_bin(weights, nearest_bin),
+        "chance": _sum_by_bin(weights * chance, nearest_bin),
+        "happened": _sum_by_bin(weights * happened, nearest_bin),
+    }
+
+
+def _sum_by_bin(values: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """From ``(case, point)`` to ``(case, bin)``."""
+    cases = len(values)
     count = len(PROBABILITIES)
-    bins = np.floor(chance * (count - 1) + 0.5).astype(int) + count * np.arange(len(y))[:, None]
-    by_bin = (
-        np.bincount(bins.ravel(), (weights * a).ravel(), count * len(y))
-        for a in (1, chance, happened)
-    )
-    return [(brier * weights).sum(-1), *(sums.reshape(len(y), count) for sums in by_bin)]
+    own_bins = bins + count * np.arange(cases)[:, None]  # Each case has a run of bins to itself.
+    sums = np.bincount(own_bins.ravel(), values.ravel(), count * cases)
+    return sums.reshape(cases, count)

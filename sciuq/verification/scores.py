@@ -2,12 +2,12 @@
 
 import math
 import os
-import warnings
 from typing import TypeAlias
 
 import xarray as xr
 
 from sciuq.data import Data, as_dataset
+from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, forecast_variables, open_forecast
 from sciuq.verification.align import case_dims, with_all_axes
 from sciuq.verification.events import Thresholds, checked_thresholds
@@ -55,13 +55,12 @@ def verify(
     groups = None if by is None else _groups(ens, by)
     sums = summed(ens, as_dataset(truth), thresholds, spectra)
     if spectra and not all("power" in of_name for of_name in sums.values()):
-        warnings.warn(
-            "Spectra need a grid, with 4 points or more along it. There are none.", stacklevel=2
-        )
+        warn("Spectra need a grid, with 4 points or more along it. There are none.", DataWarning)
     return scores_from(sums, ens, groups)
 
 
 def scorable(ens: Forecast) -> xr.Dataset:
+    """The forecast, opened and with all its axes, if it has a spread to score."""
     ens = with_all_axes(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
     names = forecast_variables(ens)
     if not names or any(name in ens and ens.sizes[MEMBER] < 2 for name in names):
@@ -75,6 +74,7 @@ def scorable(ens: Forecast) -> xr.Dataset:
 def summed(
     ens: xr.Dataset, truth: xr.Dataset, thresholds: Thresholds = None, spectra: bool = False
 ) -> dict[str, xr.Dataset]:
+    """Each variable's area-weighted sums, by case, lead and level. It warns of missing values."""
     names = forecast_variables(ens)
     sums = case_sums(ens, names, truth, checked_thresholds(thresholds, names), spectra)
     for name, cases in sums.items():
@@ -85,17 +85,20 @@ def summed(
 def scores_from(
     sums: dict[str, xr.Dataset], ens: xr.Dataset, groups: xr.DataArray | None = None
 ) -> xr.Dataset:
+    """The scores of all the cases together, or of each group."""
     along = case_dims(ens)
     count = math.prod(ens.sizes[dim] for dim in along)
     result = xr.Dataset(attrs={"members": ens.sizes.get(MEMBER, 0), "cases": count})
     for name, cases in sums.items():
         cases = cases.drop_vars(along).stack(case=along, create_index=False)
-        totals = (cases if groups is None else cases.groupby(groups)).sum("case", skipna=False)
+        grouped = cases if groups is None else cases.groupby(groups)
+        totals = grouped.sum("case", skipna=False)
         result = result.assign(_scores(name, totals, ens))
     return result
 
 
 def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:
+    """Each case's label, along ``case``."""
     try:
         groups = ens[by]
     except (KeyError, AttributeError, TypeError):
@@ -108,44 +111,59 @@ def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:
 
 
 def _warn_of_holes(name: str, cases: xr.Dataset) -> None:
-    if absent := int((cases["area"] == 0).sum()):
-        warnings.warn(
+    absent = int((cases["area"] == 0).sum())
+    if absent:
+        warn(
             f"The truth for {name!r} is all NaN in {absent} fields, which are left out. Check it for "
             "missing times.",
-            stacklevel=4,
+            DataWarning,
         )
     if any(cases[key].isnull().any() for key in ("crps", "covered") if key in cases):
-        warnings.warn(
+        warn(
             f"The forecast of {name!r} is NaN where there is truth, so its scores are NaN. If those "
             "points are masked, mask the truth too.",
-            stacklevel=4,
+            DataWarning,
         )
 
 
 def _scores(name: str, totals: xr.Dataset, ens: xr.Dataset) -> dict[str, xr.DataArray]:
-    totals = totals.rename({"threshold": f"{name}_threshold"} if "brier" in totals else {})
-    mean, count = totals / totals["area"], ens.sizes[MEMBER] if name in ens else 0
-    units = ens[name if count else f"{name}_mean"].attrs.get("units")
-    inflation = 1 + 1 / count if count else 1
-    scores = {
-        "crps": (mean["crps"], units),
-        "rmse": (mean["square"] ** 0.5, units),
-        "bias": (mean["error"], units),
-        "spread_skill": ((inflation * mean["variance"] / mean["square"]) ** 0.5, "1"),
-    }
-    if count:
-        of_area = (inflation * mean["area_variance"] / mean["area_square"]) ** 0.5
-        scores |= {"area_spread_skill": (of_area, "1"), "rank_histogram": (mean["ranks"], "1")}
-        scores["energy"] = mean["energy"], units
+    """One variable's scores, from its sums over the cases. `formulas` has the scoring rules."""
+    if "brier" in totals:
+        totals = totals.rename(threshold=f"{name}_threshold")
+    mean = totals / totals["area"]
+    members = ens.sizes[MEMBER] if name in ens else 0
+    units = ens[name if members else f"{name}_mean"].attrs.get("units")
+    scores = {}
+
+    def add(key: str, score: xr.DataArray, unit: str | None = "1") -> None:
+        attrs = {"units": unit} if unit else {}
+        scores[f"{name}_{key}"] = score.drop_attrs(deep=False).assign_attrs(attrs)
+
+    add("crps", mean["crps"], units)
+    add("rmse", mean["square"] ** 0.5, units)
+    add("bias", mean["error"], units)
+    add("spread_skill", _spread_skill(mean["variance"], mean["square"], members))
+    if members:
+        add("area_spread_skill", _spread_skill(mean["area_variance"], mean["area_square"], members))
+        add("rank_histogram", mean["ranks"])
+        add("energy", mean["energy"], units)
     if "covered" in mean:
-        scores |= {"coverage": (mean["covered"], "1"), "interval_score": (mean["interval"], units)}
+        add("coverage", mean["covered"])
+        add("interval_score", mean["interval"], units)
     if "brier" in mean:
-        scores |= {"brier": (mean["brier"], "1"), "sharpness": (mean["issued"], "1")}
-        scores["chance"] = mean["chance"] / mean["issued"], "1"
-        scores["reliability"] = mean["happened"] / mean["issued"], "1"
+        add("brier", mean["brier"])
+        add("sharpness", mean["issued"])
+        add("chance", mean["chance"] / mean["issued"])
+        add("reliability", mean["happened"] / mean["issued"])
     if "power" in mean:
-        scores["spectrum"] = totals["power"] / totals["lines"], units and f"({units})2"
-    return {
-        f"{name}_{key}": score.drop_attrs(deep=False).assign_attrs({"units": unit} if unit else {})
-        for key, (score, unit) in scores.items()
-    }
+        add("spectrum", totals["power"] / totals["lines"], f"({units})2" if units else None)
+    return scores
+
+
+def _spread_skill(variance: xr.DataArray, square: xr.DataArray, members: int) -> xr.DataArray:
+    """``sqrt((M + 1) / M · mean variance / mean squared error)`` (Fortin et al. 2014).
+
+    The factor allows for the sampling error in the mean of ``M`` members. A Gaussian has none.
+    """
+    factor = 1 + 1 / members if members else 1
+    return (factor * variance / square) ** 0.5

@@ -10,7 +10,7 @@ from scipy.signal import periodogram
 from sciuq.data import Grid, eastward, space_of
 
 FIELDS = ("members", "mean", "truth")
-_FEWEST_POINTS = 4
+_FEWEST_POINTS = 4  # along a line
 
 
 class Lines(NamedTuple):
@@ -18,22 +18,30 @@ class Lines(NamedTuple):
 
     dim: str
     order: np.ndarray
+    """Sorts a line's points."""
     periodic: bool
+    """Whether a line circles the globe."""
 
     @classmethod
     def of(cls, forecast: xr.DataArray) -> Self | None:
         """``None`` for a mesh, or for a few points."""
         space = space_of(forecast)
-        moving = any("sample" in c.dims and {*space} & {*c.dims} for c in forecast.coords.values())
-        if not space or moving or Grid.of(forecast.to_dataset(name="values")).is_mesh:
+        varies_by_sample = any(
+            "sample" in coord.dims and set(space) & set(coord.dims)
+            for coord in forecast.coords.values()
+        )
+        if not space or varies_by_sample or Grid.of(forecast.to_dataset(name="values")).is_mesh:
             return None
         dim = "longitude" if "longitude" in space else space[-1]
-        if (size := forecast.sizes[dim]) < _FEWEST_POINTS:
+        size = forecast.sizes[dim]
+        if size < _FEWEST_POINTS:
             return None
         if dim != "longitude":
             return cls(dim, np.arange(size), periodic=False)
         east = eastward(forecast.longitude.values)
-        return cls(dim, np.argsort(east), bool(np.ptp(east) * (size + 0.5) / (size - 1) > 360))
+        # One more spacing closes a circle. Half of another allows for rounding.
+        extent = np.ptp(east) * (size + 0.5) / (size - 1)
+        return cls(dim, np.argsort(east), periodic=bool(extent > 360))
 
     @property
     def wavenumbers(self) -> np.ndarray:
@@ -41,26 +49,33 @@ class Lines(NamedTuple):
         return np.arange(1, len(self.order) // 2 + 1)
 
     def sums(
-        self, groups: Sequence[np.ndarray], truth: np.ndarray, area: np.ndarray, drawn: bool
+        self, groups: Sequence[np.ndarray], truth: np.ndarray, area: np.ndarray, has_members: bool
     ) -> dict[str, np.ndarray]:
-        """Of one case. Lines with a masked point are left out.
+        """One case's periodograms, summed over its lines by area, and the area of those lines.
+
+        A line that is not periodic has a Hann window. Lines with a masked point are left out.
 
         Args:
-            groups: Of members, ``(member, place)``; or, unless ``drawn``, the mean and the spread.
+            groups: Of members, ``(member, point)``; or else the mean and the spread.
         """
-        size, fields = len(self.order), [x for group in groups for x in group]
-        whole = np.isfinite(truth).reshape(-1, size).all(-1)
-        weights = area.reshape(-1, size).sum(-1)[whole]
+        size = len(self.order)
+        unmasked = np.isfinite(truth).reshape(-1, size).all(-1)
+        weights = area.reshape(-1, size).sum(-1)[unmasked]
+        window = "boxcar" if self.periodic else "hann"
 
         def power(field: np.ndarray) -> np.ndarray:
-            if not whole.any():
+            if not unmasked.any():
                 return np.zeros(len(self.wavenumbers))
-            lines = field.reshape(-1, size)[whole][:, self.order].astype(float)
-            return np.asarray(
-                weights @ periodogram(lines, size, "boxcar" if self.periodic else "hann")[1][:, 1:]
-            )
+            lines = field.reshape(-1, size)[unmasked][:, self.order].astype(float)
+            _, by_line = periodogram(lines, size, window)
+            return np.asarray(weights @ by_line[:, 1:])
 
-        total = np.sum([group.sum(0, dtype=float) for group in groups], axis=0)
-        mean = power(total / len(fields) if drawn else fields[0])
-        members = np.mean([power(x) for x in fields], 0) if drawn else np.nan * mean
-        return {"power": np.stack([members, mean, power(truth)]), "lines": weights.sum()}
+        if has_members:
+            members = [member for group in groups for member in group]
+            total = np.sum([group.sum(0, dtype=float) for group in groups], axis=0)
+            of_mean = power(total / len(members))
+            of_members = np.mean([power(member) for member in members], 0)
+        else:
+            of_mean = power(groups[0][0])
+            of_members = np.full_like(of_mean, np.nan)
+        return {"power": np.stack([of_members, of_mean, power(truth)]), "lines": weights.sum()}

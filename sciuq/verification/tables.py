@@ -8,6 +8,7 @@ import xarray as xr
 
 from sciuq.store import FLAG, LEAD, forecast_variables
 
+# Each score's heading, and its format.
 _COLUMNS = {
     "crps": ("CRPS", ".4g"),
     "rmse": ("RMSE", ".4g"),
@@ -18,7 +19,7 @@ _COLUMNS = {
     "coverage": ("Coverage", ".1%"),
     "interval_score": ("Interval score", ".4g"),
 }
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # leads, in one table
 
 
 def lead_labels(leads: xr.DataArray) -> list[str]:
@@ -34,44 +35,48 @@ def channels(ens: xr.Dataset) -> Iterator[tuple[str, str, dict[str, float]]]:
         if "level" not in ens[name if name in ens else f"{name}_mean"].dims:
             yield name, name, {}
             continue
+        units = ens.level.attrs.get("units", "")
         for level in ens.level.values:
-            yield (
-                name,
-                f"{name} at {level:g} {ens.level.attrs.get('units', '')}".strip(),
-                {"level": level},
-            )
+            title = f"{name} at {level:g} {units}".strip()
+            yield name, title, {"level": level}
 
 
 def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
     """A header, then a row for each lead, or one for a steady problem."""
     scores = _some_leads(scores)
-    shown = [(title, scores.get(f"{name}_{key}"), form) for key, (title, form) in _COLUMNS.items()]
-    for threshold in scores[dim].values if (dim := f"{name}_threshold") in scores.dims else ():
-        shown.append(
-            (f"Brier, ≥ {threshold:g}", scores[f"{name}_brier"].sel({dim: threshold}), ".4f")
-        )
-    columns = [
-        [title, *(format(value, form) for value in values.values.ravel())]
-        for title, values, form in shown
-        if values is not None
-    ]
+    columns = []
+    for key, (title, form) in _COLUMNS.items():
+        if f"{name}_{key}" in scores:
+            columns.append(_column(title, scores[f"{name}_{key}"], form))
+    dim = f"{name}_threshold"
+    if dim in scores.dims:
+        for threshold in scores[dim].values:
+            brier = scores[f"{name}_brier"].sel({dim: threshold})
+            columns.append(_column(f"Brier, ≥ {threshold:g}", brier, ".4f"))
     return _rows(scores, columns)
+
+
+def _column(title: str, score: xr.DataArray, form: str) -> list[str]:
+    return [title, *(format(value, form) for value in score.values.ravel())]
 
 
 def ratio_table(compared: dict[str, xr.Dataset], name: str) -> list[list[str]]:
     """The CRPS over each baseline's, with its interval."""
+    key = f"{name}_crps_ratio"
     columns = []
     for label, ratios in compared.items():
         ratios = _some_leads(ratios)
-        sides = (
-            ratios[f"{name}_crps_ratio{side}"].values.ravel() for side in ("", "_lower", "_upper")
-        )
-        cells = [
-            f"{x:.3f}" + (f" ({low:.3f} to {high:.3f})" if np.isfinite(low) else "")
-            for x, low, high in zip(*sides, strict=True)
-        ]
-        columns.append([f"CRPS over {label}", *cells])
+        middle = ratios[key].values.ravel()
+        lower = ratios[f"{key}_lower"].values.ravel()
+        upper = ratios[f"{key}_upper"].values.ravel()
+        columns.append([f"CRPS over {label}", *map(_ratio_cell, middle, lower, upper)])
     return _rows(ratios, columns) if columns else []
+
+
+def _ratio_cell(ratio: float, lower: float, upper: float) -> str:
+    if np.isfinite(lower):
+        return f"{ratio:.3f} ({lower:.3f} to {upper:.3f})"
+    return f"{ratio:.3f}"
 
 
 def flagged(ens: xr.Dataset) -> str:
@@ -83,12 +88,14 @@ def flagged(ens: xr.Dataset) -> str:
 def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
     lines = []
     for name, title, level in channels(ens):
-        lines += ["", _printable(title), *aligned(score_table(scores.sel(level), name), str.rjust)]
+        table = score_table(scores.sel(level), name)
+        lines += ["", _printable(title), *aligned(table, str.rjust)]
     return "\n".join([*lines, "", flagged(ens)])
 
 
 def aligned(rows: list[list[str]], pad: Callable[[str, int], str]) -> list[str]:
-    rows = [[*map(_printable, row)] for row in rows]
+    """Lines of text, with each cell padded to its column's width."""
+    rows = [list(map(_printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(pad, row, widths)).rstrip() for row in rows]
 
@@ -99,13 +106,15 @@ def _printable(text: str) -> str:
 
 
 def _some_leads(scores: xr.Dataset) -> xr.Dataset:
-    if (count := scores.sizes.get(LEAD, 0)) <= _MOST_ROWS:
+    """Of many leads, all the early ones and ever fewer of the later."""
+    count = scores.sizes.get(LEAD, 0)
+    if count <= _MOST_ROWS:
         return scores
-    return scores.isel(
-        {LEAD: np.unique(np.geomspace(1, count, _MOST_ROWS).round().astype(int)) - 1}
-    )
+    steps = np.geomspace(1, count, _MOST_ROWS).round().astype(int)
+    return scores.isel({LEAD: np.unique(steps) - 1})
 
 
 def _rows(scores: xr.Dataset, columns: list[list[str]]) -> list[list[str]]:
-    leads = [["Lead", *lead_labels(scores[LEAD])]] if LEAD in scores.dims else []
-    return [list(row) for row in zip(*leads, *columns, strict=True)]
+    if LEAD in scores.dims:
+        columns = [["Lead", *lead_labels(scores[LEAD])], *columns]
+    return [list(row) for row in zip(*columns, strict=True)]

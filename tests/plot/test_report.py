@@ -106,7 +106,7 @@ def test_the_baselines_are_what_they_say():
         np.testing.assert_allclose(
             climatology.a_spread[lead], past.a.sel(time=month).std("time"), rtol=1e-4
         )
-    dressed = dressing(ens.isel(number=0), ensemble(past).isel(number=1), past, by_place=True)
+    dressed = dressing(ens.isel(number=0), ensemble(past).isel(number=1), past, by_point=True)
     np.testing.assert_allclose(dressed.a_spread, 3, rtol=1e-5)
 
 

@@ -7,6 +7,7 @@ from toys import globe, weather
 
 import sciuq
 from sciuq.data.grid import Grid
+from sciuq.exceptions import DataWarning
 from sciuq.verification.comparison import ratios
 
 TRUTH = weather(100)[["a"]]
@@ -63,7 +64,7 @@ def test_scores_match_their_formulas():
 def test_chunking_and_the_truths_conventions_change_nothing(monkeypatch):
     options = {"thresholds": 0.5, "spectra": True}
     expected = sciuq.verify(ensemble(ERRORS[:9]), TRUTH, **options)
-    monkeypatch.setattr("sciuq.verification.sums._BLOCK_BYTES", 150)
+    monkeypatch.setattr("sciuq.verification.blocks._BLOCK_BYTES", 150)
     truth = TRUTH.assign_coords(longitude=TRUTH.longitude % 360).sortby(["latitude", "longitude"])
     ens = ensemble(ERRORS[:9]).chunk(time=7, number=2, latitude=2)
     xr.testing.assert_allclose(
@@ -173,18 +174,26 @@ def test_ties_are_split():
 def test_a_nan_member_is_not_skipped():
     errors = ERRORS.copy()
     errors[3, 2, 0, 1, 1] = np.nan
-    with pytest.warns(UserWarning, match="NaN where there is truth"):
+    with pytest.warns(DataWarning, match="NaN where there is truth"):
         scores = sciuq.verify(ensemble(errors), TRUTH, thresholds=0)
     for name, score in scores.items():
         assert score[0].isnull().all()
         assert score[1].notnull().all() or name in ("a_chance", "a_reliability")  # Empty bins.
 
 
+def test_spectra_of_too_few_points_warn_at_the_callers_line():
+    ens = ensemble(ERRORS[:2]).isel(longitude=slice(3))
+    with pytest.warns(DataWarning, match="Spectra need a grid") as caught:
+        scores = sciuq.verify(ens, TRUTH, spectra=True)
+    assert "a_spectrum" not in scores
+    assert caught[0].filename == __file__
+
+
 def test_points_without_truth_are_left_out():
     ens = ensemble(ERRORS)
     masked = sciuq.verify(ens, TRUTH.where(TRUTH.longitude < 5))
     xr.testing.assert_allclose(masked, sciuq.verify(ens.isel(longitude=slice(3)), TRUTH))
-    with pytest.warns(UserWarning, match="all NaN in 2 fields"):
+    with pytest.warns(DataWarning, match="all NaN in 2 fields"):
         sciuq.verify(ens, TRUTH.where(TRUTH.time != TRUTH.time[9]))
 
 

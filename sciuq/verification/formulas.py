@@ -1,0 +1,101 @@
+"""The scoring rules, on arrays. Members are ``(case, member, point)``, and the truth ``(case, point)``.
+
+Below, ``x₁ … x_M`` are the members and ``y`` is the truth.
+"""
+
+import math
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr
+from scores import continuous, probability
+
+_LEAST_SPREAD = 1e-150  # To divide by, where a Gaussian has none.
+_FARTHEST = 40  # standard deviations, beyond which a Gaussian's tail is 0 in float64
+
+
+def fair_crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """``Σᵢ |xᵢ − y| / M − Σᵢⱼ |xᵢ − xⱼ| / (2M(M − 1))``, at each point (Ferro 2014).
+
+    Its expectation is the CRPS of the distribution that the members are drawn from, for any ``M``.
+    """
+    crps = probability.crps_for_ensemble(
+        _labelled(members), _labelled(truth), "member", method="fair", preserve_dims="all"
+    )
+    return np.asarray(crps.values)
+
+
+def gaussian_crps(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """``σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π)``, with ``z = error / σ`` (Gneiting and Raftery 2007).
+
+    With no spread it is the absolute error.
+    """
+    z = (error / np.maximum(spread, _LEAST_SPREAD)).clip(-_FARTHEST, _FARTHEST)
+    density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    return np.asarray(error * (2 * ndtr(z) - 1) + spread * (2 * density - 1 / math.sqrt(math.pi)))
+
+
+def fair_energy_score(products: np.ndarray) -> np.ndarray:
+    """``Σᵢ ‖xᵢ − y‖ / M − Σᵢⱼ ‖xᵢ − xⱼ‖ / (2M(M − 1))``, for each case.
+
+    It is the energy score of Gneiting and Raftery (2007), over distinct members as in `fair_crps`.
+
+    Args:
+        products: ``(case, member, member)``: the inner products of the errors ``xᵢ − y``. They add
+            over parts of a field, as distances do not.
+    """
+    count = products.shape[1]
+    squares = np.diagonal(products, axis1=1, axis2=2)
+    squared_distances = squares[:, None] + squares[..., None] - 2 * products
+    distances = np.sqrt(np.maximum(squared_distances, 0))
+    from_truth = np.sqrt(squares).mean(1)
+    between_members = distances.sum((1, 2)) / (2 * count * (count - 1))
+    return np.asarray(from_truth - between_members)
+
+
+def interval_score(
+    lower: np.ndarray, upper: np.ndarray, truth: np.ndarray, coverage: float
+) -> np.ndarray:
+    """``(u − l) + 2 (max(l − y, 0) + max(y − u, 0)) / (1 − coverage)`` (Gneiting and Raftery 2007)."""
+    parts = continuous.interval_score(
+        _labelled(lower), _labelled(upper), _labelled(truth), coverage, preserve_dims="all"
+    )
+    return np.asarray(parts.total.values)
+
+
+def fair_brier_score(members: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
+    """``(p − o)² − p (1 − p) / (M − 1)``, at each point (Ferro 2014).
+
+    ``p`` is the share of the members at or above the threshold, and ``o`` is 1 if the truth is.
+    """
+    brier = probability.brier_score_for_ensemble(
+        _labelled(members), _labelled(truth), "member", threshold, preserve_dims="all"
+    )
+    return np.asarray(brier.squeeze("threshold").transpose("case", "point").values)
+
+
+def gaussian_chance(mean: np.ndarray, spread: np.ndarray, threshold: float) -> np.ndarray:
+    """``Φ((μ − threshold) / σ)``: of a value at or above the threshold. With no spread, 0 or 1."""
+    z = (mean - threshold) / np.maximum(spread, _LEAST_SPREAD)
+    return np.where(spread > 0, ndtr(z), mean >= threshold)
+
+
+def rank_counts(members: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """``(case, rank)``: the weight of the points at which the truth has each rank (Hamill 2001).
+
+    A truth that ties with ``k`` members is shared among ``k + 1`` ranks. `scores` gives only
+    normalised counts, which do not add.
+    """
+    below = (members < truth[:, None]).sum(1)
+    tied = (members == truth[:, None]).sum(1)
+    shares = weights / (tied + 1)
+    counts = []
+    for rank in range(members.shape[1] + 1):
+        possible = (below <= rank) & (rank <= below + tied)
+        counts.append((shares * possible).sum(-1))
+    return np.stack(counts, -1)
+
+
+def _labelled(values: np.ndarray) -> xr.DataArray:
+    dims = ("case", "member", "point") if values.ndim == 3 else ("case", "point")
+    return xr.DataArray(values, dims=dims)
