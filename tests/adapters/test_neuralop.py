@@ -180,11 +180,20 @@ def test_quadrature_is_unbiased_in_a_neighbour_sum_with_a_nonlinear_kernel():
 def test_steady_cases_are_keyed_by_label_and_scored_by_label():
     data = steady(x=8, y=8).assign_coords(sample=list("abcdefghijkl"), kind=("sample", [0, 1] * 6))
     adapter = sciuq.Channels(["k", "f"], ["u"])
-    uq = sciuq.wrap(built(ON_GRIDS["FNO"]), adapter, noise=Quadrature(100)).calibrate(data)
+    layer = built(lambda: SpectralConv(2, 1, (4, 4), bias=False))
+    uncalibrated = sciuq.wrap(layer, adapter, noise=Quadrature(100))
+    uq = uncalibrated.calibrate(data)
     whole, part = (uq.predict(d[["k", "f"]]).compute() for d in (data, data.sel(sample=["e", "b"])))
     assert whole.u.dims == ("sample", "number", "x", "y")
-    # The correction stretches this untrained model's faint noise, and its rounding, 2,000 times.
-    xr.testing.assert_allclose(part, whole.sel(sample=["e", "b"]), atol=1e-3)
+    # Another batch may round a raw member otherwise, by some units of float32's last digit, and the
+    # calibration inflates that with the noise. This layer's noise is about as large as its error, so
+    # the tolerance has room for 16 such units. An untrained FNO's is inflated over 2,000 times.
+    tolerance = 1e-4
+    members = raw(uncalibrated.predict, data)
+    inflation = (whole.u_spread / members.u_spread).max()
+    rounding = np.spacing(np.abs(members.u.values).max())
+    assert 16 * rounding * inflation < tolerance
+    xr.testing.assert_allclose(part, whole.sel(sample=["e", "b"]), atol=tolerance)
     by_kind = sciuq.verify(whole, data.isel(sample=slice(None, None, -1)), by="kind")
     xr.testing.assert_allclose(
         by_kind.sel(kind=1, drop=True), sciuq.verify(whole.isel(sample=slice(1, None, 2)), data)
