@@ -11,7 +11,7 @@ from torch import Tensor
 from sciuq.adapters.protocol import Inputs, is_a
 from sciuq.data import SURFACE_GEOPOTENTIAL, Needs, global_grid
 
-_HISTORY = 2
+_HISTORY = 2  # times that every Aurora reads
 _SUN = "insolation"  # Aurora 1.5 reads it, but computes it rather than predicts it.
 _UNITS = {
     **dict.fromkeys(("2t", "t"), "K"),
@@ -31,31 +31,21 @@ class Aurora:
         return "Aurora"
 
     def needs(self, model: Any, data: xr.Dataset) -> Needs:
-        from aurora.normalisation import level_to_str, scales
-
         _check(model, data)
         outputs = [name for name in (*model.surf_vars, *model.atmos_vars) if name != _SUN]
-        only_out = (*model.output_only_surf_vars, *model.output_only_atmos_vars)
+        output_only = (*model.output_only_surf_vars, *model.output_only_atmos_vars)
         static = [_static_name(name) for name in model.static_vars]
-        levels = data.level.values
-        try:
-            std = {n: [scales[f"{n}_{level_to_str(p)}"] for p in levels] for n in model.atmos_vars}
-        except KeyError as error:
-            raise ValueError(
-                f"Aurora has no scaling for {error}. Select levels that it knows."
-            ) from None
-        surface = scales | {name: scale for name, (_, scale) in model.surf_stats.items()}
+        std = _deviations(model, data)
         grid = global_grid(data, north_first=True)
         if len(grid["latitude"]) % model.patch_size == 1:  # Aurora drops the South Pole's row.
             grid["latitude"] = grid["latitude"][:-1]
         return Needs(
-            [name for name in outputs if name not in only_out],
+            [name for name in outputs if name not in output_only],
             outputs,
             history=_HISTORY,
             step=model.timestep,
             static=static,
-            std={name: xr.DataArray(values, {"level": levels}) for name, values in std.items()}
-            | {name: surface[name] for name in model.surf_vars if name != _SUN},
+            std=std,
             units={name: unit for name, unit in _UNITS.items() if name in (*outputs, *static)},
             grid=grid,
             batched=not is_a(model, "AuroraAirPollution"),  # It broadcasts across the batch.
@@ -65,7 +55,8 @@ class Aurora:
         batch = _clipped(model, _batch(model, inputs), inputs.call)
         hours = torch.full((len(batch.metadata.time),), model.timestep / pd.Timedelta("1h"))
         prediction = model.forward(batch, lead_times=hours if model.variable_lead_time else None)
-        return {name: x[:, 0] for name, x in (prediction.surf_vars | prediction.atmos_vars).items()}
+        fields = prediction.surf_vars | prediction.atmos_vars
+        return {name: field[:, 0] for name, field in fields.items()}
 
     def _settings(self) -> dict[str, Any]:
         return {}
@@ -87,6 +78,24 @@ def _check(model: Any, data: xr.Dataset) -> None:
         )
 
 
+def _deviations(model: Any, data: xr.Dataset) -> dict[str, Any]:
+    """The standard deviations by which Aurora scales its variables, at the data's levels."""
+    from aurora.normalisation import level_to_str, scales
+
+    levels = data.level.values
+    std: dict[str, Any] = {}
+    for name in model.atmos_vars:
+        try:
+            by_level = [scales[f"{name}_{level_to_str(level)}"] for level in levels]
+        except KeyError as error:
+            raise ValueError(
+                f"Aurora has no scaling for {error}. Select levels that it knows."
+            ) from None
+        std[name] = xr.DataArray(by_level, {"level": levels})
+    surface = scales | {name: scale for name, (_, scale) in model.surf_stats.items()}
+    return std | {name: surface[name] for name in model.surf_vars if name != _SUN}
+
+
 def _static_name(name: str) -> str:
     return SURFACE_GEOPOTENTIAL if name == "z" else name
 
@@ -95,20 +104,18 @@ def _batch(model: Any, inputs: Inputs) -> Any:
     from aurora import Batch, Metadata, insolation
 
     assert inputs.times is not None
-    now = [
-        (pd.Timestamp(time.isoformat()) - model.timestep).to_pydatetime() for time in inputs.times
-    ]
-    latitude, longitude = (
-        inputs.grid[dim].values.astype("f4") for dim in ("latitude", "longitude")
-    )
+    predicted = [pd.Timestamp(time.isoformat()) for time in inputs.times]
+    now = [(time - model.timestep).to_pydatetime() for time in predicted]
+    latitude = inputs.grid["latitude"].values.astype("f4")
+    longitude = inputs.grid["longitude"].values.astype("f4")
     fields = dict(inputs.fields)
     if _SUN in model.surf_vars:
-        suns = (
-            insolation([t - model.timestep, t], latitude, longitude, enforce_2d=True) for t in now
-        )
-        fields[_SUN] = torch.stack([torch.tensor(sun) for sun in suns]).to(
-            next(iter(fields.values()))
-        )
+        suns = []
+        for time in now:
+            history = [time - model.timestep, time]
+            suns.append(torch.tensor(insolation(history, latitude, longitude, enforce_2d=True)))
+        any_field = next(iter(fields.values()))
+        fields[_SUN] = torch.stack(suns).to(any_field)
     return Batch(
         surf_vars={name: fields[name] for name in model.surf_vars if name in fields},
         static_vars={name: inputs.static[_static_name(name)][0] for name in model.static_vars},
@@ -127,11 +134,15 @@ def _clipped(model: Any, batch: Any, calls: int) -> Any:
     """Aurora's rollout clips the times that it predicted, but not those that it was given."""
     given = max(0, _HISTORY - calls)
     clipped = model.apply_rollout_input_clipping(batch)
-    groups = {
-        group: {
-            name: torch.cat([x[:, :given], getattr(clipped, group)[name][:, given:]], dim=1)
-            for name, x in getattr(batch, group).items()
+
+    def joined(before: dict[str, Tensor], after: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {
+            name: torch.cat([before[name][:, :given], after[name][:, given:]], dim=1)
+            for name in before
         }
-        for group in ("surf_vars", "atmos_vars")
-    }
-    return dataclasses.replace(batch, **groups)
+
+    return dataclasses.replace(
+        batch,
+        surf_vars=joined(batch.surf_vars, clipped.surf_vars),
+        atmos_vars=joined(batch.atmos_vars, clipped.atmos_vars),
+    )

@@ -85,7 +85,8 @@ class Channels:
             limits=limits or {},
             grid=grid,
         )
-        self._increments, self._call = bool(increments), call
+        self._increments = bool(increments)
+        self._call = call
         check_output_names(self._needs.outputs)
 
     def __repr__(self) -> str:
@@ -118,25 +119,30 @@ class Channels:
         return settings | {"increments": self._increments, "call": self._call}
 
     def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
+        """From stacked, scaled inputs to stacked, scaled outputs."""
         return self._call(model, x) if self._call else model(x)
 
     def _encode(self, inputs: Inputs) -> Tensor:
-        times = range(self._needs.history)
-        history = [
-            (name, field[:, time]) for time in times for name, field in inputs.fields.items()
-        ]
+        """``(case, channel, *space)``: each field as ``(value − mean) / std``."""
+        fields = []
+        for time in range(self._needs.history):
+            fields += [(name, history[:, time]) for name, history in inputs.fields.items()]
+        fields += inputs.static.items()
+        fields += inputs.forcing.items()
         channels = []
-        for name, field in (*history, *inputs.static.items(), *inputs.forcing.items()):
+        for name, field in fields:
             scaled = (field - inputs.mean[name]) / inputs.std[name]
             channels.append(scaled.reshape(len(field), -1, *inputs.space))
         return torch.cat(channels, dim=1)
 
     def _decoding(self, name: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """What a model output of 0 stands for, and what 1 adds to that."""
-        relative = self._increments and name in inputs.fields
-        return inputs.fields[name][:, -1] if relative else inputs.mean[name], inputs.std[name]
+        if self._increments and name in inputs.fields:
+            return inputs.fields[name][:, -1], inputs.std[name]
+        return inputs.mean[name], inputs.std[name]
 
     def _split(self, y: object, x: Tensor, inputs: Inputs) -> dict[str, Tensor]:
+        """The model's output ``y`` by variable, if it has the shape that the input ``x`` calls for."""
         if not isinstance(y, Tensor):
             raise TypeError(
                 f"The model returned a {type(y).__name__}, not a tensor. Pick the prediction out "
@@ -144,7 +150,8 @@ class Channels:
             )
         names = self._needs.outputs
         widths = [_width(name, inputs) for name in names]
-        if y.shape != (expected := (len(x), sum(widths), *x.shape[2:])):
+        expected = (len(x), sum(widths), *x.shape[2:])
+        if y.shape != expected:
             raise ValueError(
                 f"The model returned shape {tuple(y.shape)}, but {type(self).__name__} expects "
                 f"{expected}: {sum(widths)} channels, for {_listed(names, inputs)}. Make outputs "
@@ -164,11 +171,34 @@ class Channels:
         )
 
 
+def model_input(adapter: Channels, inputs: Inputs) -> Tensor:
+    """The stacked and scaled channels that the model reads."""
+    return adapter._encode(inputs)
+
+
+def model_output(adapter: Channels, model: nn.Module, x: Tensor, inputs: Inputs) -> Tensor:
+    """The model's result for ``x``, which `model_input` made: still stacked and scaled."""
+    y: Tensor = adapter._forward(model, x, inputs)
+    return y
+
+
+def model_target(adapter: Channels, truth: Mapping[str, Tensor], inputs: Inputs) -> Tensor:
+    """The `model_output` that would predict this truth exactly. It is what a training aims at."""
+    channels = []
+    for name, values in truth.items():
+        offset, scale = adapter._decoding(name, inputs)
+        scaled = (values - offset) / scale
+        channels.append(scaled.reshape(len(values), -1, *inputs.space))
+    return torch.cat(channels, dim=1)
+
+
 def dtype_of(model: nn.Module) -> torch.dtype:
+    """That of its first floating-point weight, or else float32."""
     return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
 
 
 def _width(name: str, inputs: Inputs) -> int:
+    """How many channels a variable takes: one for each level."""
     return math.prod(inputs.shapes[name]) // math.prod(inputs.space)
 
 

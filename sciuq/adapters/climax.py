@@ -13,6 +13,8 @@ from sciuq.adapters.channels import Channels
 from sciuq.adapters.protocol import Inputs
 from sciuq.data import Needs, global_grid
 
+_LEAD_UNIT = 100  # hours, in which the model is told its lead
+
 
 class ClimaX(Channels):
     """Adapter for ClimaX, which predicts each lead directly from the initial state.
@@ -46,15 +48,12 @@ class ClimaX(Channels):
         return replace(self._needs, grid=grid, direct=True)
 
     def _settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self._needs, name)
-            for name in ("inputs", "outputs", "step", "mean", "std")
-        }
+        names = ("inputs", "outputs", "step", "mean", "std")
+        return {name: getattr(self._needs, name) for name in names}
 
     def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
-        hours = (inputs.call + 1) * self._needs.step / pd.Timedelta("1h")
-        leads = x.new_full((len(x),), hours / 100)
+        needs = self._needs
+        hours = (inputs.call + 1) * needs.step / pd.Timedelta("1h")
+        leads = x.new_full((len(x),), hours / _LEAD_UNIT)
         # The targets, the metric and the latitudes serve only the loss, which comes back first.
-        return model(
-            x, None, leads, list(self._needs.inputs), list(self._needs.outputs), None, None
-        )[1]
+        return model(x, None, leads, list(needs.inputs), list(needs.outputs), None, None)[1]

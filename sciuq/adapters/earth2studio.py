@@ -25,8 +25,10 @@ class Earth2Studio:
 
     def needs(self, model: Any, data: xr.Dataset) -> Needs:
         given, made = _signatures(model)
-        past, ahead = (pd.TimedeltaIndex(x.lead_time.values) for x in (given, made))
-        if not np.array_equal([*past, *ahead], ahead[0] * np.arange(1 - len(past), len(ahead) + 1)):
+        past = pd.TimedeltaIndex(given.lead_time.values)
+        ahead = pd.TimedeltaIndex(made.lead_time.values)
+        evenly_spaced = ahead[0] * np.arange(1 - len(past), len(ahead) + 1)
+        if not np.array_equal([*past, *ahead], evenly_spaced):
             raise ValueError(
                 f"The model reads at {list(past)} and predicts at {list(ahead)}, which are not one "
                 "step apart. Write an adapter for it."
@@ -52,7 +54,9 @@ class Earth2Studio:
             y, state = model.step(_continued(inputs), inputs.memory["state"])
         inputs.memory.update(y=y, state=state)
         values = y.e2s.to_torch()[0].reshape(1, y.sizes["lead_time"], -1, *inputs.space)
-        return dict(zip(_names(y), values.squeeze(1).unbind(-1 - len(inputs.space)), strict=True))
+        values = values.squeeze(1)  # A single lead has no axis.
+        variable_axis = -1 - len(inputs.space)
+        return dict(zip(_names(y), values.unbind(variable_axis), strict=True))
 
     def _settings(self) -> dict[str, Any]:
         return {}
@@ -65,6 +69,7 @@ def is_prognostic(model: object) -> bool:
 
 
 def _signatures(model: Any) -> tuple[xr.DataArray, xr.DataArray]:
+    """The coordinates of what the model is given, and of what it makes."""
     if getattr(model, "stochastic", False):
         raise ValueError(
             f"{type(model).__name__} is an ensemble already, with a generator of its own, so no seed "
@@ -72,7 +77,7 @@ def _signatures(model: Any) -> tuple[xr.DataArray, xr.DataArray]:
         )
     given = model.input_coords()
     made = None if isinstance(given, tuple) else model.output_coords(given)
-    forced = getattr(model, "forcing_coords", lambda: None)() is not None
+    forced = hasattr(model, "forcing_coords") and model.forcing_coords() is not None
     if forced or not isinstance(made, xr.DataArray):
         raise ValueError(
             f"{type(model).__name__} takes forcing, or several arrays, and sciuq drives only models "
@@ -96,10 +101,11 @@ def _for_one_case(model: Any, inputs: Inputs) -> Any:
     assert inputs.times is not None
     signature, made = _signatures(model)
     start = (inputs.times - made.lead_time.values[0]).as_unit("ns").to_numpy()
-    leading = [dim for dim in signature.dims[: signature.dims.index("lead_time")] if dim != "time"]
-    fixed = {name: c.variable for name, c in signature.coords.items() if c.size}
+    lead_axis = signature.dims.index("lead_time")
+    leading = [dim for dim in signature.dims[:lead_axis] if dim != "time"]
+    fixed = {name: coord.variable for name, coord in signature.coords.items() if coord.size}
     coords = fixed | {dim: [0] for dim in leading} | {"time": start}
-    dims = (*leading, "time", *signature.dims[signature.dims.index("lead_time") :])
+    dims = (*leading, "time", *signature.dims[lead_axis:])
     return coord_array(dims, coords, attrs=signature.attrs)
 
 

@@ -42,9 +42,9 @@ class NeuralOperator(Channels):
     ) -> None:
         super().__init__(inputs, outputs, **channels)
         self._coords = as_names(coords)
-        self._latent = (
-            None if latent is None else np.asarray(torch.as_tensor(latent).cpu(), np.float32)
-        )
+        self._latent: np.ndarray | None = None
+        if latent is not None:
+            self._latent = np.asarray(torch.as_tensor(latent).cpu(), np.float32)
         if self._latent is not None and self._latent.shape[-1] != len(self._coords):
             raise ValueError(
                 f"latent has shape {self._latent.shape}, whose last axis should hold the "
@@ -59,32 +59,33 @@ class NeuralOperator(Channels):
             return self._needs
         if self._latent is None:
             raise ValueError("GINO needs its geometry. Give NeuralOperator coords= and latent=.")
-        static = [
-            *self._needs.static,
-            *(name for name in self._coords if name not in all_names(self._needs)),
-        ]
-        places = (lookup(data, name) for name in self._coords)
-        moving = any(x is not None and "sample" in x.dims for x in places)
+        unread = [name for name in self._coords if name not in all_names(self._needs)]
+        positions = (lookup(data, name) for name in self._coords)
+        varies_by_sample = any(x is not None and "sample" in x.dims for x in positions)
         # A batch shares one geometry.
-        return replace(self._needs, static=static, batched=not moving)
+        return replace(
+            self._needs, static=[*self._needs.static, *unread], batched=not varies_by_sample
+        )
 
     def _settings(self) -> dict[str, Any]:
         own = {"processor": self._processor, "coords": self._coords, "latent": self._latent}
         return super()._settings() | own
 
     def _encode(self, inputs: Inputs) -> Tensor:
-        return super()._encode(
-            replace(inputs, static={n: inputs.static[n] for n in self._needs.static})
-        )
+        """The positions that `needs` added to the static fields are not channels."""
+        static = {name: inputs.static[name] for name in self._needs.static}
+        return super()._encode(replace(inputs, static=static))
 
     def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
         on_points = is_a(model, "GINO")
-        x = x.flatten(2).mT if on_points else x
+        if on_points:
+            x = x.flatten(2).mT  # (case, point, channel)
         if self._processor is None:
             y = self._operate(model, x, inputs)
         else:
             processor = self._processor.to(x.device)
-            batch = processor.preprocess({"x": x, "y": x.new_zeros(len(x), 1, *x.shape[2:])})
+            unused_target = x.new_zeros(len(x), 1, *x.shape[2:])
+            batch = processor.preprocess({"x": x, "y": unused_target})
             y, _ = processor.postprocess(self._operate(model, batch["x"], inputs), batch)
         return y.mT.unflatten(2, inputs.space) if on_points else y
 
@@ -92,17 +93,20 @@ class NeuralOperator(Channels):
         if self._call:
             return self._call(model, x)
         if is_a(model, "GINO"):
-            places = {name: field[:, -1] for name, field in inputs.fields.items()} | dict(
-                inputs.static
-            )
-            points = torch.stack([places[name][0].flatten() for name in self._coords], -1)[None].to(
-                x
-            )
+            points = self._points(inputs).to(x)
             latent = torch.as_tensor(self._latent).to(x)
-            latent = latent if latent.ndim > len(self._coords) + 1 else latent[None]
+            if latent.ndim <= len(self._coords) + 1:  # It has no batch axis yet.
+                latent = latent[None]
             return model(input_geom=points, latent_queries=latent, output_queries=points, x=x)
         if is_a(model, "CODANO"):
             variables = x.shape[1] - model.static_channel_dim
             static = x[:, variables:] if model.static_channel_dim else None
             return model(x[:, :variables], static, list(self._needs.inputs))
         return model(x)
+
+    def _points(self, inputs: Inputs) -> Tensor:
+        """``(1, point, coord)``: the geometry, which all the cases of a batch share."""
+        fields = {name: history[:, -1] for name, history in inputs.fields.items()}
+        fields |= inputs.static
+        positions = [fields[name][0].flatten() for name in self._coords]
+        return torch.stack(positions, -1)[None]

@@ -62,4 +62,5 @@ def package_of(model: object) -> set[str]:
 
 
 def is_a(model: object, name: str) -> bool:
+    """Whether the model's class, or one of its bases, has this name."""
     return any(kind.__name__ == name for kind in type(model).__mro__)

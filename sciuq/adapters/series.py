@@ -14,7 +14,9 @@ from sciuq.adapters.channels import dtype_of
 from sciuq.adapters.protocol import Inputs, is_a
 from sciuq.data import Needs, Timeline, as_names, parse_step
 
-_TIMESFM, _BOLT = "TimesFM_2p5_200M_torch_module", "ChronosBoltModelForForecasting"
+_TIMESFM = "TimesFM_2p5_200M_torch_module"  # the class of TimesFM 2.5
+_BOLT = "ChronosBoltModelForForecasting"  # that of Chronos-Bolt
+_LEAST_STD = 1e-20  # To divide a constant series by.
 
 
 class Series:
@@ -43,7 +45,8 @@ class Series:
     ) -> None:
         self._variables = None if variables is None else as_names(variables)
         self._step = None if step is None else parse_step(step)
-        self._context, self._flip = context, flip
+        self._context = context
+        self._flip = flip
 
     def __repr__(self) -> str:
         variables = self._variables and list(self._variables)
@@ -70,22 +73,23 @@ class Series:
 
     def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
         """Forecasts every series as a row of one batch, with each case's rows together."""
-        by_case = [x.reshape(*x.shape[:2], -1) for x in inputs.fields.values()]
-        series = torch.cat(by_case, dim=2).mT.flatten(0, 1)
-        # Half precision could not hold a pressure. The models are blind to this shift and scale.
-        coarse = torch.is_autocast_enabled(series.device.type) or dtype_of(model).itemsize < 4
-        mean = series.mean(1, keepdim=True) if coarse else 0.0
-        std = series.std(1, keepdim=True).clamp_min(1e-20) if coarse else 1.0
+        by_variable = [field.reshape(*field.shape[:2], -1) for field in inputs.fields.values()]
+        cases = len(by_variable[0])
+        widths = [field.shape[2] for field in by_variable]
+        series = torch.cat(by_variable, dim=2).mT.flatten(0, 1)
+
+        mean, std = _scaling(model, series)
         series = (series - mean) / std
         median, width = _forecast(model, series)
         if self._flip:
-            flipped, other_width = _forecast(model, -series)
-            median, width = (median - flipped) / 2, (width + other_width) / 2
+            flipped_median, flipped_width = _forecast(model, -series)
+            median = (median - flipped_median) / 2
+            width = (width + flipped_width) / 2
+
         outputs = {}
         for suffix, values in (("", median * std + mean), ("_spread", width * std)):
-            leads = values.unflatten(0, (len(by_case[0]), -1)).mT
-            parts = leads.split([x.shape[2] for x in by_case], dim=2)
-            for name, part in zip(inputs.fields, parts, strict=True):
+            by_lead = values.unflatten(0, (cases, -1)).mT
+            for name, part in zip(inputs.fields, by_lead.split(widths, dim=2), strict=True):
                 outputs[name + suffix] = part.reshape(*part.shape[:2], *inputs.shapes[name])
         return outputs
 
@@ -96,7 +100,10 @@ class Series:
         timed = [
             str(name) for name, x in data.items() if "time" in x.dims and x.dtype.kind in "fiu"
         ]
-        step = self._step or pd.Series(Timeline.of(data).index).diff().mode().get(0)
+        step = self._step
+        if not step:
+            intervals = pd.Series(Timeline.of(data).index).diff()
+            step = intervals.mode().get(0)
         return self._with(variables=self._variables or timed, step=step)
 
     def _with(self, **changes: Any) -> Self:
@@ -123,13 +130,24 @@ def unwrap_pipeline(pipeline: Any, adapter: Any) -> tuple[Any, Any]:
             "from_pretrained(..., torch_compile=False)."
         )
     settings = getattr(pipeline, "forecast_config", None)
-    if adapter is None:
-        adapter = (
-            Series(context=settings.max_context) if settings and settings.max_context else Series()
-        )
+    if adapter is None and settings and settings.max_context:
+        adapter = Series(context=settings.max_context)
+    elif adapter is None:
+        adapter = Series()
     if isinstance(adapter, Series) and adapter._flip is None and settings:
         adapter = adapter._with(flip=settings.force_flip_invariance)
     return pipeline.model, adapter
+
+
+def _scaling(model: Any, series: Tensor) -> tuple[Tensor | float, Tensor | float]:
+    """What to subtract from each series, and divide it by. The models are blind to both.
+
+    Half precision needs it, since that could not hold a pressure.
+    """
+    half_precision = torch.is_autocast_enabled(series.device.type) or dtype_of(model).itemsize < 4
+    if not half_precision:
+        return 0.0, 1.0
+    return series.mean(1, keepdim=True), series.std(1, keepdim=True).clamp_min(_LEAST_STD)
 
 
 def _forecast(model: Any, series: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,8 +156,10 @@ def _forecast(model: Any, series: Tensor) -> tuple[Tensor, Tensor]:
         quantiles = model(context=series).quantile_preds.float().mT
         median = quantiles[..., model.chronos_config.quantiles.index(0.5)]
     else:
+        # TimesFM calls its patch's length p, its horizon o, and its median's index aridx.
         padding = (-series.shape[1] % model.p, 0)
         absent = F.pad(torch.zeros_like(series, dtype=torch.bool), padding, value=True)
         by_patch, head, _ = model.decode(model.o, F.pad(series, padding), absent)
-        median, quantiles = by_patch[:, -1, :, model.aridx].float(), head[:, : model.o, 1:].float()
+        median = by_patch[:, -1, :, model.aridx].float()
+        quantiles = head[:, : model.o, 1:].float()
     return median, quantiles.amax(-1) - quantiles.amin(-1)

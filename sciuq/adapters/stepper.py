@@ -1,7 +1,6 @@
 """An adapter on one grid: between packed channels and the named tensors that it works with."""
 
 import copy
-import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,33 +23,46 @@ class Stepper:
 
     Args:
         leads: How many of a call's leads are kept.
+
+    Attributes:
+        channels: Those of the outputs.
+        shape: One channel's ``(lead, *space)``.
+        area: The weight of each of its values. They sum to 1.
+        fed_back: The output channels that are inputs too, and the input channels that they become.
+        unit: The standard deviation by which each input channel is scaled.
+        least: Each output channel's lower limit.
+        greatest: Its upper limit.
     """
 
     def __init__(self, adapter: Adapter, needs: Needs, layout: Layout, leads: int) -> None:
         check_output_names(needs.outputs)
-        self.adapter, self.needs, self.layout, self.leads = adapter, needs, layout, leads
+        self.adapter = adapter
+        self.needs = needs
+        self.layout = layout
+        self.leads = leads
         self.channels = layout.channels(needs.outputs)
         self.shape = (leads, *layout.grid.shape)
         self.area = np.tile(layout.grid.area().values.ravel(), leads) / leads
         self.fed_back = layout.shared(needs.outputs, needs.inputs)
-        self._mean = {
-            name: self._on_grid(name, needs.mean.get(name, 0)) for name in all_names(needs)
-        }
-        self._std = {name: self._on_grid(name, needs.std.get(name, 1)) for name in all_names(needs)}
+        names = all_names(needs)
+        self._mean = {name: self._on_grid(name, needs.mean.get(name, 0)) for name in names}
+        self._std = {name: self._on_grid(name, needs.std.get(name, 1)) for name in names}
         self.unit = self._by_channel(needs.inputs, self._std)
-        self.least, self.greatest = self._limit(0, -math.inf), self._limit(1, math.inf)
+        self.least = self._limit(side=0, default=-math.inf)
+        self.greatest = self._limit(side=1, default=math.inf)
 
     def calls(self, steps: int) -> int:
+        """How many model calls it takes to go so many steps."""
         return math.ceil(steps / self.leads)
 
     def on_mesh(self, points: int | None) -> Self:
         """The same adapter, on a mesh of so many points."""
         if points is None:
             return self
-        other, grid = copy.copy(self), self.layout.grid
-        other.layout = replace(
-            self.layout, grid=Grid(dict.fromkeys(grid.sizes, points), grid.coords)
-        )
+        grid = self.layout.grid
+        mesh = Grid(dict.fromkeys(grid.sizes, points), grid.coords)
+        other = copy.copy(self)
+        other.layout = replace(self.layout, grid=mesh)
         other.shape = (self.leads, points)
         other.area = np.full(self.leads * points, 1 / (self.leads * points))
         return other
@@ -64,7 +76,9 @@ class Stepper:
         call: int,
         memory: dict[str, Any],
     ) -> Inputs:
-        needs, device = self.needs, fields.device
+        """What the adapter is handed, from packed channels."""
+        needs = self.needs
+        device = fields.device
         return Inputs(
             fields=self.named(needs.inputs, fields, 2),
             static=self.named(needs.static, static, 1),
@@ -81,55 +95,67 @@ class Stepper:
 
     def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
         """The outputs' channels and then, if the model has any, those of its own spread."""
-        outputs, leads, packed = self.adapter.predict(model, inputs), self.needs.leads, []
+        outputs = self.adapter.predict(model, inputs)
         rows = len(inputs.fields[self.needs.inputs[0]])
-        has_spread = any(f"{name}_spread" in outputs for name in self.needs.outputs)
-        for suffix, name in itertools.product(
-            ["", "_spread"][: 1 + has_spread], self.needs.outputs
-        ):
-            output = outputs.get(name + suffix)
-            expected = (rows, *([leads] if leads > 1 else []), *self.layout.shape(name))
-            if output is None or output.shape != expected:
-                got = "nothing" if output is None else f"shape {tuple(output.shape)}"
-                raise ValueError(
-                    f"{type(self.adapter).__name__}.predict gave {got} for {name + suffix!r}, but "
-                    f"its needs promise {expected}. Make the two agree."
-                )
-            packed.append(output.float().reshape(rows, leads, -1, *self.layout.grid.shape))
-        return torch.cat(packed, dim=2)[:, : self.leads].transpose(1, 2)
+        names = self.needs.outputs
+        packed = [self._packed(outputs, name, name, rows) for name in names]
+        if any(f"{name}_spread" in outputs for name in names):
+            packed += [self._packed(outputs, f"{name}_spread", name, rows) for name in names]
+        by_lead = torch.cat(packed, dim=2)
+        return by_lead[:, : self.leads].transpose(1, 2)
 
     def advanced(self, fields: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
         """The next call's fields, and the output within its limits."""
         output = output.clamp(self.least.to(output), self.greatest.to(output))
         if self.needs.direct:
             return fields, output
-        fed, into = self.fed_back
+        output_channels, input_channels = self.fed_back
+        # An input that the model does not predict keeps its last value.
         ahead = fields[:, -1:].repeat_interleave(self.leads, dim=1)
-        ahead[:, :, into] = output[:, fed].transpose(1, 2)
-        return torch.cat([fields[:, self.leads :], ahead[:, -fields.shape[1] :]], dim=1), output
+        ahead[:, :, input_channels] = output[:, output_channels].transpose(1, 2)
+        history = fields.shape[1]
+        next_fields = torch.cat([fields[:, self.leads :], ahead[:, -history:]], dim=1)
+        return next_fields, output
 
     def misscaled(self, fields: Tensor) -> list[str]:
         """The inputs, of no units that the adapter states, that lie far from its mean of them."""
-        needs, far = self.needs, []
-        for name, x in self.named(needs.inputs, fields, 2).items():
+        needs = self.needs
+        far = []
+        for name, field in self.named(needs.inputs, fields, 2).items():
             scaled = name in needs.mean and name in needs.std and name not in needs.units
             physical = "units" in self.layout.attrs[name] and "latitude" in self.layout.grid.sizes
-            if (
-                scaled
-                and physical
-                and ((x - self._mean[name]) / self._std[name]).mean().abs() > _FAR
-            ):
-                far.append(name)
+            if scaled and physical:
+                anomaly = (field - self._mean[name]) / self._std[name]
+                if anomaly.mean().abs() > _FAR:
+                    far.append(name)
         return far
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
-        parts = packed.split([self.layout.width(name) for name in names], axis) if names else ()
+        """Splits the channels on ``axis`` by variable. One without levels loses that axis."""
+        if not names:
+            return {}
+        parts = packed.split([self.layout.width(name) for name in names], axis)
         return {
             name: part if name in self.layout.levelled else part.squeeze(axis)
             for name, part in zip(names, parts, strict=True)
         }
 
+    def _packed(self, outputs: Mapping[str, Tensor], key: str, name: str, rows: int) -> Tensor:
+        """``(case, lead, channel, *space)``: the output ``key``, in the shape of the variable ``name``."""
+        leads = self.needs.leads
+        lead_axis = (leads,) if leads > 1 else ()
+        expected = (rows, *lead_axis, *self.layout.shape(name))
+        output = outputs.get(key)
+        if output is None or output.shape != expected:
+            got = "nothing" if output is None else f"shape {tuple(output.shape)}"
+            raise ValueError(
+                f"{type(self.adapter).__name__}.predict gave {got} for {key!r}, but "
+                f"its needs promise {expected}. Make the two agree."
+            )
+        return output.float().reshape(rows, leads, -1, *self.layout.grid.shape)
+
     def _computed(self, times: pd.Index | None, device: torch.device) -> dict[str, Tensor]:
+        """The forcing that is a function of time."""
         if not isinstance(self.needs.forcing, Mapping) or times is None:
             return {}
         computed = {}
@@ -142,24 +168,26 @@ class Stepper:
         return computed
 
     def _on_grid(self, name: str, value: Any) -> Tensor:
+        """A setting of one variable, as a tensor that broadcasts to its ``([level], *space)``."""
         array = self.layout.per_channel(name, value).astype(np.float32)
         for channel in array.reshape(len(array), -1):  # A mean of masked data is NaN at the mask.
             channel[np.isnan(channel)] = np.nanmean(channel)
-        return (
-            torch.from_numpy(array) if name in self.layout.levelled else torch.from_numpy(array)[0]
-        )
+        tensor = torch.from_numpy(array)
+        return tensor if name in self.layout.levelled else tensor[0]
 
     def _limit(self, side: int, default: float) -> Tensor:
-        given = {
-            name: pair[side] for name, pair in self.needs.limits.items() if pair[side] is not None
-        }
-        values = {
-            name: self._on_grid(name, given.get(name, default)) for name in self.needs.outputs
-        }
+        """``(channel, 1, *space)``: the outputs' lower limits, for side 0, or their upper."""
+        values = {}
+        for name in self.needs.outputs:
+            limit = self.needs.limits.get(name, (None, None))[side]
+            values[name] = self._on_grid(name, default if limit is None else limit)
         return self._by_channel(self.needs.outputs, values).unsqueeze(1)
 
     def _by_channel(self, names: Iterable[str], values: Mapping[str, Tensor]) -> Tensor:
         """``(channel, *space)``, with no more space than any of the values needs."""
-        parts = {n: values[n] if n in self.layout.levelled else values[n][None] for n in names}
+        parts = {}
+        for name in names:
+            parts[name] = values[name] if name in self.layout.levelled else values[name][None]
         space = torch.broadcast_shapes(*(part.shape[1:] for part in parts.values()))
-        return torch.cat([part.expand(self.layout.width(n), *space) for n, part in parts.items()])
+        channels = [part.expand(self.layout.width(name), *space) for name, part in parts.items()]
+        return torch.cat(channels)

@@ -15,6 +15,8 @@ from sciuq.adapters.channels import Channels
 from sciuq.adapters.protocol import Inputs
 from sciuq.data import Needs, as_names, global_grid
 
+_INTERVAL_UNIT = pd.Timedelta("10h")  # in which the model is told its interval
+
 
 class Stormer(Channels):
     """Adapter for Stormer's network, which predicts a scaled increment over one interval.
@@ -42,18 +44,22 @@ class Stormer(Channels):
         static: Sequence[str] = (),
         grid: xr.Dataset | Mapping[str, Any] | None = None,
     ) -> None:
-        self._variables, static = as_names(variables), as_names(static)
+        self._variables = as_names(variables)
+        static = as_names(static)
         moving = [name for name in self._variables if name not in static]
         super().__init__(moving, step=step, mean=mean, std=std, static=static, grid=grid)
-        if absent := [name for name in moving if name not in increment_std]:
+        absent = [name for name in moving if name not in increment_std]
+        if absent:
             raise ValueError(f"increment_std has nothing for {absent}. Give it for this step.")
-        if strangers := [name for name in static if name not in self._variables]:
-            raise ValueError(f"The static {strangers} are not among variables. List them in both.")
+        unknown = [name for name in static if name not in self._variables]
+        if unknown:
+            raise ValueError(f"The static {unknown} are not among variables. List them in both.")
         self._scales = {name: float(np.asarray(increment_std[name]).item()) for name in moving}
 
     def needs(self, model: Any, data: xr.Dataset) -> Needs:
         """What the model reads and predicts."""
-        return replace(self._needs, grid=self._needs.grid or global_grid(data, north_first=False))
+        grid = self._needs.grid or global_grid(data, north_first=False)
+        return replace(self._needs, grid=grid)
 
     def _settings(self) -> dict[str, Any]:
         shared = {name: getattr(self._needs, name) for name in ("step", "mean", "std", "static")}
@@ -61,11 +67,13 @@ class Stormer(Channels):
 
     def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
         stacked = [*self._needs.inputs, *self._needs.static]
-        surplus = -x.shape[-2] % model.patch_size  # It was trained with rows of zeros in front.
-        x = F.pad(x[:, [stacked.index(name) for name in self._variables]], (0, 0, surplus, 0))
-        interval = x.new_full((len(x),), self._needs.step / pd.Timedelta("10h"))
+        in_model_order = [stacked.index(name) for name in self._variables]
+        predicted = [self._variables.index(name) for name in self._needs.outputs]
+        padding = -x.shape[-2] % model.patch_size  # It was trained with rows of zeros in front.
+        x = F.pad(x[:, in_model_order], (0, 0, padding, 0))
+        interval = x.new_full((len(x),), self._needs.step / _INTERVAL_UNIT)
         y = model(x, list(self._variables), interval)
-        return y[:, [self._variables.index(name) for name in self._needs.outputs], surplus:]
+        return y[:, predicted, padding:]
 
     def _decoding(self, name: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         last = inputs.fields[name][:, -1]

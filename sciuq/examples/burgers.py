@@ -7,7 +7,8 @@ import xarray as xr
 
 from sciuq.examples.fields import generators
 
-_FINE, _MODES = 256, 24  # points that the solver works on; waves in the initial state
+_FINE = 256  # points that the solver works on
+_MODES = 24  # waves in the initial state
 
 
 def simulate_burgers(
@@ -42,12 +43,19 @@ def simulate_burgers(
     sizes *= amplitude / np.linalg.norm(sizes) / 2
     waves = np.zeros((samples, _FINE // 2 + 1), complex)
     waves[:, 0] = drift
-    waves[:, 1 : _MODES + 1] = [sizes * ([1, 1j] @ rng.normal(size=(2, _MODES))) for rng in rngs]
-    substeps = math.ceil(step * _FINE * max(1, 3 * amplitude + abs(drift)))
+    for sample, rng in enumerate(rngs):
+        real, imaginary = rng.normal(size=(2, _MODES))
+        waves[sample, 1 : _MODES + 1] = sizes * (real + 1j * imaginary)
+
+    # In a substep, the fastest flow that is likely crosses at most one of the solver's cells.
+    speed = max(1, 3 * amplitude + abs(drift))
+    substeps = math.ceil(step * _FINE * speed)
+    nu = np.exp(log_nu)[:, None]
     states = [waves]
     for _ in range(steps):
-        states.append(_advanced(states[-1], np.exp(log_nu)[:, None], step / substeps, substeps))
-    u = np.fft.irfft(np.stack(states, 1), norm="forward")[..., :: _FINE // size]
+        states.append(_advanced(states[-1], nu, step / substeps, substeps))
+    fine = np.fft.irfft(np.stack(states, 1), norm="forward")
+    u = fine[..., :: _FINE // size]
     return xr.Dataset(
         {"u": (("sample", "time", "x"), u.astype(np.float32)), "log_nu": ("sample", log_nu)},
         {
@@ -62,10 +70,11 @@ def simulate_burgers(
 def _advanced(waves: np.ndarray, nu: np.ndarray, dt: float, count: int) -> np.ndarray:
     """Fourth-order steps, with the diffusion integrated exactly."""
     modes = np.arange(waves.shape[1])
-    half = np.exp(-nu * (2 * np.pi * modes) ** 2 * dt / 2)
+    half = np.exp(-nu * (2 * np.pi * modes) ** 2 * dt / 2)  # What diffusion leaves in half a step.
     slope = -1j * np.pi * modes * dt * (modes < _FINE / 3)  # Squares alias into the top third.
 
     def advection(waves: np.ndarray) -> np.ndarray:
+        """``−dt ∂(u² / 2)/∂x``."""
         return np.asarray(slope * np.fft.rfft(np.fft.irfft(waves) ** 2) * _FINE)
 
     for _ in range(count):

@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from sciuq.examples.fields import generators, random_field
+from sciuq.stats import nonzero
 
 
 def simulate_darcy(
@@ -35,12 +36,14 @@ def simulate_darcy(
     x, y = np.meshgrid(centres, centres, indexing="ij")
     cases = []
     for rng in generators(samples, seed):
-        log_k, mask = contrast * random_field(rng, x, y, length), np.zeros(x.shape, bool)
+        log_k = contrast * random_field(rng, x, y, length)
+        mask = np.zeros(x.shape, bool)
         for _ in range(holes):
-            at = rng.uniform(margin, 1 - margin, 2)
-            mask |= np.hypot(x - at[0], y - at[1]) < rng.uniform(*radius)
+            hole_x, hole_y = rng.uniform(margin, 1 - margin, 2)
+            mask |= np.hypot(x - hole_x, y - hole_y) < rng.uniform(*radius)
         cases.append((log_k, mask, _pressure(np.exp(log_k), mask)))
-    fields = zip(("log_k", "mask", "u"), np.array(cases, np.float32).swapaxes(0, 1), strict=True)
+    by_variable = np.array(cases, np.float32).swapaxes(0, 1)
+    fields = zip(("log_k", "mask", "u"), by_variable, strict=True)
     return xr.Dataset(
         {name: (("sample", "x", "y"), values) for name, values in fields},
         {"sample": np.arange(samples), "x": centres, "y": centres},
@@ -50,12 +53,16 @@ def simulate_darcy(
 
 def _pressure(k: np.ndarray, drained: np.ndarray) -> np.ndarray:
     """A face conducts as two half cells in series. A drained cell, or the outside, has no half."""
-    size, free = len(k), ~drained.ravel()
-    across = sparse.eye(size + 1, size) - sparse.eye(size + 1, size, -1)
-    faces = sparse.vstack(
-        [sparse.kron(across, sparse.eye(size)), sparse.kron(sparse.eye(size), across)]
-    ).tocsc()[:, free]
-    resistance = np.maximum(abs(faces) @ (0.5 / k.ravel()[free]), 1e-30)
+    size = len(k)
+    free = ~drained.ravel()
+    # `faces` takes the free cells' pressures to the drop across each face, along x and then y.
+    difference = sparse.eye(size + 1, size) - sparse.eye(size + 1, size, -1)
+    along_x = sparse.kron(difference, sparse.eye(size))
+    along_y = sparse.kron(sparse.eye(size), difference)
+    faces = sparse.vstack([along_x, along_y]).tocsc()[:, free]
+    resistance = abs(faces) @ (0.5 / k.ravel()[free])
+    system = faces.T @ sparse.diags(1 / nonzero(resistance)) @ faces
+    source = np.full(free.sum(), size**-2)
     u = np.zeros(k.size)
-    u[free] = spsolve(faces.T @ sparse.diags(1 / resistance) @ faces, np.full(free.sum(), size**-2))
+    u[free] = spsolve(system, source)
     return u.reshape(k.shape)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+_WAVES = 128  # plane waves in a field
+
 
 def generators(samples: int, seed: int) -> list[np.random.Generator]:
     """One for each sample, so that a sample does not depend on how many there are."""
@@ -14,6 +16,8 @@ def generators(samples: int, seed: int) -> list[np.random.Generator]:
 
 def random_field(rng: np.random.Generator, x: Any, y: Any, length: float) -> np.ndarray:
     """Unit variance, and a Gaussian correlation that falls to 0.6 at ``length``."""
-    waves, phases = rng.normal(size=(2, 128)) / length, rng.uniform(0, 2 * np.pi, 128)
-    angles = np.multiply.outer(x, waves[0]) + np.multiply.outer(y, waves[1]) + phases
-    return np.asarray(np.cos(angles).sum(-1) / 8)
+    wavenumbers = rng.normal(size=(2, _WAVES)) / length
+    phases = rng.uniform(0, 2 * np.pi, _WAVES)
+    angles = np.multiply.outer(x, wavenumbers[0]) + np.multiply.outer(y, wavenumbers[1]) + phases
+    deviation = np.sqrt(_WAVES / 2)  # Each cosine has the variance 1/2.
+    return np.asarray(np.cos(angles).sum(-1) / deviation)

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from sciuq.nn import LevyAttention
 
-_DEGREES, _HOURS = 2.0, 3.0  # a usual departure from a station's mean, and from a case's middle
+_DEGREES = 2.0  # a usual departure from a station's mean
+_HOURS = 3.0  # a usual distance from a case's middle
 _TAU = 300.0  # It leaves the mean as it is, and keeps the evidence where σ falls as that rises.
 
 
@@ -33,6 +34,7 @@ class StationModel(nn.Module):
     ) -> None:
         super().__init__()
         self.stations = stations
+        # A query has its station, one-hot, and four more features. A key has its value too.
         self.query = nn.Linear(stations + 4, width)
         self.key = nn.Sequential(nn.Linear(stations + 5, width), nn.GELU(), nn.Linear(width, width))
         self.blocks = nn.ModuleList(_Block(width, heads, bandwidth) for _ in range(depth))
@@ -47,6 +49,7 @@ class StationModel(nn.Module):
         weights = (same + 1e-4) * given[:, None]
         level = (weights @ (reported * given)[..., None])[..., 0] / weights.sum(-1)
         alone = (same * given[:, None]).sum(-1) == 0
+        # The time of day as an angle, and the mean hour of the given reports.
         angle, middle = hour * 2 * math.pi / 24, (hour * known).sum(-1, keepdim=True)
         when = [angle.sin(), angle.cos(), (hour - middle) / _HOURS, alone.to(x)]
         features = torch.cat([own, torch.stack(when, -1)], -1)
@@ -78,6 +81,7 @@ class _Block(nn.Module):
         apart = (hour[:, None, :, None] - hour[:, None, None, :]).abs()
         foreign = station[:, None, :, None] != station[:, None, None, :]
         bias = -(self.log_fading.exp() * apart).clamp_max(30) - self.log_distance.exp() * foreign
+        # The logarithm is 0 for a report that is given, and −∞ for any other.
         masks = {"key_padding_mask": given.log(), "attn_mask": bias.flatten(0, 1)}
         places = {"positions": hour, "channels": station}
         x = x + self.attention(self.norm(x), keys, keys, need_weights=False, **masks, **places)[0]

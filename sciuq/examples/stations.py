@@ -44,12 +44,15 @@ def station_cases(
             f"{reports}. Choose another period."
         )
     rngs = generators(samples, seed)
-    rows = np.linspace(0, len(table) - reports, samples).astype(int)[:, None] + np.arange(reports)
-    counts = [np.clip(round(reports * rng.uniform(*kept)), 1, reports - 1) for rng in rngs]
-    given = np.array([rng.permutation(reports) < n for rng, n in zip(rngs, counts, strict=True)])
-    times, values = table.index.to_numpy()[rows], table["tmpc"].to_numpy("f4")[rows]
-    hours = (times - times[:, :1].astype("M8[D]")) / np.timedelta64(1, "h")
-    dims, celsius = ("sample", "report"), {"units": "degC"}
+    given = np.array([_given(rng, reports, kept) for rng in rngs])
+    firsts = np.linspace(0, len(table) - reports, samples).astype(int)
+    rows = firsts[:, None] + np.arange(reports)
+    times = table.index.to_numpy()[rows]
+    values = table["tmpc"].to_numpy("f4")[rows]
+    midnights = times[:, :1].astype("M8[D]")
+    hours = (times - midnights) / np.timedelta64(1, "h")
+    dims = ("sample", "report")
+    celsius = {"units": "degC"}
     return xr.Dataset(
         {
             "reported": (dims, np.where(given, values, np.nan), celsius),
@@ -65,6 +68,13 @@ def station_cases(
     )
 
 
+def _given(rng: np.random.Generator, reports: int, kept: tuple[float, float]) -> np.ndarray:
+    """Which of a case's reports are given: at least one, and never all."""
+    share = rng.uniform(*kept)
+    count = np.clip(round(reports * share), 1, reports - 1)
+    return np.asarray(rng.permutation(reports) < count)
+
+
 def _read(path: str) -> pd.DataFrame:
     """By time, with one temperature for each station and time."""
     table = pd.read_csv(
@@ -76,7 +86,8 @@ def _read(path: str) -> pd.DataFrame:
         dtype={"station": str},
         encoding="utf-8-sig",
     )
-    if missing := [name for name in _COLUMNS if name not in table]:
+    missing = [name for name in _COLUMNS if name not in table]
+    if missing:
         raise ValueError(f"{path} lacks the columns {missing}. Give a table with {_COLUMNS}.")
     try:
         table = table[_COLUMNS].dropna().astype({"tmpc": float})

@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_WAVENUMBER = 0.4  # radians a patch: the deviation of the first position embeddings' wavenumbers
+_AMPLITUDE = 0.5  # of those embeddings
+
 
 class GridTransformer(nn.Module):
     """Maps ``(batch, inputs, *shape)`` to ``(batch, outputs, *shape)``, one token a square patch.
@@ -35,6 +38,7 @@ class GridTransformer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[-2:]
+        # The grid is padded to whole patches, and the result is cut back to it.
         patches = self.embed(F.pad(x, (0, -width % self.patch, 0, -height % self.patch)))
         tokens = self.blocks(patches.flatten(2).mT.contiguous() + self.position)
         patches = self.head(self.norm(tokens)).mT.unflatten(2, patches.shape[-2:])
@@ -59,5 +63,7 @@ class _Block(nn.Module):
 
 def _waves(rows: int, columns: int, width: int) -> Tensor:
     """Random plane waves as first position embeddings, so that neighbours start out alike."""
-    places = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
-    return 0.5 * torch.sin(places @ (0.4 * torch.randn(2, width)) + 2 * math.pi * torch.rand(width))
+    positions = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).float()
+    wavenumbers = _WAVENUMBER * torch.randn(2, width)
+    phases = 2 * math.pi * torch.rand(width)
+    return _AMPLITUDE * torch.sin(positions @ wavenumbers + phases)
