@@ -63,9 +63,11 @@ def run(
     from sciuq.recipe import find_recipe, read_recipe
     from sciuq.streaming import Cluster
 
-    path, cluster = find_recipe(recipe), Cluster(workers, scheduler)
+    path = find_recipe(recipe)
+    cluster = Cluster(workers, scheduler)
     asked = read_recipe(path, settings or ())
 
+    # These import torch, so they wait until the recipe has been checked.
     from sciuq.recipe import Job, cost, run
 
     if dry_run:
@@ -92,15 +94,20 @@ def verify(
 
     thresholds = _thresholds(threshold or [])
     files = [out.expanduser() / name for name in ("scores.nc", "report.html")] if out else []
-    if not overwrite and (taken := next(filter(Path.exists, files), None)):
-        raise FileExistsError(f"{taken} exists. Choose another --out, or pass --overwrite.")
-    ens, data = sciuq.open_forecast(store), sciuq.open_dataset(truth, accumulate=accumulate)
+    for file in files:
+        if not overwrite and file.exists():
+            raise FileExistsError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    ens = sciuq.open_forecast(store)
+    data = sciuq.open_dataset(truth, accumulate=accumulate)
     if files:
-        scores = sciuq.report(ens, data, files[1], title=store, thresholds=thresholds)
-        scores.to_netcdf(files[0])
+        scores_file, report_file = files
+        scores = sciuq.report(ens, data, report_file, title=store, thresholds=thresholds)
+        scores.to_netcdf(scores_file)
     else:
         scores = sciuq.verify(ens, data, thresholds=thresholds)
-    print(scores_as_text(ens, scores), *(f"Wrote {file}" for file in files), sep="\n")
+    print(scores_as_text(ens, scores))
+    for file in files:
+        print(f"Wrote {file}")
 
 
 @app.command()

@@ -11,14 +11,18 @@ from matplotlib.figure import Figure
 
 from sciuq.store import LEAD
 
-BLUE, ORANGE, GREY = "#1f4e79", "#d9541e", "0.5"
+BLUE = "#1f4e79"  # the forecast
+ORANGE = "#d9541e"  # the truth, errors and flags
+GREY = "0.5"  # lines to compare with
 PLAIN: dict[str, Any] = {"parse_math": False}
 """For any text from a user's files, in which dollar signs would start a formula."""
+_HEIGHT = 3.2  # inches
+_LONGEST_IN_HOURS = pd.Timedelta("3D")  # Longer leads are shown in days.
 
 
 def canvas(ax: Axes | None, width: float = 4.5) -> tuple[Any, Axes]:
     """The figure, and the axes to draw on: those given, or new ones."""
-    ax = ax or Figure(figsize=(width, 3.2), layout="constrained").subplots()
+    ax = ax or Figure(figsize=(width, _HEIGHT), layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
     return ax.get_figure(root=True), ax
 
@@ -29,12 +33,12 @@ def legend(ax: Axes) -> None:
 
 
 def lead_axis(ax: Axes, leads: xr.DataArray) -> np.ndarray:
-    """Labels the x axis, and gives the leads' places on it."""
+    """Labels the x axis, and gives the leads' positions on it."""
     values = pd.Index(leads.values)
     if not isinstance(values, pd.TimedeltaIndex):
         ax.set_xlabel("lead")
         return np.asarray(values)
-    unit = "hours" if values.max() <= pd.Timedelta("3D") else "days"
+    unit = "hours" if values.max() <= _LONGEST_IN_HOURS else "days"
     ax.set_xlabel(f"lead, {unit}")
     ax.locator_params(axis="x", integer=True, steps=[1, 2, 3, 6, 10])
     return np.asarray(values / pd.Timedelta(1, unit))
@@ -50,8 +54,10 @@ def score_of(scores: xr.Dataset, name: str, key: str, *kept: Hashable) -> xr.Dat
 
 
 def single(array: xr.DataArray, *kept: Hashable) -> xr.DataArray:
+    """With only these dimensions. Any other must have one label."""
     others = [dim for dim in array.dims if dim not in kept]
-    if several := [dim for dim in others if array.sizes[dim] > 1]:
+    several = [dim for dim in others if array.sizes[dim] > 1]
+    if several:
         raise ValueError(
             f"A plot shows one of {several}. Select it first, as with .isel({several[0]}=0)."
         )

@@ -1,7 +1,7 @@
 """Pictures of a forecast's values: a plume, its novelty, and its error beside its spread."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -24,8 +24,10 @@ from sciuq.plot.canvas import (
 from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, coverage_of
 from sciuq.verification import case_dims, mean_of, spread_of, truth_for, with_all_axes
 
-_MOST_VALUES = 2**22  # unless one case has more
-_MOST_MEMBERS = 100
+_MOST_VALUES = 2**22  # that are ranked by spread, unless one case has more
+_MOST_MEMBERS = 100  # in a plume
+_NOVELTY_RANGE = (1e-3, 1e30)  # that a logarithmic axis can show
+_NOVELTY_EDGES = 50  # of the histogram's bins
 
 
 def plume(
@@ -42,55 +44,70 @@ def plume(
         point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken. Left out, that with
             the most spread at the last lead.
     """
-    if LEAD not in (ens := last_case(with_all_axes(ens))).dims:
+    ens = last_case(with_all_axes(ens))
+    if LEAD not in ens.dims:
         raise ValueError("A plume runs along the leads, and a steady problem has none. Use maps.")
     mean = mean_of(ens, name)
     spread = single(spread_of(ens, name).isel({LEAD: -1}), *space_of(mean)).compute()
-    closeness = -_distance(spread, point) if point else spread
-    place = np.unravel_index(
-        np.argmax(closeness.where(spread.notnull()).fillna(-np.inf).values), spread.shape
-    )
-    where = dict(zip(spread.dims, place, strict=True))
+    where = _chosen_point(spread, point)
 
     def line(array: xr.DataArray) -> np.ndarray:
         return single(array.isel(where), LEAD, MEMBER).transpose(LEAD, ...).values
 
     figure, ax = canvas(ax, 7)
     x = lead_axis(ax, ens[LEAD])
-    if coverage := coverage_of(ens, name):
-        lower, upper = (line(ens[f"{name}_{side}"]) for side in ("lower", "upper"))
-        ax.fill_between(
-            x, lower, upper, color=BLUE, alpha=0.15, label=f"{100 * coverage:g}% bounds"
-        )
+    coverage = coverage_of(ens, name)
+    if coverage:
+        lower = line(ens[f"{name}_lower"])
+        upper = line(ens[f"{name}_upper"])
+        label = f"{100 * coverage:g}% bounds"
+        ax.fill_between(x, lower, upper, color=BLUE, alpha=0.15, label=label)
     if name in ens:
         members = line(ens[name].isel({MEMBER: slice(_MOST_MEMBERS)}))
-        ax.plot(x, members, "-" if len(x) > 1 else "_", color=BLUE, lw=0.6, alpha=0.45)[
-            0
-        ].set_label("members")
+        style = "-" if len(x) > 1 else "_"
+        lines = ax.plot(x, members, style, color=BLUE, lw=0.6, alpha=0.45)
+        lines[0].set_label("members")
     ax.plot(x, line(mean), ".-", color=BLUE, lw=2, label="mean")
     if truth is not None:
-        ax.plot(
-            x, line(truth_for(mean, as_dataset(truth))), ".-", color=ORANGE, lw=2, label="truth"
-        )
-    at = [
-        f"{key} {coord.isel(where, missing_dims='ignore').item():.4g}"
-        for key, coord in spread.coords.items()
-        if coord.ndim and coord.dtype.kind in "fiu"
-    ]
-    ax.set_title(f"At {', '.join(at)}" if at else "At one point", **PLAIN)
+        observed = line(truth_for(mean, as_dataset(truth)))
+        ax.plot(x, observed, ".-", color=ORANGE, lw=2, label="truth")
+    ax.set_title(_point_title(spread, where), **PLAIN)
     ax.set_ylabel(mean.attrs.get("units", ""), **PLAIN)
     legend(ax)
     return figure
 
 
-def _distance(field: xr.DataArray, point: Mapping[str, float]) -> xr.DataArray:
+def _chosen_point(
+    spread: xr.DataArray, point: Mapping[str, float] | None
+) -> Mapping[Hashable, np.intp]:
+    """The indices of the nearest point that is not masked, or else of that with the most spread."""
+    preference = -_squared_distance(spread, point) if point else spread
+    preference = preference.where(spread.notnull()).fillna(-np.inf)
+    indices = np.unravel_index(np.argmax(preference.values), spread.shape)
+    return dict(zip(spread.dims, indices, strict=True))
+
+
+def _point_title(field: xr.DataArray, where: Mapping[Hashable, np.intp]) -> str:
+    labels = []
+    for key, coord in field.coords.items():
+        if coord.ndim and coord.dtype.kind in "fiu":
+            value = coord.isel(where, missing_dims="ignore").item()
+            labels.append(f"{key} {value:.4g}")
+    return f"At {', '.join(labels)}" if labels else "At one point"
+
+
+def _squared_distance(field: xr.DataArray, point: Mapping[str, float]) -> xr.DataArray:
+    """In the coordinates' own units. Longitude goes the shorter way round."""
     squares = xr.zeros_like(field, dtype=float)
     for given, value in point.items():
-        if (key := given if given in field.coords else standard_name(given)) not in field.coords:
+        key = given if given in field.coords else standard_name(given)
+        if key not in field.coords:
             held = [str(name) for name, coord in field.coords.items() if coord.ndim]
             raise ValueError(f"point names {given!r}, but the coordinates of space are {held}.")
         apart = field[key] - value
-        squares = squares + ((apart + 180) % 360 - 180 if key == "longitude" else apart) ** 2
+        if key == "longitude":
+            apart = (apart + 180) % 360 - 180
+        squares = squares + apart**2
     return squares
 
 
@@ -98,39 +115,45 @@ def error_by_spread(ens: xr.Dataset, name: str, truth: Data, *, ax: Axes | None 
     """The RMSE and the spread in each tenth of the predictions, ranked by spread, at the first lead."""
     ens = with_all_axes(ens).isel({LEAD: [0]}, missing_dims="ignore")
     every = math.ceil(mean_of(ens, name).size / _MOST_VALUES)
-    ens = ens.isel({max(case_dims(ens), key=ens.sizes.__getitem__): slice(None, None, every)})
+    longest = max(case_dims(ens), key=lambda dim: ens.sizes[dim])
+    ens = ens.isel({longest: slice(None, None, every)})
     mean = mean_of(ens, name)
-    both = xr.Dataset(
-        {
-            "spread": spread_of(ens, name),
-            "error": mean - truth_for(mean, as_dataset(truth)).variable,
-        }
-    )
-    pairs = both.to_dataarray().values.reshape(2, -1).astype(float)
-    pairs = pairs[:, np.isfinite(pairs).all(0)]
-    tenths = [
-        part for part in np.array_split(pairs[:, np.argsort(pairs[0])], 10, axis=1) if part.size
-    ]
-    sizes = np.reshape([np.sqrt(np.square(part).mean(1)) for part in tenths], (-1, 2))
+    error = mean - truth_for(mean, as_dataset(truth)).variable
+    spreads, errors = _root_mean_squares_by_tenth(spread_of(ens, name), error)
+
     figure, ax = canvas(ax)
-    for values, label, colour in zip(sizes.T, ("spread", "RMSE"), (BLUE, ORANGE), strict=True):
-        ax.plot(np.arange(1, 1 + len(values)), values, ".-", color=colour, label=label)
+    tenths = np.arange(1, 1 + len(spreads))
+    ax.plot(tenths, spreads, ".-", color=BLUE, label="spread")
+    ax.plot(tenths, errors, ".-", color=ORANGE, label="RMSE")
     ax.set(title="Error, ranked by spread", xlabel="tenth of the predictions", ylim=(0, None))
     ax.set_xticks([1, 10], ["most trusted", "least"])
     legend(ax)
     return figure
 
 
+def _root_mean_squares_by_tenth(spread: xr.DataArray, error: xr.DataArray) -> np.ndarray:
+    """``(2, tenth)``: of the spread and of the error. Empty tenths are left out."""
+    both = xr.Dataset({"spread": spread, "error": error}).to_dataarray()
+    pairs = both.values.reshape(2, -1).astype(float)
+    pairs = pairs[:, np.isfinite(pairs).all(0)]
+    ranked = pairs[:, np.argsort(pairs[0])]
+    tenths = np.array_split(ranked, 10, axis=1)
+    sizes = [np.sqrt(np.square(tenth).mean(1)) for tenth in tenths if tenth.size]
+    return np.reshape(sizes, (-1, 2)).T
+
+
 def novelty(ens: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     """A histogram of the cases' novelty, with those that are flagged apart."""
     if NOVELTY not in ens or FLAG not in ens:
         raise ValueError("This forecast has no novelty. Calibrate, and forecast again.")
-    values, threshold = ens[NOVELTY].values.ravel(), ens[FLAG].attrs.get("threshold")
-    values, flags = values.clip(1e-3, 1e30), ens[FLAG].values.ravel().astype(bool)
+    values = ens[NOVELTY].values.ravel().clip(*_NOVELTY_RANGE)
+    flags = ens[FLAG].values.ravel().astype(bool)
+    threshold = ens[FLAG].attrs.get("threshold")
     figure, ax = canvas(ax, 9)
-    edges = np.geomspace(
-        min(0.5, np.nanmin(values)), 1.2 * max(threshold or 1, np.nanmax(values)), 50
-    )
+    # The axis always shows the median calibration case and the threshold, with some room.
+    left = min(0.5, np.nanmin(values))
+    right = 1.2 * max(threshold or 1, np.nanmax(values))
+    edges = np.geomspace(left, right, _NOVELTY_EDGES)
     labels = ["like the calibration's", "out of distribution"]
     ax.hist(
         [values[~flags], values[flags]],

@@ -17,7 +17,13 @@ from sciuq.store import LEAD
 from sciuq.verification import lead_labels, mean_of, spread_of, truth_for, with_all_axes
 
 _COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
-_PANEL = 4.0  # inches
+_PANEL_WIDTH = 4.0  # inches
+_PANEL_HEIGHT = 3.4  # inches
+_TOP_QUANTILE = 0.995  # where a colour scale ends, so that a few points do not set it
+_ROUND_THE_GLOBE = 300  # degrees of longitude, beyond which a map shows them all
+_POLE_TO_POLE = 100  # degrees of latitude, beyond which such a map shows the whole Earth
+_DOTS_AREA = 22_000  # square points, that a panel's dots share
+_DOT_AREAS = (1.5, 120)  # the least and the most of one dot
 
 
 class _Panel(NamedTuple):
@@ -33,97 +39,122 @@ def maps(ens: xr.Dataset, name: str, truth: Data | None = None) -> Figure:
     is drawn on a map. Of three space dimensions it shows the middle slice.
     """
     ens = last_case(with_all_axes(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
-    mean = mean_of(ens, name)
-    fields = xr.Dataset({"mean": mean, "spread": spread_of(ens, name)})
-    if truth is not None:
-        fields["error"] = mean - truth_for(mean, as_dataset(truth)).variable
-    fields = fields.isel({dim: fields.sizes[dim] // 2 for dim in space_of(mean)[2:]})
-    fields = fields.map(lambda x: single(x, *space_of(x))).compute().squeeze()
-    panels = [
-        _Panel("Mean", fields["mean"], {"cmap": "viridis"}),
-        _Panel(
-            "Spread",
-            fields["spread"],
-            {"cmap": "YlOrRd", "vmin": 0, "vmax": _top(fields["spread"])},
-        ),
-    ]
-    if "error" in fields:
-        top = _top(fields["error"])
-        panels.append(
-            _Panel("Error", fields["error"], {"cmap": "RdBu_r", "vmin": -top, "vmax": top})
-        )
-    figure = Figure(figsize=(_PANEL * len(panels), 3.4), layout="compressed")
+    panels = _panels(_fields(ens, name, truth))
+    units = mean_of(ens, name).attrs.get("units", "")
     ahead = f", +{lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
+    figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="compressed")
     for column, panel in enumerate(panels, 1):
         draw = _on_earth if _is_on_earth(panel.field) else _on_plane
         axes, shades = draw(figure, (1, len(panels), column), panel)
         axes.set_title(panel.title + ahead)
         if shades is None:
-            axes.set_ylabel(mean.attrs.get("units", ""), **PLAIN)
+            axes.set_ylabel(units, **PLAIN)
         else:
             bar = figure.colorbar(shades, ax=axes, location="bottom", shrink=0.85, aspect=25)
             bar.ax.locator_params(nbins=5)
-            bar.set_label(mean.attrs.get("units", ""), **PLAIN)
+            bar.set_label(units, **PLAIN)
     return figure
 
 
+def _fields(ens: xr.Dataset, name: str, truth: Data | None) -> xr.Dataset:
+    """The mean, the spread and any error of one case, computed, in at most two dimensions."""
+    mean = mean_of(ens, name)
+    fields = xr.Dataset({"mean": mean, "spread": spread_of(ens, name)})
+    if truth is not None:
+        fields["error"] = mean - truth_for(mean, as_dataset(truth)).variable
+    middle_slice = {dim: fields.sizes[dim] // 2 for dim in space_of(mean)[2:]}
+    fields = fields.isel(middle_slice).map(lambda field: single(field, *space_of(field)))
+    return fields.compute().squeeze()
+
+
+def _panels(fields: xr.Dataset) -> list[_Panel]:
+    spread = fields["spread"]
+    panels = [
+        _Panel("Mean", fields["mean"], {"cmap": "viridis"}),
+        _Panel("Spread", spread, {"cmap": "YlOrRd", "vmin": 0, "vmax": _top(spread)}),
+    ]
+    if "error" in fields:
+        error = fields["error"]
+        top = _top(error)
+        panels.append(_Panel("Error", error, {"cmap": "RdBu_r", "vmin": -top, "vmax": top}))
+    return panels
+
+
 def _top(field: xr.DataArray) -> float:
+    """The end of a colour scale. It is never 0."""
     sizes = np.abs(field.values[np.isfinite(field.values)])
-    return float(np.quantile(sizes, 0.995) or 1) if sizes.size else 1.0
+    if not sizes.size:
+        return 1.0
+    return float(np.quantile(sizes, _TOP_QUANTILE) or 1)
 
 
 def _is_on_earth(field: xr.DataArray) -> bool:
     return all(dim in field.coords and field[dim].size > 1 for dim in ("latitude", "longitude"))
 
 
-def _on_earth(figure: Figure, place: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
-    field, flat = panel.field, ccrs.PlateCarree()
-    if regular := set(field.dims) == {"latitude", "longitude"}:
-        field = field.transpose("latitude", "longitude").sortby("latitude")
-        field = field.assign_coords(longitude=eastward(field.longitude.values)).sortby("longitude")
-        x, y = field.longitude.values, field.latitude.values
-    else:
-        x, y = (
-            field[dim].broadcast_like(field).values.ravel() for dim in ("longitude", "latitude")
-        )
-        known = np.isfinite(x + y)
-        x, y, values = eastward(x[known]), y[known], field.values.ravel()[known]
-    middle, half = (x.min() + x.max()) / 2, np.ptp(x) / 2
-    whole = half > 150 and np.ptp(y) > 100
-    centre = 0 if half > 150 else (middle + 180) % 360 - 180
-    axes: Any = figure.add_subplot(
-        *place, projection=ccrs.Robinson() if whole else ccrs.PlateCarree(centre)
-    )
+def _on_earth(figure: Figure, position: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
+    """Draws a map. It gives its axes, and what a colour bar describes."""
+    regular = set(panel.field.dims) == {"latitude", "longitude"}
+    x, y, values = _sorted_grid(panel.field) if regular else _scattered_points(panel.field)
+    round_the_globe = np.ptp(x) > _ROUND_THE_GLOBE
+    whole_earth = round_the_globe and np.ptp(y) > _POLE_TO_POLE
+    middle = (x.min() + x.max()) / 2
+    centre = 0 if round_the_globe else (middle + 180) % 360 - 180
+    projection = ccrs.Robinson() if whole_earth else ccrs.PlateCarree(centre)
+    axes: Any = figure.add_subplot(*position, projection=projection)
+
+    degrees = ccrs.PlateCarree()
     if regular:
-        shades = axes.pcolormesh(x, y, field, transform=flat, **panel.colours)
+        shades = axes.pcolormesh(x, y, values, transform=degrees, **panel.colours)
     else:  # Cells that fold over a pole cannot be drawn as cells.
-        shades = axes.scatter(
-            x, y, _dot(len(x)), values, linewidths=0, transform=flat, **panel.colours
-        )
-    if whole:
+        area = _dot_area(len(x))
+        shades = axes.scatter(x, y, area, values, linewidths=0, transform=degrees, **panel.colours)
+
+    if whole_earth:
         axes.set_global()
     else:
-        margin = 0 if regular else 0.1 * half + 0.1
-        reach = 180 if half > 150 else half + margin
-        axes.set(xlim=(-reach, reach), ylim=(max(-90, y.min() - margin), min(90, y.max() + margin)))
+        half_span = np.ptp(x) / 2
+        margin = 0 if regular else 0.1 * half_span + 0.1  # Room for the outermost dots.
+        half_width = 180 if round_the_globe else half_span + margin
+        south = max(-90, y.min() - margin)
+        north = min(90, y.max() + margin)
+        axes.set(xlim=(-half_width, half_width), ylim=(south, north))
         lines = axes.gridlines(draw_labels=["left", "bottom"], lw=0.3, color="0.6")
         lines.xlabel_style = lines.ylabel_style = {"size": 7}
-    axes.add_geometries(_coasts(), flat, facecolor="none", edgecolor="0.15", lw=0.5)
+    axes.add_geometries(_coasts(), degrees, facecolor="none", edgecolor="0.15", lw=0.5)
     return axes, shades
 
 
-def _on_plane(figure: Figure, place: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
-    field, axes = panel.field, figure.add_subplot(*place)
-    positions = [c for c in field.coords.values() if c.dims == field.dims and c.dtype.kind == "f"]
+def _sorted_grid(field: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rising longitudes, rising latitudes, and the values by latitude and longitude."""
+    field = field.transpose("latitude", "longitude").sortby("latitude")
+    field = field.assign_coords(longitude=eastward(field.longitude.values)).sortby("longitude")
+    return field.longitude.values, field.latitude.values, field.values
+
+
+def _scattered_points(field: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The longitude, the latitude and the value of each point whose position is known."""
+    x = field["longitude"].broadcast_like(field).values.ravel()
+    y = field["latitude"].broadcast_like(field).values.ravel()
+    known = np.isfinite(x) & np.isfinite(y)
+    return eastward(x[known]), y[known], field.values.ravel()[known]
+
+
+def _on_plane(figure: Figure, position: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
+    """As `_on_earth`, for a grid, a mesh or a line. A line needs no colour bar."""
+    field = panel.field
+    axes = figure.add_subplot(*position)
+    coords = [c for c in field.coords.values() if c.dims == field.dims and c.dtype.kind == "f"]
     if field.ndim == 2:
         x, y = (field[dim] for dim in field.dims)
         shades: Any = axes.pcolormesh(x, y, field.T, **panel.colours)
-    elif field.ndim and len(positions) > 1:
-        x, y = positions[:2]
-        shades = axes.scatter(x, y, _dot(int(field.count())), field, linewidths=0, **panel.colours)
+    elif field.ndim and len(coords) > 1:
+        x, y = coords[:2]
+        area = _dot_area(int(field.count()))
+        shades = axes.scatter(x, y, area, field, linewidths=0, **panel.colours)
         axes.set_aspect("equal")
     else:
-        x = positions[0] if positions else xr.DataArray(np.arange(field.size), name="point")
+        x = coords[0] if coords else xr.DataArray(np.arange(field.size), name="point")
         order = np.argsort(x.values.ravel())
         axes.plot(x.values.ravel()[order], field.values.ravel()[order], ".-", color=BLUE, ms=4)
         axes.set_xlabel(str(x.name), **PLAIN)
@@ -133,8 +164,8 @@ def _on_plane(figure: Figure, place: tuple[int, ...], panel: _Panel) -> tuple[Ax
     return axes, shades
 
 
-def _dot(count: int) -> float:
-    return float(np.clip(22_000 / max(1, count), 1.5, 120))
+def _dot_area(count: int) -> float:
+    return float(np.clip(_DOTS_AREA / max(1, count), *_DOT_AREAS))
 
 
 @cache

@@ -36,8 +36,16 @@ from sciuq.verification import (
     summed,
 )
 
-_COLUMNS, _WIDTH = 4, 12  # of the pictures; in inches
+_MOST_COLUMNS = 4  # of plots, side by side
+_WIDTH = 12  # inches, of a row of plots
+_DOTS_PER_INCH = 110
 _MOST_PICTURED = 16  # variables and levels
+# The plots of scores that a forecast may lack.
+_OPTIONAL_PLOTS: dict[str, Callable[..., Figure]] = {
+    "rank_histogram": plots.rank_histogram,
+    "spectrum": plots.spectra,
+    "brier": plots.reliability,
+}
 
 
 def report(
@@ -59,22 +67,24 @@ def report(
         thresholds: As in `verify`.
         point: Where the plume is, as in `plot.plume`.
     """
-    ens, truth = scorable(ens), as_dataset(truth)
+    ens = scorable(ens)
+    truth = as_dataset(truth)
     if baselines is None:
         past = truth.isel(time=truth.time < ens.time.min()) if case_dims(ens) == ["time"] else None
         baselines = plain_baselines(ens, truth, past)
     others = {label: like(ens, other) for label, other in baselines.items()}
     sums = summed(ens, truth, thresholds, spectra=True)
-    theirs = {label: summed(other, truth) for label, other in others.items()}
+    their_sums = {label: summed(other, truth) for label, other in others.items()}
     page = _Page(
         ens,
         truth,
-        scores_from(sums, ens),
-        {label: scores_from(theirs[label], other) for label, other in others.items()},
-        {label: ratios(sums, of_other) for label, of_other in theirs.items()},
-        point,
+        scores=scores_from(sums, ens),
+        baselines={label: scores_from(their_sums[label], other) for label, other in others.items()},
+        compared={label: ratios(sums, theirs) for label, theirs in their_sums.items()},
+        point=point,
     )
-    text, file = page.html(title), Path(path).expanduser()
+    text = page.html(title)
+    file = Path(path).expanduser()
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, encoding="utf-8")
     return page.scores
@@ -88,16 +98,18 @@ class _Page:
     baselines: dict[str, xr.Dataset]
     """Their scores."""
     compared: dict[str, xr.Dataset]
+    """The forecast's CRPS over each baseline's."""
     point: Mapping[str, float] | None
 
     def html(self, title: str) -> str:
-        ens, found = self.ens, list(channels(self.ens))
+        ens = self.ens
+        found = list(channels(ens))
         every = math.ceil(len(found) / _MOST_PICTURED)
         sections = [
             self._section(name, heading, level, pictured=not level or index % every == 0)
             for index, (name, heading, level) in enumerate(found)
         ]
-        measured = NOVELTY in ens and FLAG in ens
+        has_novelty = NOVELTY in ens and FLAG in ens
         loader = PackageLoader("sciuq.plot", ".")
         pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
         return pages.get_template("report.html").render(
@@ -107,11 +119,12 @@ class _Page:
             last=_last_case(ens),
             baselines=list(self.baselines),
             flagged=flagged(ens),
-            novelty=measured and _png(_grid([partial(novelty, ens)], height=2.2)),
+            novelty=has_novelty and _png(_grid([partial(novelty, ens)], height=2.2)),
         )
 
     def _facts(self) -> dict[str, Any]:
-        ens, facts = self.ens, dict[str, Any]()
+        ens = self.ens
+        facts: dict[str, Any] = {}
         for dim in case_dims(ens):
             index = ens.indexes[dim]
             span = f"from {index[0]} to {index[-1]}" if len(index) > 1 else index[0]
@@ -125,38 +138,36 @@ class _Page:
     def _section(
         self, name: str, heading: str, level: dict[str, float], pictured: bool
     ) -> dict[str, Any]:
-        ens, scores = self.ens.sel(level), self.scores.sel(level)
-        about = [mean_of(ens, name).attrs.get(key) for key in ("long_name", "units")]
-        panels: list[Callable[..., Any]] = []
-        if LEAD in ens.dims:
-            panels.append(partial(plume, ens, name, self.truth, point=self.point))
-        beside = {"forecast": scores} | {label: x.sel(level) for label, x in self.baselines.items()}
-        panels += [
-            partial(plots.scores_by_lead, beside, name),
-            partial(plots.spread_skill, scores, name),
-        ]
-        panels.append(partial(error_by_spread, ens, name, self.truth))
-        optional = {
-            "rank_histogram": plots.rank_histogram,
-            "spectrum": plots.spectra,
-            "brier": plots.reliability,
-        }
-        panels += [
-            partial(draw, scores, name)
-            for key, draw in optional.items()
-            if f"{name}_{key}" in scores
-        ]
+        """What the template shows of one variable at one level."""
+        ens = self.ens.sel(level)
+        attrs = mean_of(ens, name).attrs
+        about = [attrs.get("long_name"), attrs.get("units")]
+        compared = {label: ratio.sel(level) for label, ratio in self.compared.items()}
         return {
             "title": heading,
             "about": ", ".join(str(text) for text in about if text not in (None, name)),
             "coverage": coverage_of(ens, name),
             "map": pictured and _png(maps(ens, name, self.truth)),
-            "plots": pictured and _png(_grid(panels)),
-            "table": score_table(scores, name),
-            "ratios": ratio_table(
-                {label: x.sel(level) for label, x in self.compared.items()}, name
-            ),
+            "plots": pictured and _png(_grid(self._plots(name, level))),
+            "table": score_table(self.scores.sel(level), name),
+            "ratios": ratio_table(compared, name),
         }
+
+    def _plots(self, name: str, level: dict[str, float]) -> list[Callable[..., Any]]:
+        """Each draws on the ``ax`` that it is given."""
+        ens = self.ens.sel(level)
+        scores = self.scores.sel(level)
+        baselines = {label: theirs.sel(level) for label, theirs in self.baselines.items()}
+        panels: list[Callable[..., Any]] = []
+        if LEAD in ens.dims:
+            panels.append(partial(plume, ens, name, self.truth, point=self.point))
+        panels.append(partial(plots.scores_by_lead, {"forecast": scores} | baselines, name))
+        panels.append(partial(plots.spread_skill, scores, name))
+        panels.append(partial(error_by_spread, ens, name, self.truth))
+        for key, draw in _OPTIONAL_PLOTS.items():
+            if f"{name}_{key}" in scores:
+                panels.append(partial(draw, scores, name))
+        return panels
 
 
 def _last_case(ens: xr.Dataset) -> str:
@@ -165,16 +176,18 @@ def _last_case(ens: xr.Dataset) -> str:
 
 
 def _grid(panels: list[Callable[..., Any]], height: float = 3.1) -> Figure:
-    rows = math.ceil(len(panels) / _COLUMNS)
+    rows = math.ceil(len(panels) / _MOST_COLUMNS)
+    columns = math.ceil(len(panels) / rows)
     figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
     figure.get_layout_engine().set(hspace=0.08)  # type: ignore[call-arg, union-attr]
-    for place, draw in enumerate(panels, 1):
-        draw(ax=(ax := figure.add_subplot(rows, math.ceil(len(panels) / rows), place)))
+    for position, draw in enumerate(panels, 1):
+        ax = figure.add_subplot(rows, columns, position)
+        draw(ax=ax)
         ax.title.set_fontsize("medium")
     return figure
 
 
 def _png(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
+    figure.savefig(image, format="png", dpi=_DOTS_PER_INCH)
     return base64.b64encode(image.getvalue()).decode()

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,7 +19,10 @@ from sciuq.plot.canvas import (
 from sciuq.store import LEAD
 from sciuq.verification import lead_labels
 
-_COLOURS = (BLUE, ORANGE, "#3b8f5a", GREY, "#8c5aa8", "#b8902c")
+_COLOURS = (BLUE, ORANGE, "#3b8f5a", GREY, "#8c5aa8", "#b8902c")  # of several lines
+_WAVENUMBER_TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+# A spectrum's fields, each with its line's style and colour.
+_SPECTRUM_LINES = (("truth", "-", ORANGE), ("members", "-", BLUE), ("mean", "--", BLUE))
 
 
 def scores_by_lead(
@@ -34,7 +36,8 @@ def scores_by_lead(
     labelled = {"forecast": scores} if isinstance(scores, xr.Dataset) else scores
     figure, ax = canvas(ax)
     for index, (label, of_one) in enumerate(labelled.items()):
-        values, colour = score_of(of_one, name, score), _COLOURS[index % len(_COLOURS)]
+        values = score_of(of_one, name, score)
+        colour = _colour(index)
         if LEAD in values.dims:
             ax.plot(lead_axis(ax, values[LEAD]), values, ".-", color=colour, label=label)
         else:
@@ -50,7 +53,8 @@ def scores_by_lead(
 def spread_skill(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
     """Spread over skill by lead, at points and of area means."""
     kinds = {"points": scores}
-    if (of_area := f"{name}_area_spread_skill") in scores:
+    of_area = f"{name}_area_spread_skill"
+    if of_area in scores:
         kinds["area mean"] = scores[[of_area]].rename({of_area: f"{name}_spread_skill"})
     figure, ax = canvas(ax)
     scores_by_lead(kinds, name, score="spread_skill", ax=ax)
@@ -72,19 +76,16 @@ def rank_histogram(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> 
 
 def reliability(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
     """How often each threshold was reached against the chance given, over all the leads."""
-    dim, (figure, ax) = f"{name}_threshold", canvas(ax)
-    shares, *sides = (
-        score_of(scores, name, key, dim, "probability")
-        for key in ("sharpness", "chance", "reliability")
-    )
-    over = [LEAD] * (LEAD in shares.dims)
-    chance, happened = (
-        (x * shares).sum(over).where(shares.sum(over) > 0) / shares.sum(over) for x in sides
-    )
+    dim = f"{name}_threshold"
+    figure, ax = canvas(ax)
+    shares = score_of(scores, name, "sharpness", dim, "probability")
+    chance = _over_leads(score_of(scores, name, "chance", dim, "probability"), shares)
+    frequency = _over_leads(score_of(scores, name, "reliability", dim, "probability"), shares)
     ax.plot([0, 1], [0, 1], color=GREY, lw=0.8)
     for index, threshold in enumerate(shares[dim].values):
-        x, y = (side.isel({dim: index}).dropna("probability") for side in (chance, happened))
-        ax.plot(x, y, ".-", color=_COLOURS[index % len(_COLOURS)], label=f"≥ {threshold:g}")
+        x = chance.isel({dim: index}).dropna("probability")
+        y = frequency.isel({dim: index}).dropna("probability")
+        ax.plot(x, y, ".-", color=_colour(index), label=f"≥ {threshold:g}")
     ax.set(title="Reliability (the diagonal is right)", xlabel="chance given", ylabel="frequency")
     legend(ax)
     return figure
@@ -93,26 +94,28 @@ def reliability(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Fig
 def spectra(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
     """The power of the members, their mean and the truth, at the last lead."""
     power = score_of(scores, name, "spectrum", "field", "wavenumber")
-    power, (figure, ax) = power.isel({LEAD: -1}, missing_dims="ignore"), canvas(ax)
-    for field, style, colour in (
-        ("truth", "-", ORANGE),
-        ("members", "-", BLUE),
-        ("mean", "--", BLUE),
-    ):
-        if (shown := (values := power.sel(field=field)) > 0).any():
-            ax.loglog(
-                power["wavenumber"],
-                np.where(shown, values, np.nan),
-                style,
-                color=colour,
-                label=field,
-            )
+    power = power.isel({LEAD: -1}, missing_dims="ignore")
+    figure, ax = canvas(ax)
+    for field, style, colour in _SPECTRUM_LINES:
+        values = power.sel(field=field)
+        positive = values.where(values > 0)
+        if positive.notnull().any():
+            ax.loglog(power["wavenumber"], positive, style, color=colour, label=field)
     ahead = f", +{lead_labels(power[LEAD])[0]}" if LEAD in power.coords else ""
     ax.set(title=f"Spectrum{ahead}", xlabel="waves across the domain", ylabel="variance")
     ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-    ax.set_xticks(
-        [k for k in (1, 2, 5, 10, 20, 50, 100, 200, 500) if k <= power.sizes["wavenumber"]]
-    )
+    ax.set_xticks([tick for tick in _WAVENUMBER_TICKS if tick <= power.sizes["wavenumber"]])
     if ax.lines:
         legend(ax)
     return figure
+
+
+def _over_leads(by_bin: xr.DataArray, shares: xr.DataArray) -> xr.DataArray:
+    """Each bin's mean over the leads, weighted by its share at each. An empty bin is NaN."""
+    leads = [LEAD] if LEAD in shares.dims else []
+    total = shares.sum(leads)
+    return (by_bin * shares).sum(leads).where(total > 0) / total
+
+
+def _colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]

@@ -12,7 +12,7 @@ from sciuq.recipe.job import Job
 from sciuq.store import MEMBER
 from sciuq.verification import dressing, plain_baselines
 
-_CASES = 256  # on which the bare model's error is measured
+_CASES = 256  # on which the control run's error is measured
 
 
 def is_dressed(job: Job) -> bool:
@@ -21,33 +21,40 @@ def is_dressed(job: Job) -> bool:
 
 
 def thinning(job: Job) -> int:
+    """One in so many of the calibration's starts measures the control run's error."""
     return math.ceil(len(job.cases["calibrate"]) / _CASES)
 
 
-def baselines(job: Job, bare: Forecaster, ens: xr.Dataset) -> dict[str, xr.Dataset]:
-    """``bare`` is the model without noise."""
-    past, truth, layout = job.parts["calibrate"], job.parts["forecast"], job.layout
+def baselines(job: Job, control: Forecaster, ens: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Dressing, persistence and climatology, where each can be had.
+
+    Args:
+        control: The model without noise.
+    """
+    past = job.parts["calibrate"]
+    truth = job.parts["forecast"]
+    layout = job.layout
     moving = moves(past, layout.grid) or moves(truth, layout.grid)
-    same_places = not moving and layout.on(truth, job.needs) is layout
-    plain = plain_baselines(ens, truth, past if same_places else None)
+    same_points = not moving and layout.on(truth, job.needs) is layout
+    plain = plain_baselines(ens, truth, past if same_points else None)
     if not is_dressed(job):
         return plain
     starts = ens.get_index("sample" if job.needs.step is None else "time")
-    forecast = _bare(job, bare, truth, starts)
-    earlier = _bare(job, bare, past, job.starts("calibrate", thinning(job)))
-    return {"dressing": dressing(forecast, earlier, past, by_point=same_places)} | plain
+    forecast = _control_run(job, control, truth, starts)
+    earlier = _control_run(job, control, past, job.starts("calibrate", thinning(job)))
+    return {"dressing": dressing(forecast, earlier, past, by_point=same_points)} | plain
 
 
-def _bare(job: Job, bare: Forecaster, data: xr.Dataset, starts: pd.Index) -> xr.Dataset:
+def _control_run(job: Job, control: Forecaster, data: xr.Dataset, starts: pd.Index) -> xr.Dataset:
     """With no calibration to do so, this puts the data in the model's order and units."""
-    names = *job.needs.inputs, *job.needs.static, *forcing_to_read(job.needs)
-    converted = {
-        n: in_units(require_variable(data, n), job.layout.attrs[n].get("units")) for n in names
-    }
-    data = job.layout.grid.place(
-        data.assign({n: x for n, x in converted.items() if n not in data.coords})
-    )
+    converted = {}
+    for name in (*job.needs.inputs, *job.needs.static, *forcing_to_read(job.needs)):
+        variable = in_units(require_variable(data, name), job.layout.attrs[name].get("units"))
+        if name not in data.coords:
+            converted[name] = variable
+    data = job.layout.grid.place(data.assign(converted))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "These members are raw|The data's grid")
-        ens = job.ensemble(bare, data, starts, members=1, coverage=None)
-    return ens[[name for name in ens if MEMBER in ens[name].dims]].squeeze(MEMBER, drop=True)
+        ens = job.ensemble(control, data, starts, members=1, coverage=None)
+    with_members = [name for name in ens if MEMBER in ens[name].dims]
+    return ens[with_members].squeeze(MEMBER, drop=True)

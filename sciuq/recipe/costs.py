@@ -13,27 +13,42 @@ from sciuq.recipe.job import Job
 
 def cost(job: Job) -> list[list[str]]:
     """Rows of a stage and its cost. A model call is one member of one case, however they are batched."""
-    recipe, asked, needs = job.recipe, job.recipe.forecast, job.needs
-    calls, fitted = (math.ceil(n / needs.leads) for n in (job.steps, job.calibrated_steps))
+    recipe = job.recipe
+    asked = recipe.forecast
+    cases = len(planned_starts(job)) if asked.cycle else job.count("forecast", asked.every)
+    calls = math.ceil(job.steps / job.needs.leads)
+    control_runs = 0
+    if is_dressed(job):
+        control_runs = cases + job.count("calibrate", thinning(job))
+
+    rows = []
+    if recipe.model.train:
+        rows.append(["Training", f"{recipe.model.train.updates:,} updates"])
+    if recipe.distill:
+        rows.append(["Distilling", f"on {len(job.solved('distill')):,} cases"])
+    rows.append(["Calibration", _calibration(job)])
+    rows.append(["Forecast", _calls(cases, asked.members, calls)])
+    rows.append(["Baselines", f"{control_runs * calls:,} model calls"])
+    rows.append(["Output", _output(job, cases)])
+    return rows
+
+
+def _calibration(job: Job) -> str:
+    recipe = job.recipe
+    calls = math.ceil(job.calibrated_steps / job.needs.leads)
     members = recipe.calibrate.members or MEMBERS
     past, _ = within_budget(job.cases["calibrate"], job.calibrated_steps, members, all_asked=False)
-    cases = len(planned_starts(job)) if asked.cycle else job.count("forecast", asked.every)
-    layout = job.layout.on(job.parts["forecast"], needs)
-    fields = asked.members + 2 + 2 * bool(asked.coverage)
-    size = cases * job.steps * fields * layout.row_bytes(asked.variables or needs.outputs)
-    dressed = cases + job.count("calibrate", thinning(job)) if is_dressed(job) else 0
-    rows = [["Training", f"{train.updates:,} updates"] for train in [recipe.model.train] if train]
-    rows += [["Distilling", f"on {len(job.solved('distill')):,} cases"]] if recipe.distill else []
-    return [
-        *rows,
-        [
-            "Calibration",
-            f"{_calls(len(past), members, fitted)}, and some thousands to choose the noise",
-        ],
-        ["Forecast", _calls(cases, asked.members, calls)],
-        ["Baselines", f"{dressed * calls:,} model calls"],
-        ["Output", f"{format_bytes(size)} before compression, on the grid {layout.grid}"],
-    ]
+    return f"{_calls(len(past), members, calls)}, and some thousands to choose the noise"
+
+
+def _output(job: Job, cases: int) -> str:
+    asked = job.recipe.forecast
+    layout = job.layout.on(job.parts["forecast"], job.needs)
+    fields = asked.members + 2  # the mean and the spread
+    if asked.coverage:
+        fields += 2  # the bounds
+    size = cases * job.steps * fields * layout.row_bytes(asked.variables or job.needs.outputs)
+    return f"{format_bytes(size)} before compression, on the grid {layout.grid}"
 
 
 def _calls(cases: int, members: int, calls: int) -> str:

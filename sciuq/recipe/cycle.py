@@ -13,28 +13,40 @@ from sciuq.streaming import messages
 
 def planned_starts(job: Job) -> pd.Index:
     """From the period's first possible start to its end, which may lie beyond the data."""
-    asked, timeline = job.recipe.forecast, Timeline.of(job.parts["forecast"])
+    asked = job.recipe.forecast
     assert asked.period is not None
-    if timeline.numeric or "sample" in job.parts["forecast"].dims:
+    data = job.parts["forecast"]
+    timeline = Timeline.of(data)
+    if timeline.numeric or "sample" in data.dims:
         raise ValueError("forecast.cycle needs one run, with dates for times. Leave it out.")
     first = forecast_starts(timeline, job.needs, job.steps, slice(None))[0]
-    options = {"use_cftime": isinstance(timeline.index, xr.CFTimeIndex)}
-    options["calendar"] = job.parts["forecast"].time.dt.calendar
+    end = asked.period[1]
+    # The end may be a whole day or month. So the range runs on to the next year, and is then cut.
+    next_year = int(end[:4]) + 1
     seconds = round((job.needs.step * asked.every).total_seconds())
-    beyond = f"{int(asked.period[1][:4]) + 1:04}-01-01"
-    index = xr.date_range(first, beyond, freq=f"{seconds}s", **options)  # type: ignore[arg-type]
-    return index[index.slice_indexer(None, asked.period[1])]
+    index = xr.date_range(
+        first,
+        f"{next_year:04}-01-01",
+        freq=f"{seconds}s",
+        calendar=data.time.dt.calendar,
+        use_cftime=isinstance(timeline.index, xr.CFTimeIndex),
+    )
+    return index[index.slice_indexer(None, end)]
 
 
 def cycled(job: Job, results: Results, uq: Forecaster) -> xr.Dataset | None:
-    """Gives the starts that have all their truth, if there are any."""
-    data, planned = job.parts["forecast"], planned_starts(job)
-    timeline, store = Timeline.of(data), Manifest(Folder.at(results.store))
+    """Forecasts the starts that are due. It gives those that have all their truth, if any have."""
+    data = job.parts["forecast"]
+    planned = planned_starts(job)
+    timeline = Timeline.of(data)
+    store = Manifest(Folder.at(results.store))
     if results.replacing and not store.is_blank():  # `write` would keep the other starts.
         store.folder.remove()
     begun = bool(store.markers())
     due = planned.intersection(forecast_starts(timeline, job.needs, job.steps, slice(None)))
-    for start in due.difference(open_forecast(results.store).indexes["time"]) if begun else due:
+    if begun:
+        due = due.difference(open_forecast(results.store).indexes["time"])
+    for start in due:
         if begun and job.recipe.forecast.coverage:
             # An update counts each case once, so one that a kill has cut short can be made again.
             uq = uq.update(data.sel(time=slice(start)), issued=open_forecast(results.store))
@@ -45,7 +57,6 @@ def cycled(job: Job, results: Results, uq: Forecaster) -> xr.Dataset | None:
         results.note("store")
         begun = True
     ens = open_forecast(results.store)
-    solved = (timeline.window(ens.indexes["time"], lead_offsets(job.needs, job.steps)) >= 0).all(
-        axis=1
-    )
+    truth_positions = timeline.window(ens.indexes["time"], lead_offsets(job.needs, job.steps))
+    solved = (truth_positions >= 0).all(axis=1)
     return ens.isel(time=solved) if solved.any() else None

@@ -17,25 +17,23 @@ class Results:
     """
 
     def __init__(self, out: Path, recipe: Recipe, overwrite: bool) -> None:
-        self.store, self.calibration = out / "forecast.zarr", out / "calibration"
-        self.report, self.scores = out / "report.html", out / "scores.nc"
-        self.weights, self.checkpoint = out / "weights.safetensors", out / "distilling.safetensors"
-        self._folder, self._recipe = (
-            Folder.at(out),
-            recipe.model_dump(mode="json", exclude_none=True),
-        )
+        self.store = out / "forecast.zarr"
+        self.calibration = out / "calibration"
+        self.report = out / "report.html"
+        self.scores = out / "scores.nc"
+        self.weights = out / "weights.safetensors"
+        self.checkpoint = out / "distilling.safetensors"
+        self._folder = Folder.at(out)
+        self._recipe = recipe.model_dump(mode="json", exclude_none=True)
+
         notes = json.loads(self._folder.read(_NOTES) or "{}")
-        resumed = notes.get("recipe") == self._recipe and not (
-            overwrite and "report" in notes["done"]
-        )
+        same_recipe = notes.get("recipe") == self._recipe
+        begun_anew = same_recipe and overwrite and "report" in notes["done"]
+        resumed = same_recipe and not begun_anew
         self._done: list[str] = notes["done"] if resumed else []
         self._overwrite: bool = overwrite or (resumed and notes["overwrite"])
-        taken = [self.store, self.report, self.scores] + [self.weights] * bool(recipe.model.train)
-        taken += [self.checkpoint] * bool(recipe.distill)
-        if not (resumed or overwrite) and (path := next(filter(Path.exists, taken), None)):
-            raise FileExistsError(
-                f"{path} exists, and is not from this recipe. Choose another --out, or pass --overwrite."
-            )
+        if not (resumed or overwrite):
+            self._check_free(recipe)
         check_ours(Manifest(Folder.at(self.store)))
 
     @property
@@ -51,3 +49,16 @@ class Results:
         self._done += [stage for stage in stages if not self.has(stage)]
         notes = {"recipe": self._recipe, "overwrite": self._overwrite, "done": self._done}
         self._folder.write(_NOTES, json.dumps(notes, indent=1).encode())
+
+    def _check_free(self, recipe: Recipe) -> None:
+        written = [self.store, self.report, self.scores]
+        if recipe.model.train:
+            written.append(self.weights)
+        if recipe.distill:
+            written.append(self.checkpoint)
+        for path in written:
+            if path.exists():
+                raise FileExistsError(
+                    f"{path} exists, and is not from this recipe. Choose another --out, or pass "
+                    "--overwrite."
+                )

@@ -1,5 +1,6 @@
 """A recipe with its data open and checked, so that a mistake shows before any long work."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from sciuq.data import Cases, Layout, Needs, solved_cases
 from sciuq.examples import moments, train
 from sciuq.forecaster import Forecaster, distill
 from sciuq.inference import check_feedback
-from sciuq.recipe.parts import built, check_separate, cut, opened
+from sciuq.recipe.factories import built
+from sciuq.recipe.parts import check_separate, cut, opened
 from sciuq.recipe.schema import Axis, Part, Recipe
 from sciuq.recipe.weights import load_weights
 from sciuq.verification import checked_thresholds
@@ -31,7 +33,8 @@ class Job:
     """
 
     def __init__(self, recipe: Recipe, folder: Path) -> None:
-        self.recipe, self._folder = recipe, folder
+        self.recipe = recipe
+        self._folder = folder
         self.data = opened(recipe.data.source, recipe.data, folder)
         wanted = recipe.parts()
         whole = {
@@ -57,11 +60,14 @@ class Job:
         self._check()
 
     def solved(self, part: str) -> Cases:
-        data, calibrating = self.parts[part], part == "calibrate"
-        steps = self.calibrated_steps if calibrating else self.steps
-        given = data, self.layout.on(data, self.needs), self.needs, steps
-        # The starts that a gap touches are left out, as between winters. If that is all, it raises.
-        return solved_cases(*given, slice(None)) or solved_cases(*given)
+        """A part's cases that have all their truth."""
+        data = self.parts[part]
+        steps = self.calibrated_steps if part == "calibrate" else self.steps
+        layout = self.layout.on(data, self.needs)
+        # The starts that a gap touches are left out, as between winters.
+        cases = solved_cases(data, layout, self.needs, steps, slice(None))
+        # If none is left, asking for them all raises the error that says why.
+        return cases or solved_cases(data, layout, self.needs, steps)
 
     @property
     def calibrated_steps(self) -> int:
@@ -69,7 +75,8 @@ class Job:
 
     def model(self, trained: Path | None = None) -> nn.Module:
         """The recipe's model, with its weights loaded or trained, unless it has been already."""
-        model, training = self._untrained, self.recipe.model.train
+        model = self._untrained
+        training = self.recipe.model.train
         if training and not trained:
             assert isinstance(self.adapter, Channels)
             options = training.model_dump(exclude={*Part.model_fields, "seed"})
@@ -86,11 +93,11 @@ class Job:
         return distill(uq, self.parts["distill"], checkpoint=checkpoint, **options)
 
     def starts(self, part: str, every: int) -> pd.Index:
-        """Or samples, in a steady problem."""
+        """One in ``every`` of a part's starts, or of its samples in a steady problem."""
         return self.cases[part].index.get_level_values(-1).unique()[::every]
 
     def count(self, part: str, every: int) -> int:
-        """Of the cases at those starts."""
+        """How many cases there are at those starts."""
         return len(self.cases[part]) * len(self.starts(part, every)) // len(self.starts(part, 1))
 
     def ensemble(
@@ -106,10 +113,12 @@ class Job:
 
     @cached_property
     def _untrained(self) -> nn.Module:
+        """The model as its factory makes it. Training draws on from where that left the generator."""
         settings = self.recipe.model
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.train.seed if settings.train else 0)
-            model, self._generator = built(settings, self._folder), torch.get_rng_state()
+            model = built(settings, self._folder)
+            self._generator = torch.get_rng_state()
         if not isinstance(model, nn.Module):
             raise ValueError(
                 f"{settings.factory} made a {type(model).__name__}. "
@@ -118,20 +127,23 @@ class Job:
         return model
 
     def _check(self) -> None:
-        asked, calibrating = self.recipe.forecast, len(np.unique(self.cases["calibrate"].runs))
+        asked = self.recipe.forecast
+        calibrating = len(np.unique(self.cases["calibrate"].runs))
         check_enough(calibrating)
-        check_feedback(self.needs, -(-self.steps // self.needs.leads))
+        check_feedback(self.needs, math.ceil(self.steps / self.needs.leads))
         if asked.coverage:
             check_coverage(asked.coverage, calibrating)
-        if unknown := sorted({*(asked.variables or ())} - {*self.needs.outputs}):
+        unknown = sorted(set(asked.variables or ()) - set(self.needs.outputs))
+        if unknown:
             raise ValueError(
                 f"forecast.variables has {unknown}. Choose among {list(self.needs.outputs)}."
             )
         checked_thresholds(self.recipe.report.thresholds, asked.variables or self.needs.outputs)
 
     def _own_adapter(self) -> Adapter:
-        adapter = resolve_model(self._untrained, None)[1]
-        if (adapter := pinned(adapter, self.parts["calibrate"])) is None:
+        _, adapter = resolve_model(self._untrained, None)
+        adapter = pinned(adapter, self.parts["calibrate"])
+        if adapter is None:
             raise ValueError(
                 f"sciuq does not know what {self.recipe.model.factory} reads. Add a channels section."
             )
@@ -141,16 +153,18 @@ class Job:
         given = self.recipe.channels
         assert given is not None
         settings: dict[str, Any] = given.model_dump(exclude={"coords", "latent"})
-        settings["grid"] = given.grid and {
-            dim: np.linspace(axis.first, axis.last, axis.size) if isinstance(axis, Axis) else axis
-            for dim, axis in given.grid.items()
-        }
+        if given.grid:
+            settings["grid"] = {dim: _labels(axis) for dim, axis in given.grid.items()}
         if "train" in self.parts and given.mean is None and given.std is None:
             names = [*given.inputs, *(given.outputs or ()), *given.static, *given.forcing]
-            settings["mean"], settings["std"] = moments(
-                self.parts["train"], names, given.units or {}
-            )
+            mean, std = moments(self.parts["train"], names, given.units or {})
+            settings |= {"mean": mean, "std": std}
         if given.latent is None:
             return Channels(**settings)
-        axes = np.meshgrid(*(np.linspace(*axis) for axis in given.latent), indexing="ij")
-        return NeuralOperator(**settings, coords=given.coords, latent=np.stack(axes, -1))
+        axes = [np.linspace(first, last, size) for first, last, size in given.latent]
+        latent = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+        return NeuralOperator(**settings, coords=given.coords, latent=latent)
+
+
+def _labels(axis: Axis | list[float]) -> np.ndarray | list[float]:
+    return np.linspace(axis.first, axis.last, axis.size) if isinstance(axis, Axis) else axis

@@ -1,8 +1,6 @@
-"""Builds what a recipe names: its data, cut into separate parts, and its factories' results."""
+"""Opens a recipe's data, and cuts it into separate parts."""
 
 import itertools
-import pkgutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,31 +16,8 @@ from sciuq.data import (
     read_catalog,
     samples_of,
 )
+from sciuq.recipe.factories import built
 from sciuq.recipe.schema import Data, Factory, Part, Period
-
-
-def built(section: Factory, folder: Path) -> Any:
-    """Its module may lie beside the recipe, or in the working folder. Workers inherit those paths."""
-    (module, _, name), target, places = (
-        section.factory.rpartition(":"),
-        section.factory,
-        [folder, Path()],
-    )
-    if module.endswith(".py"):
-        file = Path(module).expanduser()
-        target, places = f"{file.stem}:{name}", [place / file.parent for place in places]
-    sys.path += [path for place in places if (path := str(place.resolve())) not in sys.path]
-    try:
-        factory = pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"Cannot import {section.factory!r}: {error}. Write it as package.module:name, and "
-            "install its package or put it beside the recipe."
-        ) from error
-    try:
-        return factory(**section.arguments)
-    except TypeError as error:
-        raise ValueError(f"{section.factory} failed: {error}. Correct its arguments.") from error
 
 
 def opened(source: list[str] | Factory, settings: Data, folder: Path) -> xr.Dataset:
@@ -50,8 +25,11 @@ def opened(source: list[str] | Factory, settings: Data, folder: Path) -> xr.Data
     if isinstance(source, Factory):
         data = as_dataset(built(source, folder)).rename(settings.rename)
     else:
-        catalog = read_catalog(settings.catalog and folder / Path(settings.catalog).expanduser())
-        paths = {k: v for one in source for k, v in found(one, catalog, folder).items()}
+        own_catalog = settings.catalog and folder / Path(settings.catalog).expanduser()
+        catalog = read_catalog(own_catalog)
+        paths: dict[str, Any] = {}
+        for name in source:
+            paths |= found(name, catalog, folder)
         data = open_paths(paths, settings.rename, settings.storage_options, settings.accumulate)
     for dim, labels in settings.select.items():
         data = _selected(data, dim, labels)
@@ -62,17 +40,20 @@ def _selected(data: xr.Dataset, dim: str, labels: float | list[float]) -> xr.Dat
     if dim not in data.dims:
         raise ValueError(f"data.select names {dim!r}, but the dimensions are {list(data.dims)}.")
     wanted = xr.DataArray(labels)
-    places = match_labels(data[dim], wanted.expand_dims("one") if not wanted.ndim else wanted)
-    if (places < 0).any():
+    positions = match_labels(data[dim], wanted if wanted.ndim else wanted.expand_dims("one"))
+    if (positions < 0).any():
         raise ValueError(
             f"data.select asks for {dim} {labels}, but there is only {data[dim].values}."
         )
-    return data.isel({dim: places.reshape(wanted.shape)}, drop=dim != "level")
+    return data.isel({dim: positions.reshape(wanted.shape)}, drop=dim != "level")
 
 
 def cut(name: str, part: Part, data: xr.Dataset) -> xr.Dataset:
+    """The samples and the period that a part asks for."""
     if part.samples:
-        (first, last), count = part.samples, len(samples := samples_of(data))
+        first, last = part.samples
+        samples = samples_of(data)
+        count = len(samples)
         if not first <= last < count:
             raise ValueError(
                 f"The {name} samples {list(part.samples)} are not a first and a last among the "
@@ -87,21 +68,28 @@ def check_separate(parts: Mapping[str, Part], data: Mapping[str, xr.Dataset], sh
     for one, other in itertools.combinations(parts, 2):
         if {one, other} == {"train", "distill"}:
             continue
-        dims = [dim for dim in ("sample", "time") if dim in data[one].dims]
-        if (parts[one].source or shared) == (parts[other].source or shared) and all(
-            len(data[one].get_index(dim).intersection(data[other].get_index(dim))) for dim in dims
-        ):
-            what, cure = ("samples", "samples") if "sample" in dims else ("periods", "times")
+        same_source = (parts[one].source or shared) == (parts[other].source or shared)
+        if same_source and _overlap(data[one], data[other]):
+            by_sample = "sample" in data[one].dims
+            what = "samples" if by_sample else "periods"
+            cure = "samples" if by_sample else "times"
             raise ValueError(
                 f"The {one} and {other} {what} overlap, so the scores would flatter the forecast. "
                 f"Give each its own {cure}."
             )
 
 
+def _overlap(one: xr.Dataset, other: xr.Dataset) -> bool:
+    """Whether they share a label along every axis of the cases."""
+    dims = [dim for dim in ("sample", "time") if dim in one.dims]
+    return all(len(one.get_index(dim).intersection(other.get_index(dim))) for dim in dims)
+
+
 def _during(name: str, period: Period, data: xr.Dataset) -> xr.Dataset:
     timeline = Timeline.of(data)
     try:
-        data = data.sel(time=slice(*(map(float, period) if timeline.numeric else period)))
+        ends = map(float, period) if timeline.numeric else period
+        data = data.sel(time=slice(*ends))
     except (TypeError, ValueError, KeyError):
         raise ValueError(
             f"The {name} period {list(period)} is not two times. Write them as in 2007-01-31."

@@ -34,12 +34,14 @@ def run(
         solved = cycled(job, results, uq) if recipe.forecast.cycle else _written(job, results, uq)
         results.note("store")
         if solved is not None:
-            _report(job, results, solved, wrap(model, job.adapter, noise=[], device=device))
+            control = wrap(model, job.adapter, noise=[], device=device)
+            _report(job, results, solved, control)
         results.note("report")
     print(f"Forecast: {results.store}")
-    print(
-        f"Report:   {'none, until a start has all its truth' if solved is None else results.report}"
-    )
+    if solved is None:
+        print("Report:   none, until a start has all its truth")
+    else:
+        print(f"Report:   {results.report}")
 
 
 def _model(job: Job, results: Results) -> nn.Module:
@@ -58,7 +60,7 @@ def _model(job: Job, results: Results) -> nn.Module:
 def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None) -> Forecaster:
     if results.has("calibration"):
         return load(results.calibration, model, adapter=job.adapter, device=device)
-    uq, asked = wrap(model, job.adapter, device=device), job.recipe.calibrate
+    uq = wrap(model, job.adapter, device=device)
     if job.recipe.distill:
         if not results.has("distilling"):  # One that is there is an earlier run's.
             results.checkpoint.unlink(missing_ok=True)
@@ -69,7 +71,7 @@ def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None
         job.parts["calibrate"],
         steps=job.calibrated_steps,
         times=None if job.needs.step is None else slice(None),
-        members=asked.members,
+        members=job.recipe.calibrate.members,
     )
     uq.save(results.calibration)
     results.note("calibration")
@@ -85,7 +87,7 @@ def _written(job: Job, results: Results, uq: Forecaster) -> xr.Dataset:
     return open_forecast(results.store)
 
 
-def _report(job: Job, results: Results, ens: xr.Dataset, bare: Forecaster) -> None:
+def _report(job: Job, results: Results, ens: xr.Dataset, control: Forecaster) -> None:
     messages().print("Scoring it, beside the baselines")
     asked = job.recipe.report
     scores = report(
@@ -93,7 +95,7 @@ def _report(job: Job, results: Results, ens: xr.Dataset, bare: Forecaster) -> No
         job.parts["forecast"],
         results.report,
         title=job.recipe.title,
-        baselines=baselines(job, bare, ens),
+        baselines=baselines(job, control, ens),
         thresholds=asked.thresholds,
         point=asked.point,
     )

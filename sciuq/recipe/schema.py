@@ -18,21 +18,27 @@ from pydantic import (
 from sciuq.data import Names, Section
 from sciuq.limits import COUNTS
 
+_DATE = r"\d{4}-\d\d?(-\d\d?([T ].+)?)?"  # a year and a month, and perhaps a day and its time
+_NUMBER = r"-?\d+(\.\d*)?"  # a year, or a time that is not a date
+_LONGEST_AXIS = 10**6  # points
+
 
 def _listed(given: Any) -> Any:
     return given if isinstance(given, list | dict) else [given]
 
 
 def _year_first(time: str) -> str:
-    if not re.fullmatch(r"\d{4}-\d\d?(-\d\d?([T ].+)?)?|-?\d+(\.\d*)?", time):
+    if not re.fullmatch(f"{_DATE}|{_NUMBER}", time):
         raise ValueError(f"{time!r} is ambiguous; write times as in 2007-01-31 or 2007-01-31T06:00")
     return time
 
 
+def _paired(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else (given, given)
+
+
 Time = Annotated[str, AfterValidator(_year_first)]
-Period = Annotated[
-    tuple[Time, Time], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else (x, x))
-]
+Period = Annotated[tuple[Time, Time], BeforeValidator(_paired)]
 """The first and the last time, both included; or one year, month or day."""
 Steps = Annotated[PositiveInt, Field(le=COUNTS["steps"])]
 Members = Annotated[NonNegativeInt, Field(le=COUNTS["members"])]
@@ -46,15 +52,17 @@ class Factory(Section):
 class Axis(Section):
     first: float
     last: float
-    size: Annotated[PositiveInt, Field(le=10**6)]
+    size: Annotated[PositiveInt, Field(le=_LONGEST_AXIS)]
 
 
 # Choosing by the value's form reports a mistake once, and not once for each choice.
-_BY_FORM = Discriminator(lambda given: "" if isinstance(given, dict | Section) else " ")
-Source = Annotated[
-    Annotated[Factory, Tag("")] | Annotated[list[str], BeforeValidator(_listed), Tag(" ")], _BY_FORM
-]
-Labels = Annotated[Annotated[Axis, Tag("")] | Annotated[list[float], Tag(" ")], _BY_FORM]
+# The forms' tags are blank, since pydantic puts them among the keys that an error names.
+_SECTION = ""
+_LIST = " "
+_BY_FORM = Discriminator(lambda given: _SECTION if isinstance(given, dict | Section) else _LIST)
+_Paths = Annotated[list[str], BeforeValidator(_listed)]
+Source = Annotated[Annotated[Factory, Tag(_SECTION)] | Annotated[_Paths, Tag(_LIST)], _BY_FORM]
+Labels = Annotated[Annotated[Axis, Tag(_SECTION)] | Annotated[list[float], Tag(_LIST)], _BY_FORM]
 
 
 class Data(Section):
@@ -71,7 +79,7 @@ class Part(Section):
 
     period: Period | None = None
     samples: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    """The places of the first and the last, both included."""
+    """The positions of the first and the last, both included."""
     source: Source | None = None
     """Data of its own, in place of the recipe's."""
 

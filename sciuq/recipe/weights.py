@@ -13,6 +13,15 @@ from torch import Tensor, nn
 from sciuq.adapters import is_a
 from sciuq.store import Folder
 
+_DEEPEST = 2  # keys that may lead to a state dict in a checkpoint
+_LOAD_ERRORS = (
+    RuntimeError,
+    KeyError,
+    EOFError,
+    pickle.UnpicklingError,
+    safetensors.SafetensorError,
+)
+
 
 def save_weights(model: nn.Module, path: Path) -> None:
     """The tensors alone: neuraloperator's models keep their settings in the state dict too."""
@@ -32,20 +41,13 @@ def load_weights(model: nn.Module, path: Path, entry: str | None = None) -> None
     """
     try:
         if path.suffix == ".safetensors":
-            model.load_state_dict(
-                _with_ties(_fitting(safetensors.torch.load_file(path), model, entry), model)
-            )
+            state = _fitting(safetensors.torch.load_file(path), model, entry)
+            model.load_state_dict(_with_ties(state, model))
         elif is_a(model, "Aurora") and path.suffix == ".ckpt":  # It renames its published weights.
             model.load_checkpoint_local(str(path))  # type: ignore[operator]
         else:
             model.load_state_dict(_fitting(_unpickled(path), model, entry))
-    except (
-        RuntimeError,
-        KeyError,
-        EOFError,
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-    ) as error:
+    except _LOAD_ERRORS as error:
         # PyTorch's own message about pickles suggests running the file.
         cause = "" if isinstance(error, pickle.UnpicklingError) else f"\n{error}"
         raise ValueError(
@@ -63,11 +65,9 @@ class _Inert:
 
 
 def _unpickled(path: Path) -> Any:
-    named = (
-        torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        if zipfile.is_zipfile(path)
-        else []
-    )
+    named = []
+    if zipfile.is_zipfile(path):
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     with torch.serialization.safe_globals([(_Inert, name) for name in named]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -78,8 +78,9 @@ def _fitting(held: Any, model: nn.Module, entry: str | None) -> dict[str, Tensor
     found = dict(_state_dicts(held, {*wanted}))
     if not found:
         raise RuntimeError("It holds none.")
-    most = max(len(wanted & state.keys()) for state in found.values())
-    fitting = [name for name, state in found.items() if len(wanted & state.keys()) == most]
+    matches = {name: len(wanted & state.keys()) for name, state in found.items()}
+    most = max(matches.values())
+    fitting = [name for name, count in matches.items() if count == most]
     if entry is None and (len(fitting) == 1 or not most):
         return found[fitting[0]]
     if entry not in found:
@@ -93,15 +94,28 @@ def _state_dicts(
     """By their keys, and by any prefix that a wrapper put on their names: ``module.``, ``net.``."""
     if not isinstance(held, Mapping):
         return
-    tensors, longest = _tensors(held), max(wanted, key=len, default="")
-    prefixes = [
-        name.removesuffix(longest) for name in tensors if f".{name}".endswith(f".{longest}")
-    ]
-    for prefix in prefixes or [""] * bool(tensors):
-        state = {n.removeprefix(prefix): x for n, x in tensors.items() if n.startswith(prefix)}
-        yield f"{path}{prefix if len(prefixes) > 1 else ''}".rstrip("."), state
-    for key, inner in held.items() if path.count(".") < 2 else ():
-        yield from _state_dicts(inner, wanted, f"{path}{key}.")
+    tensors = _tensors(held)
+    prefixes = _prefixes(tensors, wanted)
+    for prefix in prefixes:
+        state = {
+            name.removeprefix(prefix): tensor
+            for name, tensor in tensors.items()
+            if name.startswith(prefix)
+        }
+        entry = path + prefix if len(prefixes) > 1 else path
+        yield entry.rstrip("."), state
+    if path.count(".") < _DEEPEST:
+        for key, inner in held.items():
+            yield from _state_dicts(inner, wanted, f"{path}{key}.")
+
+
+def _prefixes(tensors: Mapping[str, Tensor], wanted: set[str]) -> list[str]:
+    """What stands before the model's longest name, wherever that is found. Otherwise, nothing does."""
+    if not tensors:
+        return []
+    longest = max(wanted, key=len, default="")
+    names = [name for name in tensors if f".{name}".endswith(f".{longest}")]
+    return [name.removesuffix(longest) for name in names] or [""]
 
 
 def _tensors(state: Mapping[Any, Any]) -> dict[str, Tensor]:
@@ -110,6 +124,9 @@ def _tensors(state: Mapping[Any, Any]) -> dict[str, Tensor]:
 
 def _with_ties(saved: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     """safetensors' ``save_model`` keeps only one name of a tensor that has several."""
-    own = {name: x.data_ptr() for name, x in _tensors(model.state_dict()).items()}
-    by_place = {own[name]: value for name, value in saved.items() if name in own}
-    return {name: by_place[place] for name, place in own.items() if place in by_place} | saved
+    addresses = {name: x.data_ptr() for name, x in _tensors(model.state_dict()).items()}
+    by_address = {addresses[name]: value for name, value in saved.items() if name in addresses}
+    tied = {
+        name: by_address[address] for name, address in addresses.items() if address in by_address
+    }
+    return tied | saved

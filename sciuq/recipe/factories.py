@@ -1,0 +1,33 @@
+"""Imports and calls the functions that a recipe names, which make its model or its data."""
+
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from sciuq.recipe.schema import Factory
+
+
+def built(section: Factory, folder: Path) -> Any:
+    """What the factory makes. Its module may lie beside the recipe, or in the working folder."""
+    target = section.factory
+    folders = [folder, Path()]
+    module, _, name = target.rpartition(":")
+    if module.endswith(".py"):
+        file = Path(module).expanduser()
+        target = f"{file.stem}:{name}"
+        folders = [start / file.parent for start in folders]
+    # They stay on the path, for workers to inherit.
+    paths = [str(searched.resolve()) for searched in folders]
+    sys.path += [path for path in paths if path not in sys.path]
+    try:
+        factory = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot import {section.factory!r}: {error}. Write it as package.module:name, and "
+            "install its package or put it beside the recipe."
+        ) from error
+    try:
+        return factory(**section.arguments)
+    except TypeError as error:
+        raise ValueError(f"{section.factory} failed: {error}. Correct its arguments.") from error
