@@ -7,6 +7,7 @@ from toys import Function, Mixer, check_family, raw, weather
 
 import sciuq
 from sciuq import Channels
+from sciuq.exceptions import DataWarning
 from sciuq.noise import Initial
 
 
@@ -140,7 +141,7 @@ def test_a_given_grid_sets_the_order_of_axes_and_levels(counting):
 
 
 def test_data_off_a_given_grid_warns(counting):
-    with pytest.warns(UserWarning, match="not the adapter's"):
+    with pytest.warns(DataWarning, match="not the adapter's"):
         seen_by_model(Channels(["msl"], step="1D", grid={"latitude": [1, 2, 3]}), counting)
 
 

@@ -6,6 +6,7 @@ from torch import nn
 from toys import Mixer, randn, raw, seeded
 
 import sciuq
+from sciuq.exceptions import FallbackWarning
 from sciuq.noise import Attention
 
 
@@ -23,9 +24,9 @@ class FusedAttention(nn.Linear):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript():
     model, x = torch.jit.script(seeded(nn.Conv1d(2, 2, 1))), randn(20, 2, 4)
-    with pytest.warns(UserWarning, match=r"TorchScript hides.*uses Initial"):
+    with pytest.warns(FallbackWarning, match=r"TorchScript hides.*uses Initial"):
         assert raw(sciuq.wrap(model).sample, x).std(0).min() > 0
-    with pytest.warns(UserWarning, match=r"TorchScript hides.*uses (Initial|Residual)"):
+    with pytest.warns(FallbackWarning, match=r"TorchScript hides.*uses (Initial|Residual)"):
         assert sciuq.wrap(model).calibrate([(x, x)]).sample(x).std(0).min() > 0
     with pytest.raises(ValueError, match="before it was scripted"):
         raw(sciuq.wrap(model, noise=Attention()).sample, x)
@@ -33,13 +34,13 @@ def test_torchscript():
 
 def test_a_fused_kernel():
     model = seeded(nn.Sequential(FusedAttention(4, 4)))
-    with pytest.warns(UserWarning, match=r"FusedAttention at 0.*xformers.*uses Weights"):
+    with pytest.warns(FallbackWarning, match=r"FusedAttention at 0.*xformers.*uses Weights"):
         assert raw(sciuq.wrap(model).sample, randn(2, 3, 4)).std(0).min() > 0
 
 
 def test_a_fused_kernel_beside_attention_that_is_reached():
     model = seeded(nn.Sequential(Mixer(3, 3), FusedAttention(4, 4)))
-    with pytest.warns(UserWarning, match="Only part.*FusedAttention at 1"):
+    with pytest.warns(FallbackWarning, match="Only part.*FusedAttention at 1"):
         raw(sciuq.wrap(model).sample, randn(2, 3, 4))
 
 
