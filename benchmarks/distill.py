@@ -18,8 +18,8 @@ from reanalysis import SEEDS, Period, Table
 from trained import trained
 
 import sciuq
-from sciuq._distilling import distilled
 from sciuq.distillation import Settings
+from sciuq.workflows import distilled
 
 LOOSE = {"noiseless_weight": 0}
 NO_KL = {"matching": 0, "noiseless": Settings.matching + Settings.noiseless, "kl_weight": 0}

@@ -117,8 +117,8 @@ def single_pass(rounds):
     print(f"| Model | Bare step | Single pass |\n{'|---' * 3}|")
     for label, sizes in MODELS.items():
         data, model, uq = prepared(sizes)
-        fitted = uq._wrapped.calibration
-        assert all((fitted.listened, fitted.widening.shape)), "the dearest parts must be in use"
+        steps = {step.tag for step in uq._wrapped.calibration.pipeline.steps}
+        assert {"variance_head", "error_pattern"} <= steps, "the costliest steps must be in use"
         jobs = [partial(bare, model, data, best_batch(model, data)), partial(screened, uq, data)]
         alone, ours = medians(jobs, 0, rounds, warm_up={"members": 2})
         print(f"| {label} | {alone / MEMBERS / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)

@@ -18,7 +18,7 @@ import yardsticks
 from trained import trained
 
 import sciuq
-from sciuq.calibration import _field_trials
+from sciuq.inference import reader
 from sciuq.noise import Attention, Initial
 
 MEMBERS, SEEDS = 20, (0, 1)
@@ -100,8 +100,8 @@ def peers(table, past, test):
     def crps(source):
         return (few.mean(yardsticks.fair_crps(few.raw(source, 6), few.truth)) / scale).mean()
 
-    banked = sciuq.wrap(model, job.adapter, noise=Initial(1, "field"))
-    (fields,) = banked.calibrate(job.parts["calibrate"], members=2)._wrapped.calibration.noise
+    resampling = sciuq.wrap(model, job.adapter, noise=Initial(1, "field"))
+    (fields,) = resampling.calibrate(job.parts["calibrate"], members=2)._wrapped.calibration.noise
     amplitudes = (0.2, 0.3, 0.45, 0.7, 1.0)
     for candidates in (
         [
@@ -123,12 +123,14 @@ def peers(table, past, test):
 
 
 def single_pass(table, uq, test):
-    """The second row is calibrated anew, with nothing heard of the attention but NaN."""
-    job, heard = test.job, _field_trials.features_of
-    with mock.patch.object(_field_trials, "features_of", lambda *args: np.nan * heard(*args)):
-        deaf = sciuq.wrap(test.model, job.adapter, noise=Initial(0.3))  # The noise plays no part.
-        deaf = deaf.calibrate(job.parts["calibrate"], steps=test.steps, members=2)
-    for label, one in (("sciuq's single pass", uq), ("the same, without disagreement", deaf)):
+    """The second row is calibrated anew, with NaN for all the attention statistics."""
+    job, features = test.job, reader.attention_features
+    with mock.patch.object(reader, "attention_features", lambda *args: np.nan * features(*args)):
+        without = sciuq.wrap(
+            test.model, job.adapter, noise=Initial(0.3)
+        )  # The noise plays no part.
+        without = without.calibrate(job.parts["calibrate"], steps=test.steps, members=2)
+    for label, one in (("sciuq's single pass", uq), ("the same, without disagreement", without)):
         ens = test.forecast(one, 0).compute()
         table.gaussian(label, test.values(ens, "_mean"), test.values(ens, "_spread"))
 

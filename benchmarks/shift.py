@@ -21,7 +21,7 @@ from trained import trained
 
 import sciuq
 from sciuq import examples
-from sciuq.adapters import Stepper
+from sciuq.adapters import Stepper, model_input
 from sciuq.data import Layout, as_dataset, solved_cases
 
 MEMBERS, SOLVED, DRAWS = 8, 20, 5
@@ -119,7 +119,7 @@ class Problem:
         given = cases.initial(1024), cases.static(1024), cases.forcing(1, 1024)
         tensors = (torch.tensor(array.compute()) for array in given)
         inputs = Stepper(self.job.adapter, needs, cases.layout, 1).inputs(*tensors, None, 0, {})
-        return self.job.adapter._encode(inputs)
+        return model_input(self.job.adapter, inputs)
 
 
 class Peers:

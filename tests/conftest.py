@@ -60,7 +60,7 @@ def calibrated(model, adapter, data):
 def untuned(monkeypatch):
     """``calibrate`` takes white initial noise, and spends no time on choosing."""
     noise = (sciuq.noise.Initial(0.5),)
-    monkeypatch.setattr("sciuq.calibration._tuning.Tuner.tune", lambda *_: noise)
+    monkeypatch.setattr("sciuq.workflows.tuning.Tuner.tune", lambda *_: noise)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,8 +28,8 @@ class Rollout:
     Args:
         helper: What the functions given to `tasks` get as their first argument. Like the engine, it
             goes to each worker once.
-        layers: The hidden layers that the noise-free run observes.
-        listened: The readings of attention that it takes.
+        layers: The hidden layers that the control run records.
+        attention_sites: The attention statistics that it records.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Rollout:
         seed: int,
         helper: Any,
         layers: tuple[str, ...] = (),
-        listened: tuple[str, ...] = (),
+        attention_sites: tuple[str, ...] = (),
     ) -> None:
         check_feedback(cases.needs, calls)
         rows, self.block = _task_size(engine, cases, members)
@@ -54,12 +54,16 @@ class Rollout:
         self._inputs = [cases.initial(self.block), cases.static(self.block)]
         self._forcing = [cases.forcing(lead, self.block) for lead in leads]
         self.token = tokenize(
-            (engine.token, noise_token(engine.runner.noise), helper, layers, listened),
+            (engine.token, noise_token(engine.runner.noise), helper, layers, attention_sites),
             (self._labels, cases.points, members, seed, rows),
             [array.name for array in (*self._inputs, *self._forcing)],
         )
-        shared = {"member": engine, "control": engine.quiet(layers, listened), "helper": helper}
-        self._shared = constant(f"shared-{self.token}", Broadcast(shared, engine.parcels()))
+        shared = {
+            "member": engine,
+            "control": engine.control(layers, attention_sites),
+            "helper": helper,
+        }
+        self._shared = constant(f"shared-{self.token}", Broadcast(shared, engine.broadcasts()))
 
     @cached_property
     def starts(self) -> da.Array:
@@ -80,7 +84,7 @@ class Rollout:
 
     @cached_property
     def control(self) -> da.Array:
-        """Each `State` of the noise-free run, likewise, in one group."""
+        """Each `State` of the control run, likewise, in one group."""
         return self._chains("control", [range(1)])
 
     def rows(self, block: int) -> slice:

@@ -51,7 +51,7 @@ class Start:
     """Among meshes of differing size a block is one case, cut to its own points."""
 
     def __sizeof__(self) -> int:
-        """By this a worker knows what it holds, and what would be dear to move."""
+        """By this a worker knows what it holds, and what would be expensive to move."""
         return self.fields.nbytes + self.static.nbytes + self.masked.nbytes
 
 
@@ -67,7 +67,9 @@ class State:
     spread: np.ndarray | None = None
     """The model's own estimate of its error, by row, if it has one."""
     hidden: Hidden = field(default_factory=dict)
-    heard: Hidden = field(default_factory=dict)
+    """The hidden layers' moments, if they were recorded."""
+    attention: Hidden = field(default_factory=dict)
+    """The attention statistics, likewise."""
     sites: Sequence[Site] = ()
     """Those that the noise has met in this process."""
 
@@ -89,23 +91,27 @@ class Engine:
     weights: int
     """How many the model has."""
     layers: tuple[str, ...] = ()
-    """The hidden layers to observe."""
-    listened: tuple[str, ...] = ()
-    """The readings of attention to take."""
+    """The hidden layers to record."""
+    attention_sites: tuple[str, ...] = ()
+    """The attention statistics to record."""
     lock: SerializableLock = field(default_factory=SerializableLock)
     finished: list[None] = field(default_factory=list)
     """Empty until a first call has ended."""
-    packed: BroadcastCache = field(default_factory=BroadcastCache)
+    broadcast_cache: BroadcastCache = field(default_factory=BroadcastCache)
 
-    def quiet(self, layers: tuple[str, ...], listened: tuple[str, ...] = ()) -> "Engine":
-        """The engine of the noise-free run."""
-        return replace(self, runner=self.runner.using(()), layers=layers, listened=listened)
+    def control(self, layers: tuple[str, ...], attention_sites: tuple[str, ...] = ()) -> "Engine":
+        """The engine of the control run, which has no noise."""
+        return replace(
+            self, runner=self.runner.using(()), layers=layers, attention_sites=attention_sites
+        )
 
-    def parcels(self) -> list[Broadcast]:
+    def broadcasts(self) -> list[Broadcast]:
         """The model, and the fields that its noise resamples: what a worker should get only once."""
-        banks = [library_of(source) for source in self.runner.noise if resampled_by(source)]
-        model = self.packed.get(self.runner.model, partial(model_broadcast, device=self.device))
-        return [model, *(self.packed.get(bank) for bank in banks)]
+        libraries = [library_of(source) for source in self.runner.noise if resampled_by(source)]
+        model = self.broadcast_cache.get(
+            self.runner.model, partial(model_broadcast, device=self.device)
+        )
+        return [model, *(self.broadcast_cache.get(library) for library in libraries)]
 
     @property
     def batch(self) -> int:
@@ -216,14 +222,19 @@ class Engine:
             )
         predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
         try:
-            output, memories, hidden, heard = predict(self.batch)
+            output, memories, hidden, attention = predict(self.batch)
         except NotCaseMajor:
-            output, memories, hidden, heard = predict(1)
+            output, memories, hidden, attention = predict(1)
         output, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, output)
         fields, output = stepper.advanced(fields, output)
         return State(
-            fields, output.numpy(), memories, spread[0].numpy() if spread else None, hidden, heard
+            fields,
+            output.numpy(),
+            memories,
+            spread[0].numpy() if spread else None,
+            hidden,
+            attention,
         )
 
     def _predict(
@@ -235,20 +246,20 @@ class Engine:
         size: int,
     ) -> tuple[Tensor, dict[int, dict[str, Any]], Hidden, Hidden]:
         *tensors, times = given
-        outputs, memories, hidden, heard, device = [], {}, [], [], runner.device
+        outputs, memories, hidden, attention, device = [], {}, [], [], runner.device
         for first in range(0, len(draws), size):
             rows, memories[first] = slice(first, first + size), dict(before.get(first, {}))
             fields, static, forcing = (x[rows].to(device, copy=True) for x in tensors)
             when = None if times is None else times[rows]
             inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
-            observer = LayerRecorder(len(fields), self.layers)
-            listener = AttentionRecorder(len(fields), self.listened)
-            forward = observer.recording(partial(self.stepper.predict, inputs=inputs))
-            # The listener is outermost, so that the calls which it opens up add no hidden layers.
-            outputs.append(runner.call(listener.recording(forward), draws[rows]).cpu())
-            hidden.append(observer.hidden)
-            heard.append(listener.statistics)
-        return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(heard)
+            layers = LayerRecorder(len(fields), self.layers)
+            sites = AttentionRecorder(len(fields), self.attention_sites)
+            forward = layers.recording(partial(self.stepper.predict, inputs=inputs))
+            # The attention's recorder is outermost, so that the calls which it opens up add no hidden layers.
+            outputs.append(runner.call(sites.recording(forward), draws[rows]).cpu())
+            hidden.append(layers.hidden)
+            attention.append(sites.statistics)
+        return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(attention)
 
 
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Members of one call on plain tensors, for a model whose signature sciuq does not know."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sciuq.data import check_enough
+from sciuq.exceptions import ModelWarning, warn
 from sciuq.nn import tree_flatten, tree_leaves, tree_map, tree_map_only
 from sciuq.noise import Draws, Hidden, LayerRecorder, NotCaseMajor, Runner, Site, Unreached, perturb
 
@@ -38,7 +38,7 @@ class Call:
         return self.map(lambda x: x[rows] if x.shape[:1] == (len(self),) else x)
 
 
-def run(runner: Runner, call: Call, draws: Draws, observer: LayerRecorder | None = None) -> Any:
+def run(runner: Runner, call: Call, draws: Draws, recorder: LayerRecorder | None = None) -> Any:
     """One model call, on copies of the arguments, with all of the runner's noise."""
     main, source = call.main, next((s for s in runner.noise if s.accepts(Site("input"))), None)
     if source and main is None:
@@ -48,8 +48,8 @@ def run(runner: Runner, call: Call, draws: Draws, observer: LayerRecorder | None
     call = call.map(
         lambda x: perturb(runner.noise, Site("input"), draws, x.clone()) if x is main else x.clone()
     )
-    observer = observer or LayerRecorder(len(call), ())
-    result = runner.call(observer.recording(lambda model: model(*call.args, **call.kwargs)), draws)
+    recorder = recorder or LayerRecorder(len(call), ())
+    result = runner.call(recorder.recording(lambda model: model(*call.args, **call.kwargs)), draws)
     if runner.autocast:
         result = tree_map_only(
             Tensor, lambda x: x.float() if x.dtype == runner.autocast else x, result
@@ -61,10 +61,10 @@ def control(runner: Runner, call: Call) -> Any:
     return run(runner.using(()), call, Draws(0, [], []))
 
 
-def observed(runner: Runner, call: Call, layers: Sequence[str]) -> tuple[Any, Hidden]:
+def recorded_control(runner: Runner, call: Call, layers: Sequence[str]) -> tuple[Any, Hidden]:
     """The result without noise, and these hidden layers."""
-    observer = LayerRecorder(len(call), layers)
-    return run(runner.using(()), call, Draws(0, [], []), observer), observer.hidden
+    recorder = LayerRecorder(len(call), layers)
+    return run(runner.using(()), call, Draws(0, [], []), recorder), recorder.hidden
 
 
 def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed: int) -> Any:
@@ -80,10 +80,10 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
     )
     labels = labels if apart else labels[:1]
     if len(call) > 1 and not apart and runner.weights():
-        warnings.warn(
+        warn(
             "The model's first axis is not a batch of independent cases, so the whole call shares "
             "each draw of the weights. If it holds several cases, sample them one at a time.",
-            stacklevel=5,
+            ModelWarning,
         )
 
     def together(member: int) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from sciuq.data import forcing_to_read, in_units, moves, require_variable
+from sciuq.exceptions import DataWarning, UncalibratedWarning
 from sciuq.forecaster import Forecaster
 from sciuq.recipe.job import Job
 from sciuq.store import MEMBER
@@ -54,7 +55,8 @@ def _control_run(job: Job, control: Forecaster, data: xr.Dataset, starts: pd.Ind
             converted[name] = variable
     data = job.layout.grid.place(data.assign(converted))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "These members are raw|The data's grid")
+        warnings.simplefilter("ignore", UncalibratedWarning)
+        warnings.filterwarnings("ignore", "The data's grid", DataWarning)
         ens = job.ensemble(control, data, starts, members=1, coverage=None)
     with_members = [name for name in ens if MEMBER in ens[name].dims]
     return ens[with_members].squeeze(MEMBER, drop=True)

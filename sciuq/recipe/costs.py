@@ -4,11 +4,11 @@ import math
 
 from dask.utils import format_bytes
 
-from sciuq._fitting import MEMBERS
-from sciuq.calibration._budget import within_budget
+from sciuq.inference import within_budget
 from sciuq.recipe.baselines import is_dressed, thinning
 from sciuq.recipe.cycle import planned_starts
 from sciuq.recipe.job import Job
+from sciuq.workflows import MEMBERS
 
 
 def cost(job: Job) -> list[list[str]]:

@@ -12,12 +12,11 @@ import xarray as xr
 from torch import nn
 
 from sciuq.adapters import Adapter, Channels, NeuralOperator, pinned, resolve_model
-from sciuq.calibration._conformal import check_coverage
-from sciuq.calibration._trials import check_enough
-from sciuq.data import Cases, Layout, Needs, solved_cases
+from sciuq.data import Cases, Layout, Needs, check_enough, solved_cases
 from sciuq.examples import moments, train
 from sciuq.forecaster import Forecaster, distill
 from sciuq.inference import check_feedback
+from sciuq.postprocess import check_coverage
 from sciuq.recipe.factories import built
 from sciuq.recipe.parts import check_separate, cut, opened
 from sciuq.recipe.schema import Axis, Part, Recipe

@@ -6,7 +6,6 @@ import dask
 import xarray as xr
 from torch import nn
 
-from sciuq._arguments import checked_device
 from sciuq.forecaster import Forecaster, load, wrap
 from sciuq.plot import report
 from sciuq.recipe.baselines import baselines
@@ -18,6 +17,7 @@ from sciuq.recipe.weights import save_weights
 from sciuq.store import open_forecast, write
 from sciuq.streaming import Cluster, messages
 from sciuq.verification import scores_as_text
+from sciuq.workflows import checked_device
 
 
 def run(

@@ -1,5 +1,89 @@
-"""General statistics, on arrays alone."""
+"""General statistics, on arrays alone. Internal to sciuq.
 
+Fields are flattened: an array's last axis counts grid points, and its first counts cases.
+"""
+
+from typing import Any
+
+from sciuq.stats import folds, regression, ridge, seasons, smoothing, variance
+from sciuq.stats.averages import (
+    PooledMean,
+    by_point,
+    column_moments,
+    known_mean,
+    mean_over_cases,
+    root_mean_square,
+    spatial_moments,
+)
+from sciuq.stats.coarsening import Coarsening
+from sciuq.stats.crps import fair_crps, gaussian_crps
+from sciuq.stats.folds import Design, Folds, best_without_each, stratified_rows
+from sciuq.stats.mahalanobis import Mahalanobis
+from sciuq.stats.mlp import Perceptrons, Training
+from sciuq.stats.regression import Fit, PointRegression
+from sciuq.stats.ridge import Ridge
 from sciuq.stats.scaling import masked_like, nonzero, nonzero_variance, standardised
+from sciuq.stats.seasons import cycles_spanned, harmonics, with_intercept
+from sciuq.stats.smoothing import TRUNCATION, at_three_scales, smooth
+from sciuq.stats.state import State, Stateful
+from sciuq.stats.variance import (
+    LARGEST_ANOMALY,
+    VarianceRegression,
+    log_variance_anomaly,
+    seasonal_terms,
+)
 
-__all__ = ["masked_like", "nonzero", "nonzero_variance", "standardised"]
+__all__ = [
+    "LARGEST_ANOMALY",
+    "TRUNCATION",
+    "Coarsening",
+    "Design",
+    "Fit",
+    "Folds",
+    "Mahalanobis",
+    "Perceptrons",
+    "PointRegression",
+    "PooledMean",
+    "Ridge",
+    "State",
+    "Stateful",
+    "Training",
+    "VarianceRegression",
+    "at_three_scales",
+    "best_without_each",
+    "by_point",
+    "column_moments",
+    "cycles_spanned",
+    "fair_crps",
+    "gaussian_crps",
+    "harmonics",
+    "known_mean",
+    "log_variance_anomaly",
+    "masked_like",
+    "mean_over_cases",
+    "nonzero",
+    "nonzero_variance",
+    "root_mean_square",
+    "seasonal_terms",
+    "shared_constants",
+    "smooth",
+    "spatial_moments",
+    "standardised",
+    "stratified_rows",
+    "with_intercept",
+]
+
+
+def shared_constants() -> dict[str, Any]:
+    """Those of the fits that several steps share, for a calibration to keep on record."""
+    return {
+        "folds": folds.FOLDS,
+        "point_ridge": regression.POINT_RIDGE,
+        "ridge_penalties": ridge.PENALTIES,
+        "longest_unseen_season": seasons.LONGEST_UNSEEN_SEASON,
+        "shortest_daily_span": seasons.SHORTEST_DAILY_SPAN,
+        "shrinkage_width": smoothing.SHRINKAGE_WIDTH,
+        "truncation": smoothing.TRUNCATION,
+        "variance_scoring_rounds": variance.SCORING_ROUNDS,
+        "variance_local_shares": variance.LOCAL_SHARES,
+    }

@@ -69,7 +69,7 @@ def test_the_recipe_runs_it_from_a_checkpoint(era5, tmp_path, monkeypatch):
         "calibrate": "{period: 2020-06, members: 2}",
         "forecast": "{period: 2020-07, steps: 1, members: 2, variables: 2t}",
     }
-    with mock.patch("sciuq.calibration._tuning.Tuner.tune", return_value=(Attention(4),)):
+    with mock.patch("sciuq.workflows.tuning.Tuner.tune", return_value=(Attention(4),)):
         assert not command("run", "era5_aurora", *(f"--set={k}={v}" for k, v in settings.items()))
     assert sciuq.open_forecast("out/era5_aurora/forecast.zarr")["2t_spread"].mean() > 0
     assert "Brier, ≥ 273.15" in (tmp_path / "out/era5_aurora/report.html").read_text("utf-8")

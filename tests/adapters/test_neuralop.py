@@ -198,7 +198,7 @@ def test_steady_cases_are_keyed_by_label_and_scored_by_label():
     xr.testing.assert_allclose(
         by_kind.sel(kind=1, drop=True), sciuq.verify(whole.isel(sample=slice(1, None, 2)), data)
     )
-    with pytest.warns(UserWarning, match="pooled"):
+    with pytest.warns(sciuq.exceptions.ExtrapolationWarning, match="pooled"):
         assert uq.predict(steady(x=16, y=16)).u_spread.min() > 0
 
 

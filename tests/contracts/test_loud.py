@@ -1,5 +1,8 @@
 """Contract 6: nothing is silently deterministic, uncalibrated or misaligned."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +10,15 @@ from torch import nn
 from toys import Function, Mixer, randn, raw, seeded
 
 import sciuq
+from sciuq.exceptions import DataWarning, ExtrapolationWarning, ModelWarning, UncalibratedWarning
 from sciuq.noise import Attention, Initial
 
 
 def test_raw_members_warn_and_have_no_bounds(model, adapter, data):
     uq = sciuq.wrap(model, adapter)
-    with pytest.warns(UserWarning, match="raw.*Call calibrate"):
+    with pytest.warns(UncalibratedWarning, match="raw.*Call calibrate"):
         assert uq.forecast(data, steps=1).attrs["calibrated"] == 0
-    with pytest.warns(UserWarning, match="raw.*Call calibrate"):
+    with pytest.warns(UncalibratedWarning, match="raw.*Call calibrate"):
         uq.sample(randn(1, 4, 3))
     with pytest.raises(ValueError, match="coverage needs a calibration"):
         uq.forecast(data, steps=1, coverage=0.9)
@@ -22,7 +26,7 @@ def test_raw_members_warn_and_have_no_bounds(model, adapter, data):
 
 
 def test_a_calibration_on_a_dataset_does_not_pass_for_one_on_tensors(calibrated):
-    with pytest.warns(UserWarning, match="not calibrated on batches"):
+    with pytest.warns(UncalibratedWarning, match="not calibrated on batches"):
         assert calibrated.sample(randn(1, 4, 3)).std(0).min() > 0
 
 
@@ -39,25 +43,25 @@ def test_an_output_with_no_spread_is_named(data):
     model = Function(lambda x: torch.cat([model.mixer(x), x[:, 1:]], 1))
     model.mixer = Mixer(2, 1)
     uq = sciuq.wrap(model, sciuq.Channels(["a", "b"], step="1D"), noise=Attention(1))
-    with pytest.warns(UserWarning, match=r"\['b'\] have zero spread"):
+    with pytest.warns(ModelWarning, match=r"\['b'\] have zero spread"):
         uq.forecast(data, steps=1).compute()
-    with pytest.warns(UserWarning, match=r"\['b'\] have zero spread"):
+    with pytest.warns(ModelWarning, match=r"\['b'\] have zero spread"):
         uq.calibrate(data)
-    with pytest.warns(UserWarning, match=r"\['channel 1'\] have zero spread"):
+    with pytest.warns(ModelWarning, match=r"\['channel 1'\] have zero spread"):
         uq.sample(randn(2, 2, 5))
 
 
 @pytest.mark.filterwarnings("ignore:These members are raw")
 def test_a_model_that_blows_up_is_reported(data):
     uq = sciuq.wrap(Function(lambda x: x.abs() / 0), sciuq.Channels(["a"], step="1D"))
-    with pytest.warns(UserWarning, match="NaN or infinite"):
+    with pytest.warns(ModelWarning, match="NaN or infinite"):
         uq.forecast(data, steps=1).a.compute()
     with pytest.raises(ValueError, match="a became NaN or infinite at step 1"):
         uq.calibrate(data)
 
 
 def test_a_lead_beyond_the_calibration_warns(calibrated, data):
-    with pytest.warns(UserWarning, match="Leads 4 to 5 are beyond.*steps=5"):
+    with pytest.warns(ExtrapolationWarning, match="Leads 4 to 5 are beyond.*steps=5"):
         assert calibrated.forecast(data, steps=5).a.notnull().all()
 
 
@@ -65,7 +69,7 @@ def test_changed_weights_warn(adapter, data):
     model = Mixer(4, 2)
     uq = sciuq.wrap(model, adapter, noise=Attention(1)).calibrate(data)
     seeded(model, 1)
-    with pytest.warns(UserWarning, match="weights have changed"):
+    with pytest.warns(UncalibratedWarning, match="weights have changed"):
         uq.forecast(data, steps=1)
 
 
@@ -80,7 +84,7 @@ def test_a_gap_in_time_is_not_a_step(calibrated, data):
         calibrated.forecast(gappy, steps=1, times=["2001-02-11"])
     with pytest.raises(ValueError, match=r"2001-02-10.*gap in time.*times=data.time"):
         calibrated.calibrate(gappy, steps=2)
-    with pytest.warns(UserWarning, match="3 of 116 starts are left out"):
+    with pytest.warns(DataWarning, match="3 of 116 starts are left out"):
         assert "113 cases" in repr(calibrated.calibrate(gappy, steps=2, times=gappy.time))
 
 
@@ -115,7 +119,7 @@ def test_a_new_grid_falls_back_to_pooled_statistics(calibrated, data, longitude)
     other = data.interp(longitude=np.linspace(-20, 10, len(longitude))).assign_coords(
         longitude=longitude
     )
-    with pytest.warns(UserWarning, match="not the calibration's.*pooled"):
+    with pytest.warns(ExtrapolationWarning, match="not the calibration's.*pooled"):
         ens = calibrated.forecast(other, steps=1, coverage=0.9).compute()
     width = (ens.a_upper - ens.a_lower).values
     assert ens.longitude.values.tolist() == list(longitude)
@@ -127,7 +131,7 @@ def test_tensors_of_a_new_shape_fall_back_too():
     uq = sciuq.wrap(seeded(nn.Conv1d(2, 2, 1))).calibrate(
         [(randn(30, 2, 5), randn(30, 2, 5, seed=1))]
     )
-    with pytest.warns(UserWarning, match="differs in shape.*pooled"):
+    with pytest.warns(ExtrapolationWarning, match="differs in shape.*pooled"):
         assert uq.sample(randn(3, 2, 9)).std(0).min() > 0
 
 
@@ -161,3 +165,27 @@ def test_wrong_kinds_of_argument_are_explained(model, data):
         sciuq.wrap(model).calibrate(data)
     with pytest.raises(TypeError, match=r"pass \[\(x, y\)\]"):
         sciuq.wrap(model).calibrate((randn(20, 4, 3), randn(20, 2, 3)))
+
+
+def test_a_warning_can_be_filtered_by_its_class_and_points_at_the_users_line(model, adapter, data):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        sciuq.wrap(model, adapter).forecast(data, steps=1)
+        warnings.simplefilter("ignore", sciuq.exceptions.SciuqWarning)
+        sciuq.wrap(model, adapter).forecast(data, steps=1)
+    assert [(x.category, x.filename) for x in caught] == [(UncalibratedWarning, __file__)]
+
+
+def test_printing_names_each_step_and_why_any_was_left_out(calibrated, data):
+    in_use, left_out = repr(calibrated).split("left out:")
+    for step in ("novelty", "error_amplitude", "predictors", "regression", "conformal"):
+        assert re.search(rf" {step} +\w", in_use)
+    assert re.search("learned_stencil +the calibration has more than one model call", left_out)
+    assert "with no harmonics" in in_use
+
+    model = Function(lambda x: 0.8 * x)
+    chosen = sciuq.wrap(model, sciuq.Channels(["a"], step="1D")).calibrate(
+        data.isel(time=slice(20))
+    )
+    assert re.search("Attention +it reaches no site", repr(chosen))
+    assert re.search("error_amplitude +too few cases to widen: 19", repr(chosen))

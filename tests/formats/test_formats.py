@@ -40,6 +40,8 @@ def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
     xr.testing.assert_allclose(again[list(stored)], stored, rtol=1e-4, atol=1e-4)
     assert len(stored) == variables
     assert stored.attrs["seed"] == 7
+    if "calibration_fingerprint" in stored.attrs:  # Stores have it from version 2.
+        assert again.attrs["calibration_fingerprint"] == stored.attrs["calibration_fingerprint"]
 
 
 def test_a_calibration_of_version_1_takes_both_updates(tmp_path):

@@ -14,6 +14,7 @@ from toys import command, simulated_reports, weather
 import sciuq
 from sciuq.data.yaml_files import read_values
 from sciuq.examples import GridTransformer, simulate_sphere
+from sciuq.inference.budget import Budget
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
@@ -169,7 +170,7 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
         recipe["distill"] = {"period": ["2006-01", "2006-02"], "updates": 2}
     recipe["calibrate"]["members"] = recipe["forecast"]["members"] = 2
     recipe["forecast"] |= {"steps": 1, "every": 30}
-    monkeypatch.setattr("sciuq.calibration._budget._MOST_CASES", 12)
+    monkeypatch.setattr("sciuq.inference.budget.BUDGET", Budget(most_cases=12))
     monkeypatch.setattr("sciuq.recipe.baselines._CASES", 12)
     if path.stem in ("demo", "climate"):
         recipe["data"]["source"]["arguments"]["days"] = 90

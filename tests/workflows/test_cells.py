@@ -1,5 +1,7 @@
 """A grid too large for each point to have its own fit is calibrated in cells."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -8,10 +10,10 @@ from hypothesis import strategies as st
 from toys import Function, globe
 
 import sciuq
-from sciuq.calibration import _budget
-from sciuq.calibration._cells import Cells
 from sciuq.data.cases import solved_cases
 from sciuq.data.layout import Layout
+from sciuq.inference import budget
+from sciuq.stats import Coarsening
 
 
 def simulated(seed):
@@ -29,8 +31,8 @@ def simulated(seed):
 def uq():
     model = Function(lambda x: 0.8 * x)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_budget, "_MOST_POINTS", 100)
-        patch.setattr(_budget, "_CELLS", (16, 72))
+        small = replace(budget.BUDGET, most_points=100, cell_counts=(16, 72))
+        patch.setattr(budget, "BUDGET", small)
         noise = sciuq.noise.Residual(0.3)
         return sciuq.wrap(model, sciuq.Channels(["a"], step="1D"), noise=noise).calibrate(
             simulated(1), steps=2, members=3
@@ -66,7 +68,7 @@ def test_a_quarter_degree_grid_is_held_in_bounded_memory():
     data = data.expand_dims(time=xr.date_range("2001", periods=3000))
     needs = sciuq.Channels(["a"], step="1D")._needs
     cases = solved_cases(data, Layout.of(data, needs), needs, 40)
-    cases, cells = _budget.within_budget(cases, 40, 6, all_asked=False)
+    cases, cells = budget.within_budget(cases, 40, 6, all_asked=False)
     assert len(cases) == 256
     assert 2**26 < 4 * len(cases) * 40 * 6 * np.prod(cells.counts) <= 2**28
 
@@ -74,6 +76,6 @@ def test_a_quarter_degree_grid_is_held_in_bounded_memory():
 @given(st.integers(1, 5), st.integers(2, 6), st.integers(2, 6))
 def test_a_plane_comes_back_between_the_cells_centres(side, rows, columns):
     plane = np.add.outer(2.0 * np.arange(side * rows), np.arange(side * columns))
-    cells, inner = Cells((rows, columns)), (slice(side // 2, -(side // 2) or None),) * 2
+    cells, inner = Coarsening((rows, columns)), (slice(side // 2, -(side // 2) or None),) * 2
     again = cells.interpolated(cells.means(plane), plane.shape)
     np.testing.assert_allclose(again[inner], plane[inner], atol=1e-4)

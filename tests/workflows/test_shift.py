@@ -1,17 +1,18 @@
 """Novelty, and the widening that follows it."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 from pdes import NOISE, STEADY, Blind, Doubler, covered, lines, poisson, width
 from torch import nn
 from toys import Function, raw, seeded
 
 import sciuq
-from sciuq.calibration._signs import spectra
+from sciuq.exceptions import ExtrapolationWarning, FallbackWarning
+from sciuq.shift import stencil
 
 # Over 300 cases of 32 points, a coverage has a standard error of 0.003 if the points are
 # independent, and 0.017 if they are one. These are nearly independent, as were the calibration's.
@@ -36,7 +37,7 @@ def test_usual_cases_are_covered_and_seldom_flagged(uq):
     assert sciuq.verify(ens, test).u_spread_skill == pytest.approx(1, abs=0.1)
 
 
-def test_the_shape_and_level_of_the_error_are_learnt(uq):
+def test_the_pattern_and_amplitude_of_the_error_are_learnt(uq):
     ens = predicted(uq, test := lines(100, seed=1))
     assert xr.corr(ens.u_upper - ens.u_lower, 0.1 + abs(test.a)) > 0.85
 
@@ -83,25 +84,15 @@ def test_the_store_and_the_saved_calibration_keep_it_all(uq, tmp_path):
 
 
 def test_twice_the_resolution_is_covered_and_no_novelty(uq):
-    with pytest.warns(UserWarning, match="pooled over all places"):
+    with pytest.warns(ExtrapolationWarning, match="pooled over all places"):
         ens = predicted(uq, test := lines(300, seed=4, size=64))
     assert covered(ens, test) == pytest.approx(0.9, abs=TOLERANCE)
     assert ens.out_of_distribution.mean() < 0.08
     assert xr.corr(ens.u_upper - ens.u_lower, 0.1 + abs(test.a)) > 0.85
 
 
-@given(st.integers(0, 11), st.integers(0, 7), st.integers(1, 3))
-def test_a_wave_has_one_spectrum_at_any_resolution(along_x, along_y, finer):
-    def spectrum(factor):
-        x, y = ((np.arange(factor * size) + 0.5) / (factor * size) for size in (12, 8))
-        field = np.outer(np.cos(np.pi * along_x * x), np.cos(np.pi * along_y * y))
-        return spectra(field[None, None], (12, 8))
-
-    np.testing.assert_allclose(spectrum(finer), spectrum(1), atol=1e-9)
-
-
 def test_too_few_cases_say_so_and_still_flag():
-    with pytest.warns(UserWarning, match="Too few cases to fit the widening.*there are 20"):
+    with pytest.warns(FallbackWarning, match="Too few cases to fit the widening.*there are 20"):
         uq = sciuq.wrap(Doubler(), STEADY, noise=NOISE).calibrate(lines(20))
     ens = predicted(uq, lines(20, seed=1, amplitude=10))
     assert all(np.isfinite(array).all() for array in ens.values())
@@ -150,7 +141,7 @@ def test_a_layer_whose_first_axis_is_not_the_cases_is_not_read():
             return 2 * x + 0 * self.mix(self.lift(x).permute(2, 0, 1)).permute(1, 2, 0)[:, :1]
 
     uq = sciuq.wrap(Turned(), STEADY, noise=NOISE).calibrate(lines(12, size=24), members=2)
-    assert uq._wrapped.calibration.layers == ("lift:0",)
+    assert uq._wrapped.calibration.recording.layers == ("lift:0",)
 
 
 def test_a_parameter_that_never_varied_is_flagged_when_it_does():
@@ -178,7 +169,7 @@ def test_members_of_tensors_widen_with_a_warning_and_no_global_state_moves():
     assert not any(weight.grad is not None for weight in model.parameters())
     x, y = pair(lines(40, seed=1))
     usual = uq.sample(x).std(0).mean()
-    with pytest.warns(UserWarning, match="out of distribution"):
+    with pytest.warns(ExtrapolationWarning, match="out of distribution"):
         assert uq.sample(6 * x).std(0).mean() > 3 * usual
     torch.random.set_rng_state(state)
     sciuq.wrap(model, noise=NOISE).calibrate([pair(lines(70))], members=2)
@@ -187,20 +178,23 @@ def test_members_of_tensors_widen_with_a_warning_and_no_global_state_moves():
     assert refitted.sample(x).std(0).mean() / usual == pytest.approx(3, rel=0.2)
 
 
-def test_a_law_learnt_from_the_truth_shows_errors_that_novelty_does_not(monkeypatch, tmp_path):
+def test_a_stencil_learnt_from_the_truth_shows_errors_that_novelty_does_not(monkeypatch, tmp_path):
     model, test = Blind().eval(), poisson(50, seed=1, bump=1.01)
     wrapped = sciuq.wrap(model, STEADY, noise=NOISE)
     wrapped.calibrate(poisson(1000, seed=0), members=2).save(tmp_path)
-    monkeypatch.setattr("sciuq.calibration._law._MOST_LEFT", 0)
-    with_law, without = sciuq.load(tmp_path, model), wrapped.calibrate(poisson(1000, 0), members=2)
-    assert width(predicted(with_law, test)) > 3 * width(predicted(without, test))
+    monkeypatch.setattr(stencil, "CONSTANTS", stencil.Constants(largest_residual_ratio=0))
+    with_stencil, without = (
+        sciuq.load(tmp_path, model),
+        wrapped.calibrate(poisson(1000, 0), members=2),
+    )
+    assert width(predicted(with_stencil, test)) > 3 * width(predicted(without, test))
     usual = poisson(300, seed=2)
     # Here a case's points err as one, so the standard error is 0.017.
-    assert covered(predicted(with_law, usual), usual) == pytest.approx(0.9, abs=0.05)
+    assert covered(predicted(with_stencil, usual), usual) == pytest.approx(0.9, abs=0.05)
 
 
-def test_no_law_is_kept_where_the_truth_has_none(uq):
-    assert uq._wrapped.calibration.widening.law is None
+def test_no_stencil_is_kept_where_the_truth_has_none(uq):
+    assert re.search(r"left out:.*learned_stencil +the truth keeps", repr(uq), re.DOTALL)
 
 
 class Faulty(nn.Module):

@@ -18,6 +18,7 @@ from sciuq.nn.poisson import log_phi
 from sciuq.noise import Attention, Initial, Levy
 from sciuq.noise.disagreement import AttentionRecorder
 from sciuq.noise.layers import EVERY_LAYER
+from sciuq.postprocess import NotFitted
 
 STEADY = sciuq.Channels(["x"], ["y"])
 FUSED = F.scaled_dot_product_attention
@@ -33,7 +34,7 @@ SPELLINGS = {
 
 @pytest.fixture(scope="module")
 def listening():
-    with mock.patch("sciuq.calibration._shape.Shape.fit", return_value=None):
+    with mock.patch("sciuq.shift.pattern.ErrorPattern.fit", side_effect=NotFitted("not wanted")):
         uq = sciuq.wrap(Function(neighbours), STEADY, noise=Initial(0.3))
         return uq.calibrate(disagreeing(300, 0), members=2)
 

@@ -1,0 +1,150 @@
+"""What a calibration holds, and that as plain values and arrays: the present format."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from sciuq.data import Layout
+from sciuq.inference import Recording
+from sciuq.noise import SOURCES, Noise, PerturbationLibrary, Resampling, is_built_in, tag_of
+from sciuq.postprocess import (
+    METHODS,
+    AdaptiveConformal,
+    Pipeline,
+    Recalibration,
+    Step,
+    VarianceHead,
+    steps_of,
+)
+from sciuq.shift import ERROR_SCALES, Novelty
+from sciuq.stats import Coarsening, State, Stateful
+
+FORMAT_VERSION = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope(Stateful):
+    """What a calibration was fitted on."""
+
+    cases: int
+    """The independent ones."""
+    steps: int
+    cycles: tuple[int, ...]
+    """Those of the year and the day that have harmonics."""
+    input_size: int
+    output_shape: tuple[int, ...]
+    """Of one case at one model call."""
+    moving: bool
+    """Whether each case had a mesh of its own."""
+    coarsening: Coarsening
+    """What the steps are fitted on, if the grid was too large for each point to have its own."""
+    reads_residual: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Calibration:
+    noise: tuple[Noise, ...]
+    pipeline: Pipeline
+    scope: Scope
+    layout: Layout | None
+    """``None`` if it was fitted on plain tensors."""
+    model_fingerprint: str
+    unused_noise: Mapping[str, str] = field(default_factory=dict)
+    """By its tag, why a source that was considered is not among the noise."""
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    """Those that shaped the fit and belong to no one step. They are a record, and are not read."""
+    former_digest: str | None = None
+    """What the release that saved it in an earlier format called it, in its forecasts."""
+
+    @property
+    def leads(self) -> int:
+        """How many leads one model call gave."""
+        return 1 if self.layout is None else self.scope.output_shape[1]
+
+    @property
+    def calls(self) -> int:
+        return math.ceil(self.scope.steps / self.leads)
+
+    @property
+    def conformal_cases(self) -> int:
+        """How many cases the bounds rest on."""
+        recalibration = self.pipeline.find(Recalibration)
+        return recalibration.cases if recalibration else self.scope.cases
+
+    @property
+    def recording(self) -> Recording:
+        """What its steps need of a control run. The attention sites are for a single pass alone."""
+        novelty, head = self.pipeline.find(Novelty), self.pipeline.find(VarianceHead)
+        return Recording(
+            layers=novelty.layers if novelty else (),
+            attention_sites=head.sites if head else (),
+            cycles=self.scope.cycles,
+        )
+
+    def with_pipeline(self, pipeline: Pipeline) -> Self:
+        return replace(self, pipeline=pipeline, former_digest=None)
+
+    def state(self) -> State:
+        return {
+            "noise": [_state_of_source(source) for source in self.noise],
+            "pipeline": self.pipeline.state(),
+            "scope": self.scope.state(),
+            "layout": self.layout and self.layout.to_json(),
+            "model_fingerprint": self.model_fingerprint,
+            "unused_noise": dict(self.unused_noise),
+            "constants": dict(self.constants),
+            "former_digest": self.former_digest,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, supplied: Sequence[Noise]) -> Self:
+        """``supplied`` holds the noise sources that users wrote, whose code cannot be saved."""
+        remaining = list(supplied)
+        return cls(
+            noise=tuple(_source_from(saved, remaining) for saved in state["noise"]),
+            pipeline=Pipeline.from_state(state["pipeline"], _step_kinds()),
+            scope=Scope.from_state(state["scope"]),
+            layout=state["layout"] and Layout.from_json(state["layout"]),
+            model_fingerprint=state["model_fingerprint"],
+            unused_noise=state["unused_noise"],
+            constants=state["constants"],
+            former_digest=state["former_digest"],
+        )
+
+
+def _step_kinds() -> dict[str, type[Step]]:
+    kinds: list[type[Step]] = [*ERROR_SCALES, Recalibration, AdaptiveConformal]
+    for method in METHODS:
+        kinds += steps_of(method)
+    return {kind.tag: kind for kind in kinds}
+
+
+def _state_of_source(source: Any) -> State:
+    state: State = {"tag": tag_of(source)}
+    if is_built_in(source):
+        names = [setting.name for setting in fields(source) if setting.name != "library"]
+        state["settings"] = {name: getattr(source, name) for name in names}
+    else:
+        state["strength"] = float(source.strength)
+    if isinstance(source, Resampling) and source.library is not None:
+        state["library"] = {"fields": source.library.fields, "clock": source.library.clock}
+    return state
+
+
+def _source_from(state: State, supplied: list[Noise]) -> Noise:
+    """A source of the user's is taken out of ``supplied``."""
+    tag = state["tag"]
+    if "settings" in state:
+        source = SOURCES[tag](**state["settings"])
+    else:
+        tags = [tag_of(candidate) for candidate in supplied]
+        if tag not in tags:
+            raise ValueError(
+                f"The calibration used the noise source {tag}, whose code cannot be saved. Supply "
+                f"it again, in load(..., noise={tag}())."
+            )
+        source = supplied.pop(tags.index(tag)).with_amplitude(state["strength"])
+    if "library" in state:
+        source = source.with_library(PerturbationLibrary(**state["library"]))
+    return source

@@ -1,0 +1,47 @@
+"""Post-processing: from a control run to a predictive distribution and calibrated members.
+
+It takes arrays and gives arrays, with one method a file. Internal to sciuq.
+"""
+
+from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
+from sciuq.postprocess.conformal import check_coverage, conformal_threshold
+from sciuq.postprocess.inputs import Diagnostics, PredictorInputs, at_call
+from sciuq.postprocess.methods import DEFAULT_METHOD, METHODS, steps_of
+from sciuq.postprocess.pipeline import Pipeline, fit_error_scales, fit_postprocessors
+from sciuq.postprocess.prediction import MemberTransform, Prediction
+from sciuq.postprocess.protocols import (
+    AttentionSample,
+    CalibrationSet,
+    ErrorScale,
+    NotFitted,
+    Step,
+)
+from sciuq.postprocess.recalibration import Recalibration
+from sciuq.postprocess.scoring import HeldOutCrps
+from sciuq.postprocess.variance_head import VarianceHead
+
+__all__ = [
+    "DEFAULT_METHOD",
+    "METHODS",
+    "AdaptiveConformal",
+    "AttentionSample",
+    "CalibrationSet",
+    "Diagnostics",
+    "ErrorScale",
+    "HeldOutCrps",
+    "MemberTransform",
+    "NotFitted",
+    "Pipeline",
+    "Prediction",
+    "PredictorInputs",
+    "Recalibration",
+    "Step",
+    "VarianceHead",
+    "at_call",
+    "check_coverage",
+    "conformal_threshold",
+    "fit_error_scales",
+    "fit_postprocessors",
+    "steps_of",
+    "tabulated_misses",
+]

@@ -1,0 +1,25 @@
+"""The table of post-processing methods. A new one is a new file here, and a line in this table."""
+
+import pkgutil
+
+from sciuq.postprocess.protocols import PostProcessor
+
+DEFAULT_METHOD = "mbm"
+
+METHODS: dict[str, tuple[str, ...]] = {
+    "mbm": (
+        "predictors:Predictors",
+        "regression:ErrorRegression",
+        "conformal:Conformal",
+        "mbm:MemberByMember",
+        "rescaling:PerturbationRescaling",
+        "variance_head:VarianceHead",
+    ),
+}
+"""Each method's steps, in order, as ``module:class`` within this package."""
+
+
+def steps_of(method: str) -> list[type[PostProcessor]]:
+    if method not in METHODS:
+        raise ValueError(f"There is no method {method!r}. Choose among {list(METHODS)}.")
+    return [pkgutil.resolve_name(f"{__package__}.{name}") for name in METHODS[method]]

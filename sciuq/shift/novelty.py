@@ -1,0 +1,207 @@
+"""Tells how unlike the calibration cases a case is, from its inputs and the model's hidden layers.
+
+Both are measured by a Mahalanobis distance, as in Lee et al., arXiv:1807.03888.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from sciuq.postprocess import (
+    CalibrationSet,
+    Diagnostics,
+    Prediction,
+    PredictorInputs,
+    at_call,
+    conformal_threshold,
+)
+from sciuq.shift.features import (
+    diagnostics_of,
+    layer_moments,
+    octave_spectra,
+    or_unknown,
+    value_spectra,
+)
+from sciuq.stats import Folds, Mahalanobis, Stateful, nonzero
+
+
+@dataclass(frozen=True)
+class Constants:
+    false_alarms: float = 0.03
+    """The share of cases like the calibration's that is flagged."""
+    mesh_quantiles: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    """Of the inputs' values, which stand in for a spectrum on a mesh."""
+    amplitude_floor: float = 0.05
+    """Of a band's median amplitude: one below that is as good as none."""
+    least_change: float = 0.02
+    """Of an input's size, or of a log amplitude: a change too small to matter."""
+    least_amplitude_change: float = 0.4
+    """Likewise, of an amplitude, over its floor."""
+    rounding: float = 1e-3
+    """The share of any size that may be mere rounding."""
+
+
+CONSTANTS = Constants()
+
+
+class OutOfDistributionState(NamedTuple):
+    """What is known of some cases after a model call. Each array has them along its first axis."""
+
+    spectra: np.ndarray
+    """Of the start: the means, and the logarithms of the amplitudes."""
+    moments: np.ndarray
+    """Of this call's hidden layers."""
+    novelty: np.ndarray
+    """Of the start. The median calibration case has about 1."""
+    layer_distance: np.ndarray
+    """The hidden layers' Mahalanobis distance, as a root mean square over the calls so far."""
+    pde_residual: np.ndarray | None
+    """The user's, likewise."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Novelty(Stateful):
+    """``novelty = √((input distance² + hidden layers' distance²) / 2)``, at the first model call."""
+
+    tag: ClassVar[str] = "novelty"
+
+    layers: tuple[str, ...]
+    """The hidden layers that the control run must record."""
+    widths: tuple[int, ...]
+    grid: tuple[int, ...] | None
+    """The inputs'; ``None`` for a mesh."""
+    amplitude_floor: np.ndarray
+    """``(band, channel)``."""
+    of_inputs: Mahalanobis | None
+    """``None`` if the inputs' level drifts, or if there are none."""
+    of_layers: tuple[Mahalanobis, ...]
+    """By model call."""
+    threshold: float
+    constants: Constants
+
+    @classmethod
+    def fit(cls, calls: Sequence[CalibrationSet]) -> tuple[Self, list[CalibrationSet]]:
+        design, by_call = calls[0].design, [diagnostics_of(data.inputs) for data in calls]
+        first = by_call[0]
+        layers = tuple(name for name in first.hidden if all(name in x.hidden for x in by_call))
+        widths = tuple(first.hidden[name].shape[2] for name in layers)
+        widths = widths or (first.inputs.shape[1], first.control.shape[1])
+        of_layers = []
+        for diagnostics in by_call:
+            moments = layer_moments(diagnostics, layers, widths)
+            floor = _least_layer_change(moments, widths, hidden=bool(layers))
+            of_layers.append(Mahalanobis.fit(moments, floor, design.folds))
+
+        grid = None if design.on_mesh else first.inputs.shape[2:]
+        amplitude_floor, least_change = _input_floors(_spectra(first.inputs, grid, CONSTANTS))
+        fitted = cls(
+            layers=layers,
+            widths=widths,
+            grid=grid,
+            amplitude_floor=amplitude_floor,
+            of_inputs=None,
+            of_layers=tuple(of_layers),
+            threshold=np.inf,
+            constants=CONSTANTS,
+        )
+        if design.stationary and first.inputs.size:
+            features = _with_amplitudes(fitted._log_spectra(first))
+            fitted = replace(
+                fitted, of_inputs=Mahalanobis.fit(features, least_change, design.folds)
+            )
+
+        state, results = None, []
+        for data in calls:
+            state = fitted._next_state(state, data.inputs, design.folds)
+            results.append(replace(data, held_out=_with_state(data.held_out, state)))
+        novelty = state_of(results[0].held_out).novelty
+        threshold = conformal_threshold(novelty, design.runs, CONSTANTS.false_alarms)
+        return replace(fitted, threshold=threshold), results
+
+    def apply(self, prediction: Prediction, inputs: PredictorInputs) -> Prediction:
+        return _with_state(prediction, self._next_state(inputs.previous.get(self.tag), inputs))
+
+    def describe(self) -> str:
+        read = f"{len(self.layers)} hidden layers" if self.layers else "the outputs"
+        if self.of_inputs is not None:
+            read = f"the inputs and {read}"
+        return f"from {read}; flags above {self.threshold:.2f}"
+
+    def _next_state(
+        self,
+        before: OutOfDistributionState | None,
+        inputs: PredictorInputs,
+        folds: Folds | None = None,
+    ) -> OutOfDistributionState:
+        """With ``folds``, the cases are the calibration's."""
+        diagnostics, count = diagnostics_of(inputs), inputs.call + 1
+        moments = layer_moments(diagnostics, self.layers, self.widths)
+        distance = at_call(self.of_layers, inputs.call)(moments, folds)
+        residual = None if diagnostics.pde_residual is None else np.sqrt(diagnostics.pde_residual)
+        if before is None:
+            spectra, novelty = self._log_spectra(diagnostics), distance
+            if self.of_inputs is not None:
+                novelty = _running_rms(
+                    distance, self.of_inputs(_with_amplitudes(spectra), folds), 2
+                )
+            return OutOfDistributionState(spectra, moments, novelty, distance, residual)
+        if residual is not None and before.pde_residual is not None:
+            residual = _running_rms(before.pde_residual, residual, count)
+        distance = _running_rms(before.layer_distance, distance, count)
+        return before._replace(moments=moments, layer_distance=distance, pde_residual=residual)
+
+    def _log_spectra(self, diagnostics: Diagnostics) -> np.ndarray:
+        bands, channels = self.amplitude_floor.shape
+        spectra = _spectra(diagnostics.inputs, self.grid, self.constants)
+        spectra = or_unknown(spectra, (len(spectra), 1 + bands, channels))
+        means, amplitudes = spectra[:, :1], spectra[:, 1:]
+        return np.concatenate([means, np.log(amplitudes + self.amplitude_floor)], axis=1)
+
+
+def state_of(prediction: Prediction) -> OutOfDistributionState:
+    state: OutOfDistributionState = prediction.carried[Novelty.tag]
+    return state
+
+
+def _with_state(prediction: Prediction, state: OutOfDistributionState) -> Prediction:
+    return replace(prediction.carrying(Novelty.tag, state), novelty=state.novelty)
+
+
+def _spectra(fields: np.ndarray, grid: tuple[int, ...] | None, constants: Constants) -> np.ndarray:
+    if grid is None:
+        return value_spectra(fields, constants.mesh_quantiles)
+    return octave_spectra(fields, grid)
+
+
+def _with_amplitudes(log_spectra: np.ndarray) -> np.ndarray:
+    """Logarithms show a faint input best, and the amplitudes themselves a strong one."""
+    return np.concatenate([log_spectra, np.exp(log_spectra[:, 1:])], axis=1)
+
+
+def _running_rms(so_far: np.ndarray, last: np.ndarray, count: int) -> np.ndarray:
+    """The root mean square of ``count`` values, from that of all but the last."""
+    return np.asarray(np.sqrt(((count - 1) * so_far**2 + last**2) / count))
+
+
+def _input_floors(spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each band's least amplitude; and the least change that matters in `_with_amplitudes`."""
+    means, amplitudes = spectra[:, 0], spectra[:, 1:]
+    size = np.sqrt(np.square(amplitudes).sum(1).mean(0))
+    rounding = nonzero(CONSTANTS.rounding * np.abs(means).mean(0))
+    floor = CONSTANTS.amplitude_floor * np.median(amplitudes, axis=0)
+    floor += CONSTANTS.rounding * (size + rounding)
+    of_means = CONSTANTS.least_change * size + rounding
+    of_logarithms = np.full(floor.shape, CONSTANTS.least_change)
+    return floor, np.vstack([of_means, of_logarithms, CONSTANTS.least_amplitude_change * floor])
+
+
+def _least_layer_change(moments: np.ndarray, widths: Sequence[int], hidden: bool) -> np.ndarray:
+    """For each channel, a change too small to matter."""
+    sizes = np.sqrt(np.square(np.nan_to_num(moments), dtype=float).mean(0))
+    if not hidden:  # Each variable has a unit of its own.
+        of_means, of_deviations = sizes
+        return np.asarray(CONSTANTS.least_change * of_deviations + CONSTANTS.rounding * of_means)
+    by_layer = np.split(sizes, np.cumsum(widths)[:-1], axis=1)
+    return np.repeat([CONSTANTS.rounding * layer.mean() for layer in by_layer], widths)

@@ -1,0 +1,43 @@
+"""What each method of a `Forecaster` does. It joins inference to the statistics. Internal to sciuq."""
+
+from sciuq.workflows.arguments import (
+    check_counts,
+    checked_autocast,
+    checked_device,
+    checked_residual,
+    checked_seed,
+    checked_sources,
+)
+from sciuq.workflows.calibrate import MEMBERS, calibrated
+from sciuq.workflows.description import describe
+from sciuq.workflows.distill import distilled
+from sciuq.workflows.extrapolation import warn_of_later_leads
+from sciuq.workflows.forecast import Request, forecast_in_time, predict_steady
+from sciuq.workflows.postprocessing import BlockPrediction
+from sciuq.workflows.sample import sampled
+from sciuq.workflows.saving import restored, save_wrapped
+from sciuq.workflows.update import updated
+from sciuq.workflows.wrapped import Wrapped
+
+__all__ = [
+    "MEMBERS",
+    "BlockPrediction",
+    "Request",
+    "Wrapped",
+    "calibrated",
+    "check_counts",
+    "checked_autocast",
+    "checked_device",
+    "checked_residual",
+    "checked_seed",
+    "checked_sources",
+    "describe",
+    "distilled",
+    "forecast_in_time",
+    "predict_steady",
+    "restored",
+    "sampled",
+    "save_wrapped",
+    "updated",
+    "warn_of_later_leads",
+]

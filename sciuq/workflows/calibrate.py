@@ -1,0 +1,210 @@
+"""`Forecaster.calibrate`: collects the cases, has the steps fitted, and chooses the noise between."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sciuq.adapters import pinned
+from sciuq.data import Data, Layout, as_dataset, check_enough, is_data, solved_cases
+from sciuq.exceptions import FallbackWarning, warn
+from sciuq.formats import Calibration, Scope
+from sciuq.inference import (
+    BUDGET,
+    Collector,
+    DatasetCollector,
+    TensorCollector,
+    warn_of_faults,
+    within_budget,
+)
+from sciuq.noise import Noise, describe_noise, weight_matrices
+from sciuq.postprocess import (
+    DEFAULT_METHOD,
+    CalibrationSet,
+    HeldOutCrps,
+    Prediction,
+    fit_error_scales,
+    fit_postprocessors,
+    steps_of,
+)
+from sciuq.shift import ERROR_SCALES, FEWEST_CASES
+from sciuq.stats import shared_constants
+from sciuq.streaming import bars, messages
+from sciuq.workflows import libraries, tuning
+from sciuq.workflows.arguments import check_counts, check_timeless
+from sciuq.workflows.wrapped import Wrapped
+
+MEMBERS = 6
+"""That are run for each case, unless the user says."""
+_PARTS = 12  # in which the members are run, for the progress bar
+
+
+def calibrated(
+    own: Wrapped,
+    data: Data | Iterable[Any],
+    steps: int | None = None,
+    times: Any = None,
+    members: int | None = None,
+    method: str = DEFAULT_METHOD,
+) -> Wrapped:
+    members = MEMBERS if members is None else members
+    check_counts(members=members, steps=1 if steps is None else steps)
+    if members < 2:
+        raise ValueError("calibrate measures spread, so it needs members=2 or more.")
+    if own.noise == ():
+        raise ValueError(
+            "There is no noise to calibrate. Wrap the model with some, or leave noise out."
+        )
+    collector: Collector
+    if is_data(data):
+        data = as_dataset(data)
+        own = replace(own, adapter=pinned(own.adapter, data))
+        collector, layout, steps = _dataset_collector(own, data, steps, times, members)
+    else:
+        check_timeless(steps, times, "(x, y) batches")
+        collector, layout, steps = _tensor_collector(own, data), None, 1
+    return replace(own, calibration=_fitted(own, collector, layout, steps, members, method))
+
+
+def _dataset_collector(
+    own: Wrapped, data: xr.Dataset, steps: int | None, times: Any, members: int
+) -> tuple[DatasetCollector, Layout, int]:
+    needs = own.needs(data)
+    if needs.step is None:
+        check_timeless(steps, times, "a steady problem")
+    steps, layout = steps or needs.leads, Layout.of(data, needs)
+    cases = solved_cases(data, layout, needs, steps, times)
+    check_enough(len(cases))
+    any_will_do = times is None or (isinstance(times, slice) and times == slice(None))
+    cases, coarsening = within_budget(cases, steps, members, all_asked=not any_will_do)
+    engine = own.engine(own.control_runner(), needs, layout, min(steps, needs.leads))
+    return DatasetCollector(engine, cases, steps, own.residual, coarsening), layout, steps
+
+
+def _tensor_collector(own: Wrapped, batches: Iterable[Any]) -> TensorCollector:
+    if own.residual is not None:
+        raise ValueError(
+            "pde_residual reads Datasets. Give wrap an adapter, and calibrate on a Dataset."
+        )
+    collector = TensorCollector(own.control_runner(), batches)
+    check_enough(len(collector))
+    return collector
+
+
+def _fitted(
+    own: Wrapped, collector: Collector, layout: Layout | None, steps: int, members: int, method: str
+) -> Calibration:
+    postprocessors, console = steps_of(method), messages()
+    with bars(console) as progress:
+        bar = progress.add_task("", total=None)
+
+        def stage(text: str, total: int | None = None) -> None:
+            console.print(text)
+            progress.update(bar, description="Calibrating", total=total, completed=0)
+
+        def advance(amount: int = 1) -> None:
+            progress.advance(bar, amount)
+
+        stage("Running the model without noise")
+        collected, recording = collector.collect()
+        check_control(collector, collected)
+        design, cases = collected[0].design, len(collected[0])
+
+        stage("Learning how large each case's error is, and where")
+        _warn_if_too_few(cases)
+        pipeline, calls = fit_error_scales(ERROR_SCALES, collected)
+
+        stage("Choosing the noise, by held-out CRPS over the bare model's absolute error")
+        weights = list(weight_matrices(own.model))
+        typical = [_at_typical_scale(data) for data in calls]
+        tuner = tuning.Tuner(
+            collector, typical, members, weights, lambda x: console.print(f"  {x}")
+        )
+        noise, unused = tuner.tune(own.noise), tuner.unused
+        del typical, tuner  # The members need the room.
+
+        stage(f"Running {members} members on {cases} cases, with {describe_noise(noise)}", cases)
+        calls = with_members(collector, calls, noise, members, advance)
+        first = calls[0]
+        assert first.members is not None
+        warn_of_faults(first.members, np.isnan(first.inputs.control), collector.channels)
+
+        stage("Fitting the correction and the bounds", len(calls))
+        pipeline = fit_postprocessors(
+            pipeline, postprocessors, calls, not collector.moving, advance
+        )
+
+    scope = Scope(
+        cases=design.independent_cases,
+        steps=steps,
+        cycles=recording.cycles,
+        input_size=first.inputs.recent.shape[2],
+        output_shape=collector.output_shape,
+        moving=collector.moving,
+        coarsening=collector.coarsening,
+        reads_residual=own.residual is not None,
+    )
+    return Calibration(
+        noise=noise,
+        pipeline=pipeline,
+        scope=scope,
+        layout=layout,
+        model_fingerprint=own.fingerprint,
+        unused_noise=unused,
+        constants=_constants(members),
+    )
+
+
+def check_control(collector: Collector, calls: Sequence[CalibrationSet]) -> None:
+    collector.check_finite([data.inputs.control for data in calls], "Without any noise, the")
+
+
+def with_members(
+    collector: Collector,
+    calls: Sequence[CalibrationSet],
+    noise: Sequence[Noise],
+    members: int,
+    advance: Callable[[int], None] | None = None,
+) -> list[CalibrationSet]:
+    """With ``advance``, they are run in parts, and it is told how many cases each had."""
+    cases, *field = calls[0].truth.shape
+    ensemble = np.empty((cases, members, len(calls), *field), np.float32)
+    parts = min(_PARTS, cases // 5) if advance else 1
+    for rows in np.array_split(np.arange(cases), parts):
+        ensemble[rows] = collector.members(noise, rows, members, len(calls))
+        if advance:
+            advance(len(rows))
+    by_call = [ensemble[:, :, call] for call in range(len(calls))]
+    collector.check_finite(by_call, f"With {describe_noise(noise)}, the")
+    return [replace(data, members=x) for data, x in zip(calls, by_call, strict=True)]
+
+
+def _at_typical_scale(data: CalibrationSet) -> CalibrationSet:
+    """The noise is chosen for the errors as they would be in a typical case."""
+    scale = data.held_out.error_scale
+    if not isinstance(scale, np.ndarray):
+        return data
+    return replace(data.with_errors_over(scale), held_out=Prediction())
+
+
+def _warn_if_too_few(cases: int) -> None:
+    if cases < FEWEST_CASES:
+        warn(
+            f"Too few cases to fit the widening by novelty: there are {cases}, and it takes "
+            f"{FEWEST_CASES} (300 are better). Unusual cases will be flagged, roughly, but their "
+            "spread and bounds will not widen. Calibrate on more, or use update.",
+            FallbackWarning,
+        )
+
+
+def _constants(members: int) -> dict[str, Any]:
+    return {
+        "members": members,
+        "statistics": shared_constants(),
+        "budget": asdict(BUDGET),
+        "tuning": asdict(tuning.CONSTANTS),
+        "tuning_score": asdict(HeldOutCrps.constants),
+        "libraries": asdict(libraries.CONSTANTS),
+    }

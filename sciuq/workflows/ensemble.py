@@ -1,0 +1,270 @@
+"""Assembles the lazy ensemble dataset from a rollout."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.task_spec import List
+
+from sciuq.data import Cases, lead_offsets, with_cf_attributes
+from sciuq.formats import Calibration
+from sciuq.inference import Moments, Rollout, padded
+from sciuq.postprocess import AdaptiveConformal
+from sciuq.shift import Novelty
+from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.streaming import Chunks, Make, ref
+from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor
+
+_FAN_IN = 8  # groups of members that one task sums
+
+_Summaries: TypeAlias = dict[str, tuple[Make, da.Array]]
+"""By kind: what makes the task of a block and a call, and the array that it reads."""
+
+
+class _Cut(NamedTuple):
+    """The part of a call's output, ``(case, member, channel, lead, *space)``, that is one variable."""
+
+    channels: slice
+    leads: int
+    space: tuple[int, ...]
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """``(case, member, lead, channel, *space)``."""
+        return padded(values[:, :, self.channels, : self.leads].swapaxes(2, 3), self.space)
+
+
+class Ensemble:
+    """The variables of one forecast. The rollout's helper is a `RolloutPostProcessor`."""
+
+    def __init__(
+        self, rollout: Rollout, fitted: Calibration | None, steps: int, coverage: float | None
+    ) -> None:
+        self._rollout, self._fitted = rollout, fitted
+        self._steps, self._coverage = steps, coverage
+        self._cases, self._layout = rollout.cases, rollout.cases.layout
+        self._lead = [] if rollout.cases.needs.step is None else [LEAD]
+        (self._leads,) = da.core.normalize_chunks(rollout.stepper.leads, (steps,))
+
+    def dataset(self, names: Sequence[str]) -> xr.Dataset:
+        cases, layout, groups = self._cases, self._layout, self._rollout.groups
+        variables: dict[str, xr.Variable] = {}
+        for name in cases.needs.outputs:
+            if name in names:
+                variables |= self._variables(name)
+        coords = cases.coords()
+        if groups:
+            described = {"standard_name": "realization", "units": "1"}
+            coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), described
+        if self._lead:
+            coords[LEAD] = LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"}
+        result = xr.Dataset(variables | self._novelty(), coords)
+        result = result.assign_coords(with_cf_attributes(layout.grid.coords))
+        levelled = layout.levelled.intersection(names)
+        return result if levelled else result.drop_dims("level", errors="ignore")
+
+    @cached_property
+    def _predictions(self) -> da.Array:
+        """Each `BlockPrediction`, by block and call."""
+        rollout = self._rollout
+        starts, control = rollout.starts, rollout.control
+
+        def task(block: int, call: int) -> tuple[Any, ...]:
+            before = ref(control, block, 0, call - 1) if call else None
+            now = ref(control, block, 0, call)
+            previous = rollout.before("prediction", block, call)
+            return RolloutPostProcessor.predict, call, ref(starts, block), before, now, previous
+
+        return rollout.tasks("prediction", [rollout.calls], task, starts, control)
+
+    @cached_property
+    def _members(self) -> da.Array:
+        rollout, transforms = self._rollout, []
+        if self._fitted:
+            transforms.append(self._from_predictions("transform", RolloutPostProcessor.transform))
+
+        def task(block: int, group: int, call: int) -> tuple[Any, ...]:
+            transform = ref(transforms[0], block, call) if transforms else None
+            state = ref(rollout.members, block, group, call)
+            return RolloutPostProcessor.members, ref(rollout.starts, block), state, transform
+
+        counts = len(rollout.groups), rollout.calls
+        return rollout.tasks("members", counts, task, rollout.starts, rollout.members, *transforms)
+
+    @cached_property
+    def _bounds(self) -> da.Array:
+        assert self._coverage is not None
+        bounds = partial(RolloutPostProcessor.bounds, coverage=self._coverage)
+        return self._from_predictions(f"bounds{self._coverage}", bounds)
+
+    @cached_property
+    def _single_pass(self) -> da.Array:
+        summaries = partial(RolloutPostProcessor.summaries, coverage=self._coverage)
+        return self._from_predictions(f"single{self._coverage}", summaries)
+
+    def _from_predictions(self, name: str, func: Callable[..., Any]) -> da.Array:
+        starts, predictions = self._rollout.starts, self._predictions
+
+        def task(block: int, call: int) -> tuple[Any, ...]:
+            return func, ref(starts, block), ref(predictions, block, call)
+
+        return self._rollout.tasks(name, [self._rollout.calls], task, starts, predictions)
+
+    def _variables(self, name: str) -> dict[str, xr.Variable]:
+        """One output's members and summaries."""
+        layout, groups, variables = self._layout, self._rollout.groups, {}
+        channels = layout.slices(self._cases.needs.outputs)[name]
+        cuts = [_Cut(channels, leads, layout.grid.shape) for leads in self._leads]
+        attrs = dict(layout.attrs[name])
+        sides = [] if self._coverage is None else ["lower", "upper"]
+
+        def member(block: int, group: int, call: int) -> tuple[Any, ...]:
+            return cuts[call], ref(self._members, block, group, call)
+
+        if groups:
+            sizes = tuple(map(len, groups))
+            named = {"long_name": name} | attrs
+            variables[name] = self._field(name, name, member, self._members, named, sizes)
+            summaries = self._moments(name, cuts)
+            if sides:
+                summaries |= _rows(sides, self._bounds, cuts)
+        else:
+            summaries = _rows(["spread", "mean", *sides], self._single_pass, cuts)
+        for kind in (kind for kind in SUMMARIES if kind in summaries):
+            described = _summary_attrs(name, attrs, kind, self._coverage, bool(groups))
+            # The label tells tasks apart, so it holds the coverage wherever that shapes them.
+            coverage = self._coverage if kind in sides or not groups else ""
+            label = f"{name}_{kind}{coverage}"
+            variables[f"{name}_{kind}"] = self._field(label, name, *summaries[kind], described)
+
+        online = self._fitted.pipeline.find(AdaptiveConformal) if self._fitted else None
+        if sides and online:
+            factors = online.factors(range(self._steps))[:, channels]
+            variables[online_factor(name)] = self._factors(name, factors)
+            for side in sides:
+                variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
+        return variables
+
+    def _moments(self, name: str, cuts: Sequence[_Cut]) -> _Summaries:
+        sums = self._sums(name, cuts)
+
+        def moment(kind: str, block: int, call: int) -> tuple[Any, ...]:
+            parts = (ref(sums, block, part, call) for part in range(sums.numblocks[1]))
+            return _moment, kind, List(*parts)
+
+        kinds = ["mean", "spread"] if self._rollout.groups[-1].stop > 1 else ["mean"]
+        return {kind: (partial(moment, kind), sums) for kind in kinds}
+
+    def _sums(self, name: str, cuts: Sequence[_Cut]) -> da.Array:
+        """The `Moments` of a few groups at a time, so that no task holds all the members."""
+        members, groups = self._members, range(len(self._rollout.groups))
+
+        def task(block: int, part: int, call: int) -> tuple[Any, ...]:
+            some = groups[part * _FAN_IN : (part + 1) * _FAN_IN]
+            return _summed, cuts[call], List(*(ref(members, block, group, call) for group in some))
+
+        counts = math.ceil(len(groups) / _FAN_IN), self._rollout.calls
+        return self._rollout.tasks(f"{name}_sums{self._steps}", counts, task, members)
+
+    def _field(
+        self,
+        label: str,
+        name: str,
+        make: Callable[..., tuple[Any, ...]],
+        source: da.Array,
+        attrs: dict[str, Any],
+        members: tuple[int, ...] = (),
+    ) -> xr.Variable:
+        """A variable with the dimensions of the output ``name``.
+
+        Args:
+            make: Takes a block, a group if there are members, and a call.
+        """
+        chunks = {MEMBER: members} if members else {}
+        chunks |= dict.fromkeys(self._lead, self._leads)
+        indices, first_call = 1 + len(chunks), () if self._lead else (0,)
+        sizes = zip(self._layout.dims(name), self._layout.shape(name), strict=True)
+        chunks |= {dim: (size,) for dim, size in sizes}
+        values = self._rollout.values(
+            f"{label}-{self._steps}",
+            tuple(chunks.values()),
+            lambda *index: make(*index[:indices], *first_call),
+            source,
+        )
+        return xr.Variable((*self._cases.dims, *chunks), values, attrs)
+
+    def _factors(self, name: str, factors: np.ndarray) -> xr.Variable:
+        sizes = dict.fromkeys(self._lead, self._steps)
+        sizes |= {"level": factors.shape[1]} if name in self._layout.levelled else {}
+        chunks: Chunks = tuple((size,) for size in sizes.values())
+
+        def task(block: int, *_: int) -> tuple[Any, ...]:
+            count = len(range(len(self._cases))[self._rollout.rows(block)])
+            return np.repeat, factors[None], count, 0
+
+        values = self._rollout.values(f"{online_factor(name)}-{self._steps}", chunks, task)
+        described = {"long_name": f"factor on the spread of {name} from online updates"}
+        return xr.Variable((*self._cases.dims, *sizes), values, described)
+
+    def _novelty(self) -> dict[str, xr.Variable]:
+        step = self._fitted.pipeline.find(Novelty) if self._fitted else None
+        if step is None:
+            return {}
+        predictions, dims = self._predictions, self._cases.dims
+        threshold = np.float32(step.threshold)
+
+        def task(block: int) -> tuple[Any, ...]:
+            return _novelty, ref(predictions, block)
+
+        novelty = self._rollout.values(NOVELTY, (), task, predictions)
+        described = {"long_name": "distance from the calibration cases, over their median one"}
+        flag = {"long_name": "whether novelty is above the threshold"}
+        return {
+            NOVELTY: xr.Variable(dims, novelty, described | {"units": "1"}),
+            FLAG: xr.Variable(dims, novelty > threshold, flag | {"threshold": float(threshold)}),
+        }
+
+
+def _summed(_: RolloutPostProcessor, cut: _Cut, groups: list[np.ndarray]) -> Moments:
+    return Moments.of([cut(group) for group in groups])
+
+
+def _moment(kind: str, parts: list[Moments]) -> np.ndarray:
+    return Moments.mean(parts) if kind == "mean" else Moments.spread(parts)
+
+
+def _rows(kinds: Sequence[str], source: da.Array, cuts: Sequence[_Cut]) -> _Summaries:
+    """The summaries that a task gives together, where it might have given members."""
+
+    def task(row: int, block: int, call: int) -> tuple[Any, ...]:
+        return _row, row, cuts[call], ref(source, block, call)
+
+    return {kind: (partial(task, row), source) for row, kind in enumerate(kinds)}
+
+
+def _row(row: int, cut: _Cut, values: np.ndarray) -> np.ndarray:
+    return cut(values)[:, row]
+
+
+def _novelty(block: BlockPrediction) -> np.ndarray:
+    assert block.prediction.novelty is not None
+    return block.prediction.novelty
+
+
+def _summary_attrs(
+    name: str, attrs: dict[str, Any], summary: str, coverage: float | None, drawn: bool
+) -> dict[str, Any]:
+    meaning = SUMMARIES[summary] if drawn else SUMMARIES[summary].replace("ensemble", "single-pass")
+    described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {meaning}"}
+    if summary != "mean":
+        described.pop("standard_name", None)
+    return described | ({"coverage": coverage} if summary in ("lower", "upper") else {})
+
+
+def _leads(cases: Cases, steps: int) -> np.ndarray:
+    leads = pd.Index(lead_offsets(cases.needs, steps))
+    return np.asarray(leads.as_unit("ns") if isinstance(leads, pd.TimedeltaIndex) else leads)

@@ -1,0 +1,144 @@
+"""Finds how often issued bounds missed, and takes an online step for each case not yet counted."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from sciuq.data import Grid, Layout, Needs, Timeline, match_labels, samples_of
+from sciuq.exceptions import DataWarning, warn
+from sciuq.formats import Calibration
+from sciuq.postprocess import AdaptiveConformal, tabulated_misses
+from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor
+from sciuq.verification import case_dims, truth_for, with_all_axes
+
+
+class _Batch(NamedTuple):
+    """One variable at one lead, for the cases whose truth has come."""
+
+    name: str
+    lead: int
+    coverage: float
+    data: xr.Dataset
+    """``lower``, ``upper``, ``truth`` and ``factor``."""
+
+
+class _Outcome(NamedTuple):
+    """Of one case. Its arrays run over the variable's levels."""
+
+    key: int
+    log_factors: np.ndarray
+    """That it was issued with."""
+    misses: np.ndarray
+
+
+def after_online_steps(
+    fitted: Calibration, needs: Needs, truth: xr.Dataset, issued: xr.Dataset
+) -> AdaptiveConformal:
+    layout, issued = fitted.layout, with_all_axes(issued)
+    assert layout is not None
+    if issued.attrs.get(MODEL_KEY, fitted.model_fingerprint) != fitted.model_fingerprint:
+        raise ValueError("issued is another model's forecast. Give one that this Forecaster made.")
+    names = [name for name in needs.outputs if coverage_of(issued, name) is not None]
+    if not names:
+        raise ValueError(
+            "issued has no bounds to check. Make the forecast with a coverage, as in coverage=0.9."
+        )
+    online = fitted.pipeline.find(AdaptiveConformal)
+    online = online or AdaptiveConformal.start(len(layout.channels(needs.outputs)))
+    seen = set(online.seen.tolist())
+    batches = [batch for name in names for batch in _batches(name, needs, issued, truth, seen)]
+    if not batches:
+        warn(
+            "The truth holds none of the times or samples that issued predicts, so nothing was "
+            "updated. Call update again when their truth has come.",
+            DataWarning,
+        )
+
+    leads = max([fitted.scope.steps, *(1 + batch.lead for batch in batches)])
+    new_leads = max(0, leads - len(online.log_factors))
+    log_factors = np.pad(online.log_factors, [(0, new_leads), (0, 0)], "edge")
+    for batch, data in zip(batches, dask.compute(*(batch.data for batch in batches)), strict=True):
+        at = batch.lead, _channels(layout, needs, batch.name, data)
+        for case in _outcomes(batch._replace(data=data)):
+            if case.key not in seen:
+                seen.add(case.key)
+                log_factors[at] = online.stepped(
+                    log_factors[at], case.log_factors, case.misses, batch.coverage, batch.lead
+                )
+    return replace(online, log_factors=log_factors, seen=np.array(sorted(seen), np.uint64))
+
+
+def _batches(
+    name: str, needs: Needs, issued: xr.Dataset, truth: xr.Dataset, seen: set[int]
+) -> Iterator[_Batch]:
+    lower, factor = issued[f"{name}_lower"], issued.get(online_factor(name))
+    if factor is None and lower.attrs.get("ancillary_variables") == online_factor(name):
+        raise ValueError(f"issued has lost {online_factor(name)}. Keep it beside the bounds.")
+    bounds = xr.Dataset({"lower": lower, "upper": issued[f"{name}_upper"]})
+    bounds["factor"] = 1.0 if factor is None else factor.fillna(1)
+    if "sample" in bounds.dims:
+        bounds = bounds.isel(sample=bounds.indexes["sample"].isin(samples_of(truth)))
+    for lead, part in _by_lead(bounds, needs, truth):
+        if part.lower.size:
+            if "sample" not in part.dims:  # What has been counted need not be read.
+                keys = [_key(name, lead, str(time)) for time in part.indexes["time"]]
+                part = part.isel(time=[key not in seen for key in keys])
+            came = truth_for(part.lower.rename(name), truth) if part.lower.size else part.lower
+            yield _Batch(name, lead, coverage_of(issued, name) or 0, part.assign(truth=came))
+
+
+def _by_lead(
+    bounds: xr.Dataset, needs: Needs, truth: xr.Dataset
+) -> Iterator[tuple[int, xr.Dataset]]:
+    """Each lead, counting from 0, with the starts whose truth has come, in order."""
+    if needs.step is None:
+        yield 0, bounds
+        return
+    bounds, leads = bounds.sortby("time"), list(pd.Index(bounds[LEAD].values))
+    arrived = Timeline.of(truth).window(bounds.indexes["time"], leads) >= 0
+    for column, lead in enumerate(leads):
+        part = bounds.isel({LEAD: [column], "time": arrived[:, column]})
+        yield round(lead / needs.step) - 1, part
+
+
+def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.ndarray:
+    first = layout.slices(needs.outputs)[name].start
+    if name not in layout.levelled:
+        return np.array([first])
+    if "level" not in layout.grid.coords.indexes:
+        return np.asarray(first + np.arange(layout.width(name)))
+    levels = data.level if data.level.ndim else data.level.expand_dims("level")
+    return np.asarray(first + match_labels(layout.grid.coords.level, levels))
+
+
+def _outcomes(batch: _Batch) -> Iterator[_Outcome]:
+    """Of each case that has truth."""
+    data, along = batch.data, case_dims(batch.data)
+    area = Grid.of(data[["lower"]]).area()
+    data = data.transpose(*along, ..., *area.dims)
+    for index in np.ndindex(*(data.sizes[dim] for dim in along)):
+        case = data.isel(dict(zip(along, index, strict=True)))
+        lower, upper, truth = (
+            case[part].values.reshape(-1, area.size).astype(float)
+            for part in ("lower", "upper", "truth")
+        )
+        weights = np.isfinite(lower + upper + truth) * area.values.ravel()
+        if not weights.any(1).all():
+            continue
+        misses = tabulated_misses(lower, upper, truth, weights)
+        label = "@".join(str(data.indexes[dim][i]) for dim, i in zip(along, index, strict=True))
+        # Samples are often numbered afresh in each batch, so their truth tells them apart too.
+        content = truth[weights > 0].tobytes() if "sample" in along else b""
+        key = _key(batch.name, batch.lead, label, content)
+        yield _Outcome(key, np.log(case.factor.values.ravel()), misses)
+
+
+def _key(name: str, lead: int, label: str, content: bytes = b"") -> int:
+    digest = hashlib.blake2b(f"{name}|{lead}|{label}|".encode() + content, digest_size=8)
+    return int.from_bytes(digest.digest())

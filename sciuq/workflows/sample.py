@@ -1,0 +1,54 @@
+"""`Forecaster.sample`: the members of one call on tensors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sciuq.formats import Calibration
+from sciuq.inference import (
+    Call,
+    channel_names,
+    members_as_channels,
+    recorded_control,
+    sample,
+    tensor_diagnostics,
+    tensor_inputs,
+    warn_of_faults,
+)
+from sciuq.noise import Runner
+from sciuq.workflows.arguments import check_counts, checked_seed
+from sciuq.workflows.extrapolation import tensors_are_pooled, warn_if_out_of_distribution
+from sciuq.workflows.wrapped import Wrapped
+
+
+def sampled(own: Wrapped, call: Call, members: int, seed: int) -> Any:
+    check_counts(members=members)
+    seed = checked_seed(seed)
+    fitted = own.fitted(on_tensors=True)
+    runner = own.runner(fitted)
+    if own.device:
+        call = call.map(lambda x: x.to(runner.device))
+    labels = [str(row) for row in range(len(call))]
+    drawn = runner.choosing(lambda chosen: sample(chosen, call, labels, members, seed))
+    if not isinstance(drawn, Tensor) or drawn.ndim < 2 or not drawn.numel() or drawn.is_complex():
+        return drawn
+
+    raw = members_as_channels(drawn)
+    warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), channel_names(raw.shape[2]))
+    if fitted is None:
+        return drawn
+    calibrated = torch.from_numpy(_postprocessed(fitted, runner, call, raw))
+    return calibrated.transpose(0, 1).reshape(drawn.shape).to(drawn)
+
+
+def _postprocessed(fitted: Calibration, runner: Runner, call: Call, raw: np.ndarray) -> np.ndarray:
+    """Of members ``(case, member, channel, point)``."""
+    control, hidden = recorded_control(runner, call, fitted.recording.layers)
+    inputs = tensor_inputs(call, tensor_diagnostics(call, control, hidden))
+    pooled = tensors_are_pooled(fitted, tuple(control.shape[1:]), inputs)
+    prediction = fitted.pipeline.apply(replace(inputs, pooled=pooled))
+    warn_if_out_of_distribution(fitted, prediction)
+    return prediction.required_transform()(raw, inputs.area)

@@ -1,0 +1,127 @@
+"""Conformal quantiles, against ranks that can be counted by hand and against their guarantee."""
+
+import numpy as np
+import pytest
+from arrays import calibration_set, inputs_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sciuq.postprocess import (
+    AdaptiveConformal,
+    Pipeline,
+    Prediction,
+    Recalibration,
+    check_coverage,
+    conformal_threshold,
+    fit_postprocessors,
+    tabulated_misses,
+)
+from sciuq.postprocess.conformal import Conformal, quantiles_by_channel
+from sciuq.postprocess.mbm import MemberByMember
+from sciuq.postprocess.prediction import Distribution
+from sciuq.postprocess.regression import ErrorRegression
+
+
+def half_width(scores, coverage, weights=None):
+    """For scores ``(case, point)`` about zero, on a scale of 1."""
+    weights = np.ones(scores.shape) if weights is None else weights
+    quantiles = quantiles_by_channel(scores[:, None], weights[:, None])
+    distribution = Distribution(np.zeros((1, 1, 1)), np.ones((1, 1, 1)), len(scores), quantiles)
+    return distribution.half_width(coverage).item()
+
+
+@pytest.mark.parametrize(("cases", "coverage", "rank"), [(9, 0.9, 9), (50, 0.9, 46), (30, 0.5, 16)])
+def test_one_point_gets_the_rank_of_split_conformal_prediction(cases, coverage, rank):
+    """That is ⌈coverage · (n + 1)⌉."""
+    assert half_width(np.arange(1.0, cases + 1)[:, None], coverage) == rank
+
+
+def test_points_count_by_their_area_and_missing_ones_not_at_all():
+    scores = np.tile([1.0, 5.0, np.nan], (99, 1))
+    assert half_width(scores, 0.8, np.tile([0.9, 0.1, 0], (99, 1))) == 1
+    assert half_width(scores, 0.8, np.tile([0.7, 0.3, 0], (99, 1))) == 5
+
+
+def test_the_coverage_is_at_least_that_asked_for_when_points_err_together():
+    rng, trials = np.random.default_rng(0), 400
+    widths = [half_width(np.repeat(rng.random((12, 1)), 5, axis=1), 0.8) for _ in range(trials)]
+    # Scores are uniform, so a width is its own coverage: the 11th of 12 has a mean of 11 / 13 and
+    # a deviation of 0.096.
+    assert np.mean(widths) == pytest.approx(11 / 13, abs=4 * 0.096 / np.sqrt(trials))
+
+
+@given(st.floats(0.01, 0.99), st.floats(0.01, 0.99))
+def test_more_coverage_is_never_narrower(one, other):
+    scores = np.random.default_rng(0).exponential(size=(100, 3))
+    assert half_width(scores, min(one, other)) <= half_width(scores, max(one, other))
+
+
+def test_a_threshold_counts_runs_and_not_their_starts():
+    values, runs = np.arange(40.0), np.repeat(np.arange(20), 2)
+    assert conformal_threshold(values, runs, 0.1) == 37  # The 19th of 20 maxima.
+    assert conformal_threshold(values, runs, 0) == 39
+
+
+def test_a_coverage_needs_enough_cases():
+    check_coverage(0.9, 9)
+    with pytest.raises(ValueError, match="it takes 9, and the calibration had 8"):
+        check_coverage(0.9, 8)
+
+
+def test_left_alone_a_distribution_is_gaussian():
+    distribution = Distribution(np.zeros((1, 1, 1)), np.full((1, 1, 1), 2.0), cases=10**9)
+    # The table has 2,000 steps, and one step at 90% is 0.002 deviations.
+    assert distribution.half_width(0.9).item() == pytest.approx(2 * 1.6449, abs=2 * 0.003)
+    assert distribution.spread.item() == pytest.approx(2, rel=0.003)
+
+
+def laplace_set(seed, scale, cases=200):
+    rng = np.random.default_rng(seed)
+    control = rng.normal(size=(cases, 1, 50))
+    members = control[:, None] + rng.normal(size=(cases, 4, 1, 50))
+    truth = control + rng.laplace(0, scale, control.shape)
+    return calibration_set(inputs_of(control, pooled=True), truth, members=members)
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    steps = [ErrorRegression, Conformal, MemberByMember]
+    return fit_postprocessors(Pipeline(), steps, [laplace_set(0, 1)], by_point=False)
+
+
+def test_bounds_follow_the_errors_own_tail(pipeline):
+    distribution = pipeline.apply(laplace_set(1, 1).inputs).distribution
+    # A Gaussian would give 3.35. The quantile of 10,000 scores at 98.5% has a standard error of 0.08.
+    expected = -np.log(1 - 0.98 * 201 / 200)
+    assert distribution.half_width(0.98).mean() == pytest.approx(expected, abs=4 * 0.08)
+
+
+def test_recalibration_finds_how_much_the_errors_have_grown(pipeline):
+    new = laplace_set(2, 3)
+    step = Recalibration.fit(pipeline, [new])
+    distribution = pipeline.then(step).apply(new.inputs).distribution
+    # The deviation of 10,000 Laplace errors has a relative standard error of 0.011, and two are used.
+    assert step.factors.item() == pytest.approx(3, rel=4 * 0.016)
+    inside = np.abs(new.truth - distribution.location) <= distribution.half_width(0.9)
+    assert inside.mean() == pytest.approx(0.9 * 201 / 200, abs=1 / 2000)  # One step of the table.
+
+
+def test_an_online_step_follows_its_formula():
+    bound = np.ones((1, 4))
+    misses = tabulated_misses(-bound, bound, np.array([[0.0, 1.0, 2.0, -3.0]]), bound)
+    online = AdaptiveConformal.start(1)
+    stepped = online.stepped(np.zeros(1), np.zeros(1), misses, coverage=0.9, lead=3)
+    assert stepped.item() == pytest.approx(0.3 / 2 * (0.5 - 0.1))
+    # At 2.5 times the width that it was issued with, the case would miss one point in four.
+    wider = online.stepped(np.log([2.5]), np.zeros(1), misses, coverage=0.9, lead=0)
+    assert wider.item() == pytest.approx(np.log(2.5) + 0.3 * (0.25 - 0.1))
+
+
+def test_online_factors_go_by_lead():
+    online = AdaptiveConformal.from_state(
+        AdaptiveConformal.start(1).state() | {"log_factors": np.log([[1.0], [2.0], [3.0]])}
+    )
+    ones = np.ones((1, 1, 4))
+    inputs = inputs_of(ones, shape=(2, 2), call=1)  # Leads 3 and 4, at two points.
+    result = online.apply(Prediction(distribution=Distribution(ones, ones, 10)), inputs)
+    np.testing.assert_allclose(result.distribution.scale, 3)
