@@ -15,6 +15,7 @@ METHODS: dict[str, tuple[str, ...]] = {
         "rescaling:PerturbationRescaling",
         "variance_head:VarianceHead",
     ),
+    "emos": ("emos:Emos",),
 }
 """Each method's steps, in order, as ``module:class`` within this package."""
 
