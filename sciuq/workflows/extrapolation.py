@@ -12,7 +12,7 @@ _LEAST_WEIGHT = 0.25  # the mean in-distribution weight of a call's rows that go
 
 def warn_of_other_points(difference: str) -> None:
     warn(
-        f"{difference}, so statistics pooled over all places stand in for each place's own, "
+        f"{difference}, so statistics pooled over all points stand in for each point's own, "
         "and coverage is not guaranteed. Calibrate on data like this.",
         ExtrapolationWarning,
     )

@@ -7,7 +7,10 @@ from toys import Function, Mixer, check_family, raw, weather
 
 import sciuq
 from sciuq import Channels
+from sciuq.adapters import Stepper
+from sciuq.data import Layout
 from sciuq.exceptions import DataWarning
+from sciuq.inference.collect_dataset import input_order
 from sciuq.noise import Initial
 
 
@@ -215,3 +218,13 @@ def test_a_series_at_one_point_is_calibrated(tmp_path):
     model, adapter = Function(lambda x: 0.8 * x), Channels(["a", "b"], step="1D")
     quiet = check_family(model, adapter, point, tmp_path, steps=1, noise=Initial(0.5))
     assert quiet.a == pytest.approx(0.8 * point.a[-2].item())
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "order"),
+    [(["a", "b"], ["b", "a"], (1, 0)), (["a"], ["a", "b"], None), (["a"], ["b"], (0,))],
+)
+def test_the_adapter_says_which_input_an_output_continues(data, inputs, outputs, order):
+    adapter = sciuq.Channels(inputs, outputs, step="1D")
+    needs = adapter.needs(None, data)
+    assert input_order(Stepper(adapter, needs, Layout.of(data, needs), 1)) == order

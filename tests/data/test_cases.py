@@ -116,7 +116,7 @@ def test_meshes_after_a_calibration_on_one_mesh_warn():
 
     uq = sciuq.wrap(Doubler(), STEADY, noise=NOISE).calibrate(as_points(lines(12)), members=2)
     test = [as_points(lines(1, size=size)).drop_vars("sample") for size in (32, 20)]
-    with pytest.warns(UserWarning, match="pooled over all places"):
+    with pytest.warns(UserWarning, match="pooled over all points"):
         assert uq.predict(test).u_mean.count("point").values.tolist() == [32, 20]
 
 

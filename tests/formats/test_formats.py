@@ -1,7 +1,8 @@
 """What a release wrote opens in every later one. The samples are simulated, and never rewritten.
 
-Each folder's store is its calibration's forecast. Version 2 has a law, a shape and both updates.
-Version 3 has a single pass's read-out, or a student in cells; their stores are of version 2.
+Each folder's store is its calibration's forecast. Version 2 has a learned stencil, an error pattern
+and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
+a perturbation library and both updates. The stores of versions 3 and 4 are of version 2.
 """
 
 from pathlib import Path
@@ -29,6 +30,7 @@ JOBS = {
         lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS),
         7,
     ),
+    "version4": (Mixer(2, 1), lambda uq: uq.forecast(weather(9)[["a"]], steps=2, **OPTIONS), 8),
 }
 
 
@@ -42,6 +44,16 @@ def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
     assert stored.attrs["seed"] == 7
     if "calibration_fingerprint" in stored.attrs:  # Stores have it from version 2.
         assert again.attrs["calibration_fingerprint"] == stored.attrs["calibration_fingerprint"]
+
+
+@pytest.mark.parametrize("name", ["version2", "version3"])
+def test_a_migrated_calibration_is_the_same_after_it_is_saved_again(name, tmp_path):
+    model, forecast, _ = JOBS[name]
+    uq = sciuq.load(FORMATS / name / "calibration", model)
+    uq.save(tmp_path)
+    xr.testing.assert_identical(
+        forecast(sciuq.load(tmp_path, model)).compute(), forecast(uq).compute()
+    )
 
 
 def test_a_calibration_of_version_1_takes_both_updates(tmp_path):

@@ -104,6 +104,13 @@ def test_calibrate_gives_a_source_its_library(kind, resamples):
     assert torch.corrcoef(pairs)[0, 1].abs() == pytest.approx(1)
 
 
+def test_a_users_library_is_saved_with_the_calibration(tmp_path):
+    model, x, source = seeded(nn.Linear(3, 2)), randn(40, 3), Resampler(kind="output")
+    uq = sciuq.wrap(model, noise=source).calibrate([(x, randn(40, 2, seed=1))], members=2)
+    uq.save(tmp_path)
+    assert torch.equal(sciuq.load(tmp_path, model, noise=source).sample(x), uq.sample(x))
+
+
 def test_the_sources_in_the_docs_work():
     page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
     documented = {"__name__": __name__}

@@ -84,7 +84,7 @@ def test_the_store_and_the_saved_calibration_keep_it_all(uq, tmp_path):
 
 
 def test_twice_the_resolution_is_covered_and_no_novelty(uq):
-    with pytest.warns(ExtrapolationWarning, match="pooled over all places"):
+    with pytest.warns(ExtrapolationWarning, match="pooled over all points"):
         ens = predicted(uq, test := lines(300, seed=4, size=64))
     assert covered(ens, test) == pytest.approx(0.9, abs=TOLERANCE)
     assert ens.out_of_distribution.mean() < 0.08
