@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from sciuq.data.area import area_shares
 from sciuq.data.axes import FORMER_NAME, standard_name, standardize
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
@@ -130,14 +131,8 @@ class Grid:
         return data.isel(moved).assign_coords(labels)
 
     def area(self) -> xr.DataArray:
-        """Each point's share of the area: by latitude on a sphere, and equal elsewhere."""
-        weights = xr.DataArray(np.ones(self.shape), dims=tuple(self.sizes))
-        latitude = self.coords.coords.get("latitude")
-        if latitude is not None and latitude.ndim > 1:
-            weights = weights * np.cos(np.deg2rad(latitude.variable))
-        elif latitude is not None and latitude.dims == ("latitude",) and latitude.size > 1:
-            weights = weights * xr.Variable("latitude", _band_areas(latitude.values))
-        return weights / weights.sum()
+        """Each point's share of the area."""
+        return area_shares(self.sizes, self.coords)
 
 
 def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:
@@ -219,12 +214,3 @@ def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:
     if one.dtype.kind != "f" or one.shape != other.shape:
         return bool(np.array_equal(one, other))
     return bool(np.allclose(one, other, rtol=_RELATIVE_TOLERANCE, atol=0, equal_nan=True))
-
-
-def _band_areas(latitude: np.ndarray) -> np.ndarray:
-    """Areas of the bands between midpoints. Unlike the cosine, this gives the poles their caps."""
-    order = np.argsort(latitude)
-    rising = latitude[order].astype(float)
-    padded = np.pad(rising, 1, mode="reflect", reflect_type="odd")
-    edges = ((padded[:-1] + padded[1:]) / 2).clip(-90, 90)
-    return np.diff(np.sin(np.deg2rad(edges)))[np.argsort(order)]
