@@ -3,6 +3,7 @@
 from sciuq.store.folder import Folder
 from sciuq.store.manifest import Manifest
 from sciuq.store.names import (
+    BEYOND,
     CALIBRATION_KEY,
     FLAG,
     FORMAT_VERSION,
@@ -22,6 +23,7 @@ from sciuq.store.reading import open_forecast
 from sciuq.store.writing import check_ours, write
 
 __all__ = [
+    "BEYOND",
     "CALIBRATION_KEY",
     "FLAG",
     "FORMAT_VERSION",

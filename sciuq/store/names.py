@@ -18,6 +18,8 @@ MEMBER = "number"
 LEAD = "prediction_timedelta"
 NOVELTY = "novelty"
 FLAG = "out_of_distribution"
+BEYOND = "beyond_calibration"
+"""A coordinate that is true at the leads past the calibration. It is absent if there are none."""
 
 SUMMARIES = {
     "mean": "ensemble mean",
@@ -26,7 +28,7 @@ SUMMARIES = {
     "upper": "upper conformal bound",
 }
 """The suffix of each summary of an output, and its long name."""
-_RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG)
+_RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG, BEYOND)
 
 
 def check_output_names(names: Sequence[str]) -> None:

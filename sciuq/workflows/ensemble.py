@@ -16,7 +16,7 @@ from sciuq.formats import Calibration
 from sciuq.inference import Moments, Rollout, padded
 from sciuq.postprocess import AdaptiveConformal
 from sciuq.shift import Novelty
-from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.store import BEYOND, FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
 from sciuq.streaming import Chunks, Make, ref
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor
 
@@ -62,6 +62,9 @@ class Ensemble:
             coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), described
         if self._lead:
             coords[LEAD] = LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"}
+        if self._fitted and self._steps > self._fitted.scope.steps:
+            beyond = np.arange(self._steps) >= self._fitted.scope.steps
+            coords[BEYOND] = LEAD, beyond, {"long_name": "whether the lead is past the calibration"}
         result = xr.Dataset(variables | self._novelty(), coords)
         result = result.assign_coords(with_cf_attributes(layout.grid.coords))
         levelled = layout.levelled.intersection(names)

@@ -189,3 +189,10 @@ def test_printing_names_each_step_and_why_any_was_left_out(calibrated, data):
     )
     assert re.search("Attention +it reaches no site", repr(chosen))
     assert re.search("error_amplitude +too few cases to widen: 19", repr(chosen))
+
+
+def test_leads_past_the_calibration_are_marked_in_the_dataset(calibrated, data):
+    assert "beyond_calibration" not in calibrated.forecast(data, steps=3).coords
+    with pytest.warns(ExtrapolationWarning):
+        ens = calibrated.forecast(data, steps=5)
+    assert ens.beyond_calibration.values.tolist() == [False, False, False, True, True]
