@@ -4,15 +4,21 @@ Any release of theirs may change these, so each has a test in ``tests/test_upstr
 this module imports neither xarray nor Zarr.
 """
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from dask._task_spec import convert_legacy_graph
-from dask.task_spec import GraphNode
+from dask.blockwise import Blockwise
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 if TYPE_CHECKING:
     import xarray as xr
+    from dask.highlevelgraph import HighLevelGraph
+
+_REQUESTS = 64
+"""How many questions about its objects a store is asked at a time."""
 
 
 def as_graph_nodes(tasks: Mapping[Any, Any], all_keys: Container[Any]) -> dict[Any, GraphNode]:
@@ -29,22 +35,110 @@ def is_shuffle_barrier(key: object) -> bool:
     return str(key).startswith("shuffle-barrier")
 
 
-def is_in_memory(variable: "xr.Variable") -> bool:
-    """Whether its values are loaded. To find out reads nothing."""
-    return variable._in_memory
+def reading_task(key: Any, function: Callable[..., Any], *arguments: Any) -> Task:
+    """A task that a scheduler holds back until its data is needed."""
+    return Task(key, function, *arguments, _data_producer=True)
+
+
+def array_read_by(layer: object, graph: "HighLevelGraph") -> Any:
+    """What ``from_array`` was given, if this is the layer that reads it; or else ``None``."""
+    from dask.array.core import getter
+
+    if not isinstance(layer, Blockwise) or getattr(layer.task, "func", None) is not getter:
+        return None
+    array, _ = layer.indices[0]
+    if isinstance(array, TaskRef):
+        array = graph.layers.get(str(array.key), {}).get(array.key)
+    return array.value if isinstance(array, DataNode) else array
 
 
 def unread_values(variable: "xr.Variable") -> object:
-    """What stands for values that are still in a file: the file, and the selection from it."""
+    """What stands for values that may still be in a file: the file, and the selection from it."""
     return variable._data
 
 
-def file_handle_types() -> tuple[type, ...]:
-    """The parts of `unread_values` that pickle with a random id, new each time a file is opened."""
-    from xarray.backends import CachingFileManager
-    from xarray.backends.locks import SerializableLock
+class Unread(NamedTuple):
+    """One of xarray's lazy arrays, taken apart."""
 
-    return CachingFileManager, SerializableLock
+    array: Any
+    """It takes NumPy's indices. Later edits of the variable do not reach it."""
+    selections: list[tuple[tuple[Any, ...], tuple[int, ...], bool]]
+    """From the outermost in: an index, the shape that it is into, and whether it is pointwise."""
+    decoders: list[Callable[..., Any]]
+    backend: Any
+
+
+def unwrapped(array: Any) -> Unread | None:
+    """``None`` if this is no lazy array of xarray's, or its values have been loaded."""
+    from xarray.backends import BackendArray
+    from xarray.core import indexing
+
+    caches = (
+        indexing.ImplicitToExplicitIndexingAdapter,
+        indexing.MemoryCachedArray,
+        indexing.CopyOnWriteArray,
+    )
+    while isinstance(array, caches):
+        array = array.array
+    selections = []
+    decoders = []
+    inner = array
+    while isinstance(inner, indexing.ExplicitlyIndexed) and not isinstance(inner, BackendArray):
+        if hasattr(inner, "key"):
+            is_pointwise = isinstance(inner.key, indexing.VectorizedIndexer)
+            selections.append((inner.key.tuple, inner.array.shape, is_pointwise))  # type: ignore[attr-defined]
+        if hasattr(inner, "func"):
+            decoders.append(inner.func)
+        inner = getattr(inner, "array", None)
+    if not isinstance(inner, BackendArray):
+        return None
+    adapter = indexing.ImplicitToExplicitIndexingAdapter(array, indexing.OuterIndexer)
+    return Unread(adapter, selections, decoders, inner)
+
+
+class Backend(NamedTuple):
+    """A variable as its file has it."""
+
+    name: str
+    dtype: Any
+    attrs: Mapping[str, Any]
+    within: object
+    """What tells it from the file's other variables, or decides its values, beside its name."""
+    path: str = ""
+    zarr: Any = None
+    """Its array, if it is in a Zarr store."""
+
+
+def backend_of(unread: Unread) -> Backend | None:
+    """``None`` for any but Zarr, and netCDF and GRIB files that were opened by their paths."""
+    backend = unread.backend
+    kind = type(backend).__name__
+    if kind == "ZarrArrayWrapper":
+        array = backend.get_array()
+        return Backend(
+            array.path, array.dtype, dict(array.attrs), str(array.fill_value), zarr=array
+        )
+    if kind == "CfGribArrayWrapper" and hasattr(backend.array, "index"):
+        path = getattr(backend.array.index.fieldset, "path", "")
+        messages = repr(backend.array.field_id_index)
+        return Backend("a field", backend.dtype, {}, messages, os.fspath(path))
+    if kind not in ("NetCDF4ArrayWrapper", "H5NetCDFArrayWrapper", "ScipyArrayWrapper"):
+        return None
+    store = backend.datastore
+    path, *_ = getattr(store._manager, "_args", None) or [None]
+    if not isinstance(path, str):
+        return None
+    name = backend.variable_name
+    variable = store.open_store_variable(name, store.ds.variables[name])
+    return Backend(name, backend.dtype, variable.attrs, getattr(store, "_group", None), path)
+
+
+def in_zarrs_loop(job: Callable[[str], Awaitable[Any]], keys: Iterable[str]) -> list[Any]:
+    """Does a job for each key, several at a time, in the event loop that Zarr's stores work in."""
+    from zarr.core.common import concurrent_map
+    from zarr.core.sync import sync
+
+    return sync(concurrent_map([(key,) for key in keys], job, _REQUESTS))
 
 
 def as_zarr_attribute(value: object) -> Any:

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -44,28 +43,45 @@ def test_dask_names_the_barrier_of_a_rechunk():
         assert sum(map(upstream.is_shuffle_barrier, rechunked.dask)) == 1
 
 
-def test_xarray_tells_whether_values_are_loaded(file):
-    with xr.open_dataset(file) as data, relying_on("xarray.Variable._in_memory") as upstream:
-        assert not upstream.is_in_memory(data.a.variable)
-        assert upstream.is_in_memory(data.a.variable.load())
+def test_dask_marks_the_tasks_that_read():
+    with relying_on("Task's _data_producer") as upstream:
+        assert upstream.reading_task("a", abs, -1).data_producer
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_dask_keeps_the_array_that_a_layer_reads(file, inline):
+    opened = xr.open_dataset(file, chunks={}, inline_array=inline)
+    with opened, relying_on("The layers of dask.array.from_array") as upstream:
+        graph = opened.a.data.dask
+        array = upstream.array_read_by(graph.layers[opened.a.data.name], graph)
+        assert np.asarray(array).tolist() == [0, 1, 2, 3]
 
 
 def test_xarray_holds_the_selection_from_a_file_unread(file):
-    with xr.open_dataset(file) as data, relying_on("xarray.Variable._data") as upstream:
-        head = upstream.unread_values(data.a.variable[:2])
-        tail = upstream.unread_values(data.a.variable[2:])
-        assert not isinstance(head, np.ndarray)
-        assert pickle.dumps(head) != pickle.dumps(tail)
+    with xr.open_dataset(file) as data, relying_on("xarray's lazy arrays") as upstream:
+        unread = upstream.unwrapped(upstream.unread_values(data.a.variable[2:]))
+        assert unread.selections[0] == ((slice(2, 4, 1),), (4,), False)
+        assert upstream.unwrapped(upstream.unread_values(data.a.variable.load())) is None
 
 
-def test_only_xarrays_handles_differ_between_two_openings(file):
-    with relying_on("xarray's CachingFileManager or SerializableLock") as upstream:
-        from sciuq.data.lazy import chunked
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
+def test_xarrays_backends_give_the_path_and_the_stored_attributes(tmp_path, engine):
+    data = xr.Dataset({"a": ("x", np.arange(4.0))})
+    data.to_netcdf(tmp_path / "a.nc", engine=engine, encoding={"a": {"scale_factor": 2.0}})
+    opened = xr.open_dataset(tmp_path / "a.nc", engine=engine)
+    with opened, relying_on("xarray's array wrappers") as upstream:
+        unread = upstream.unwrapped(upstream.unread_values(opened.a.variable))
+        backend = upstream.backend_of(unread)
+        assert unread.decoders
+        assert (backend.path, backend.attrs["scale_factor"]) == (str(tmp_path / "a.nc"), 2)
 
-        with xr.open_dataset(file) as one, xr.open_dataset(file) as other:
-            pickles = {pickle.dumps(upstream.unread_values(x.a.variable)) for x in (one, other)}
-            assert len(pickles) == 2
-            assert chunked(one.a, ["x"]).data.name == chunked(other.a, ["x"]).data.name
+
+def test_zarr_runs_jobs_in_its_loop():
+    async def doubled(key):
+        return key * 2
+
+    with relying_on("zarr.core.sync or concurrent_map") as upstream:
+        assert upstream.in_zarrs_loop(doubled, "ab") == ["aa", "bb"]
 
 
 def test_xarray_encodes_attributes_as_json():

@@ -14,6 +14,7 @@ from sciuq.data.catalog import read_catalog
 from sciuq.data.describe import described
 from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
 from sciuq.data.layout import Layout
+from sciuq.data.lazy import source_token
 from sciuq.data.meshes import Data, as_dataset, is_data, moves, on_meshes_of
 from sciuq.data.needs import (
     Needs,
@@ -75,6 +76,7 @@ __all__ = [
     "samples_of",
     "shipped",
     "solved_cases",
+    "source_token",
     "space_of",
     "standard_name",
     "standardize",

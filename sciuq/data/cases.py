@@ -138,8 +138,8 @@ class Cases(ABC):
 
         positions = self.positions(leads, cure)
         distinct = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
-        needed = self.data.isel({dim: unique.values for dim, unique in distinct.items()})
-        fields = self.layout.pack(needed, names, *self.dims)
+        needed = {dim: unique.values for dim, unique in distinct.items()}
+        fields = self.layout.pack(self.data, names, *self.dims, at=needed)
 
         # With the fields in one line, `order` is the place of that of each case and lead.
         inverses = [unique.inverse_indices for unique in distinct.values()]

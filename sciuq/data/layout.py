@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.data.grid import Grid
-from sciuq.data.lazy import chunked
+from sciuq.data.lazy import as_input
 from sciuq.data.needs import Needs, all_names, forcing_to_read
 from sciuq.data.units import in_units
 from sciuq.data.variables import lookup, require_variable
@@ -119,14 +119,25 @@ class Layout:
         channels = sum(self.width(name) for name in names)
         return _VALUE_BYTES * channels * math.prod(self.grid.shape)
 
-    def pack(self, data: xr.Dataset, names: Sequence[str], *along: str) -> da.Array:
-        """Lazy float32 ``(*along, channel, *space)``, in the layout's units and on its grid."""
+    def pack(
+        self,
+        data: xr.Dataset,
+        names: Sequence[str],
+        *along: str,
+        at: Mapping[str, np.ndarray] | None = None,
+    ) -> da.Array:
+        """Lazy float32 ``(*along, channel, *space)``, in the layout's units and on its grid.
+
+        Args:
+            at: The rising positions to take along those dimensions. Left out, all are taken.
+        """
+        at = at or {}
         arrays = []
         for name in names:
-            array = chunked(require_variable(data, name), along)
+            array = as_input(require_variable(data, name), along, at)
             array = in_units(array, self.attrs[name].get("units"))
             variable = self.conform(name, array, *along).astype(np.float32)
-            sizes = {dim: data.sizes[dim] for dim in along}
+            sizes = {dim: len(at[dim]) if dim in at else data.sizes[dim] for dim in along}
             sizes |= {"level": self.width(name), **self.grid.sizes}
             arrays.append(variable.set_dims(sizes).transpose(*sizes).data)
         return da.concatenate(arrays, axis=len(along))

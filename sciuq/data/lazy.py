@@ -1,15 +1,22 @@
-"""Turns arrays into Dask's: in pieces that stream, under names that are alike in every process."""
+"""Turns arrays into Dask's: in pieces that stream, under names that stand for their values."""
 
-import io
+import itertools
 import math
-import pickle
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
+import dask.array as da
+import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
-from sciuq.upstream import file_handle_types, is_in_memory, unread_values
+from sciuq.data.reads import Renamed, renamed
+from sciuq.data.stored import Stored
+from sciuq.data.validity import Validity
+from sciuq.upstream import unread_values, unwrapped
 
 _CHUNK_BYTES = 2**23
 """The size to aim for. A chunk is larger only if one case is."""
@@ -26,24 +33,113 @@ def chunked(array: xr.DataArray, along: Sequence[str]) -> xr.DataArray:
     for dim in reversed(along):  # The last dimension takes what it can, and the next what is left.
         chunks[dim] = max(1, room)
         room //= max(1, array.sizes[dim])
+    return in_chunks(array, chunks)
+
+
+def in_chunks(array: xr.DataArray, chunks: Mapping[Any, int]) -> xr.DataArray:
+    """Values in a file stay there. Those in memory are copied, so that later edits do not count."""
     variable = array.variable.to_base_variable()
-    lazy = variable.chunk(chunks, name=_name(variable, chunks))
-    return array.copy(deep=False, data=lazy.data)
+    unread = unread_values(variable)
+    stored = Stored.of(unread, may_promote=True) if variable.size else None
+    if stored is None:
+        if unwrapped(unread) is None:
+            variable = variable.copy(deep=False, data=variable.data)
+        return array.copy(deep=False, data=variable.chunk(chunks).data)
+    sizes = tuple(chunks.get(dim, -1) for dim in variable.dims)
+    name = f"open-{tokenize(stored.token(), sizes)}"
+    meta = np.empty((0,) * stored.ndim, stored.dtype)
+    return array.copy(deep=False, data=da.from_array(stored, sizes, name=name, meta=meta))
 
 
-def _name(variable: xr.Variable, chunks: dict[str, int]) -> str | None:
-    """For values that are still in a file. Dask's own name would hold the open handle's random id."""
-    source = Path(variable.encoding.get("source", ""))
-    if is_in_memory(variable) or not source.is_file():
-        return None
-    handles = file_handle_types()
+def as_input(
+    array: xr.DataArray, along: Sequence[str], at: Mapping[str, np.ndarray]
+) -> xr.DataArray:
+    """Lazy floats, with NaN for what is not data, under a name that stands for their values.
 
-    class Describer(pickle.Pickler):
-        def persistent_id(self, item: object) -> str | None:
-            return "handle" if isinstance(item, handles) else None
+    Args:
+        along: The dimensions of the cases.
+        at: For some of those, the rising positions to take. Nothing else goes into the name.
+    """
+    at = {dim: positions for dim, positions in at.items() if dim in array.dims}
+    is_netcdf = "original_shape" in array.encoding
+    validity = Validity.of(repr(array.name), array.dtype, array.attrs, array.encoding, is_netcdf)
+    if array.chunks is None:
+        array = chunked(array.isel(at), along)
+        at = {}
 
-    selection = io.BytesIO()
-    Describer(selection).dump(unread_values(variable))
-    file = source.stat()
-    token = tokenize(selection.getvalue(), str(source), file.st_size, file.st_mtime, chunks)
-    return f"read-{token}"
+    blocks = []  # along each axis, those that are needed
+    covered = {}  # the positions that those hold
+    for dim, sizes in array.variable.chunksizes.items():
+        if dim not in at:
+            blocks.append(list(range(len(sizes))))
+            continue
+        edges = np.cumsum([0, *sizes])
+        needed = np.unique(np.searchsorted(edges, at[dim], side="right") - 1)
+        blocks.append(needed.tolist())
+        covered[dim] = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in needed])
+
+    source = _source(array.data, blocks)
+    if source.tasks and array.dtype.kind == "f":
+        # The range was applied as the file was read, before any arithmetic of the user's.
+        validity = validity.without_range()
+    dtype = array.dtype if array.dtype.kind == "f" else np.dtype(float)
+    finish = partial(_as_floats, dtype=dtype, validity=validity)
+    floats = _mapped(finish, repr(validity), source, _chunks_of(array.data, blocks), dtype)
+    coords = array.coords.to_dataset().isel(covered, missing_dims="ignore").coords
+    result = xr.DataArray(floats, coords, array.dims, array.name, array.attrs)
+    return result.isel({dim: np.searchsorted(covered[dim], at[dim]) for dim in at})
+
+
+def source_token(data: xr.Dataset) -> str:
+    """A name for a Dataset's values, labels and variables' attributes, alike in every process.
+
+    Values in memory are hashed. Those in files are not read: they count by the stamps of the files
+    that hold them, so cut the Dataset to the part that matters first.
+    """
+    described = {}
+    for name, variable in data.variables.items():
+        if variable.chunks is None and unwrapped(unread_values(variable)) is None:
+            held = variable.values
+            values = repr(held.tolist()) if held.dtype.kind == "O" else tokenize(held)
+        else:
+            lazy = chunked(xr.DataArray(variable), ["sample", "time"]).data
+            values = tokenize(_source(lazy, [range(count) for count in lazy.numblocks]).names)
+        described[str(name)] = variable.dims, variable.shape, variable.attrs, values
+    return tokenize(described)
+
+
+def _source(array: da.Array, blocks: Sequence[Sequence[int]]) -> Renamed:
+    """The chunks at these indices along each axis."""
+    keys = list(itertools.product([array.name], *blocks))
+    return renamed(array.dask, keys) or Renamed(keys, list(map(repr, keys)), {}, array.dask)
+
+
+def _chunks_of(array: da.Array, blocks: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], ...]:
+    return tuple(
+        tuple(sizes[i] for i in needed) for sizes, needed in zip(array.chunks, blocks, strict=True)
+    )
+
+
+def _mapped(
+    function: Callable[[Any], np.ndarray],
+    token: str,
+    source: Renamed,
+    chunks: tuple[tuple[int, ...], ...],
+    dtype: np.dtype,
+) -> da.Array:
+    """An array of a function of each of the source's chunks. ``token`` names the function."""
+    name = "input-" + tokenize(token, " ".join(source.names), repr(chunks), str(dtype))
+    keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
+    tasks = dict(source.tasks)
+    for key, source_key in zip(keys, source.keys, strict=True):
+        tasks[key] = Task(key, function, TaskRef(source_key))
+    layers = {**source.rest.layers, name: MaterializedLayer(tasks)}
+    dependencies = {**source.rest.dependencies, name: set(source.rest.layers)}
+    meta = np.empty((0,) * len(chunks), dtype)
+    return da.Array(HighLevelGraph(layers, dependencies), name, chunks, meta=meta)
+
+
+def _as_floats(chunk: Any, dtype: np.dtype, validity: Validity) -> np.ndarray:
+    """A chunk need not be of the type that its array declares: ``interp`` gives float64."""
+    floats = np.asanyarray(chunk).astype(dtype, copy=False)
+    return validity.masked(np.ma.filled(floats, np.nan))
