@@ -21,8 +21,8 @@ from sciuq.plot.canvas import (
     legend,
     single,
 )
-from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, coverage_of
-from sciuq.verification import case_dims, mean_of, spread_of, truth_for, with_all_axes
+from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, coverage_of, with_true_summaries
+from sciuq.verification import as_it_stands, case_dims, mean_of, spread_of, truth_for
 
 _MOST_VALUES = 2**22  # that are ranked by spread, unless one case has more
 _MOST_MEMBERS = 100  # in a plume
@@ -44,7 +44,7 @@ def plume(
         point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken. Left out, that with
             the most spread at the last lead.
     """
-    ens = last_case(with_all_axes(ens))
+    ens = last_case(as_it_stands(ens))
     if LEAD not in ens.dims:
         raise ValueError("A plume runs along the leads, and a steady problem has none. Use maps.")
     mean = mean_of(ens, name)
@@ -113,7 +113,7 @@ def _squared_distance(field: xr.DataArray, point: Mapping[str, float]) -> xr.Dat
 
 def error_by_spread(ens: xr.Dataset, name: str, truth: Data, *, ax: Axes | None = None) -> Figure:
     """The RMSE and the spread in each tenth of the predictions, ranked by spread, at the first lead."""
-    ens = with_all_axes(ens).isel({LEAD: [0]}, missing_dims="ignore")
+    ens = as_it_stands(ens).isel({LEAD: [0]}, missing_dims="ignore")
     every = math.ceil(mean_of(ens, name).size / _MOST_VALUES)
     longest = max(case_dims(ens), key=lambda dim: ens.sizes[dim])
     ens = ens.isel({longest: slice(None, None, every)})
@@ -144,6 +144,7 @@ def _root_mean_squares_by_tenth(spread: xr.DataArray, error: xr.DataArray) -> np
 
 def novelty(ens: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     """A histogram of the cases' novelty, with those that are flagged apart."""
+    ens = with_true_summaries(ens)
     if NOVELTY not in ens or FLAG not in ens:
         raise ValueError("This forecast has no novelty. Calibrate, and forecast again.")
     values = ens[NOVELTY].values.ravel().clip(*_NOVELTY_RANGE)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from sciuq.data import Data, as_dataset, eastward, space_of
 from sciuq.plot.canvas import BLUE, PLAIN, last_case, single
 from sciuq.store import LEAD
-from sciuq.verification import lead_labels, mean_of, spread_of, truth_for, with_all_axes
+from sciuq.verification import as_it_stands, lead_labels, mean_of, spread_of, truth_for
 
 _COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
 _PANEL_WIDTH = 4.0  # inches
@@ -38,7 +38,7 @@ def maps(ens: xr.Dataset, name: str, truth: Data | None = None) -> Figure:
     Select another case, lead, level or region from ``ens`` first. Data with a latitude and a longitude
     is drawn on a map. Of three space dimensions it shows the middle slice.
     """
-    ens = last_case(with_all_axes(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
+    ens = last_case(as_it_stands(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
     panels = _panels(_fields(ens, name, truth))
     units = mean_of(ens, name).attrs.get("units", "")
     ahead = f", +{lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""

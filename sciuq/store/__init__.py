@@ -1,5 +1,6 @@
 """The ensemble dataset and its Zarr store. Nothing here imports torch."""
 
+from sciuq.store.edits import with_provenance
 from sciuq.store.folder import Folder
 from sciuq.store.manifest import Manifest
 from sciuq.store.names import (
@@ -20,6 +21,7 @@ from sciuq.store.names import (
     online_factor,
 )
 from sciuq.store.reading import open_forecast
+from sciuq.store.summaries import with_true_summaries
 from sciuq.store.writing import check_ours, write
 
 __all__ = [
@@ -42,5 +44,7 @@ __all__ = [
     "forecast_variables",
     "online_factor",
     "open_forecast",
+    "with_provenance",
+    "with_true_summaries",
     "write",
 ]

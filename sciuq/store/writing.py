@@ -20,6 +20,7 @@ from sciuq.store.manifest import COMPLETE, PLANNED, ROOT, TOKEN, Manifest
 from sciuq.store.planned import mismatch, places_in, planned_starts, ready_for_plan, record_of
 from sciuq.store.reading import open_as_laid_out
 from sciuq.store.replacement import Replacement
+from sciuq.store.summaries import with_true_summaries
 from sciuq.streaming import messages
 
 
@@ -48,6 +49,7 @@ def write(
         raise TypeError(
             f"write takes a Dataset, not a {type(ens).__name__}. Select as in ens[['z']]."
         )
+    ens = with_true_summaries(ens)
     store = Manifest(Folder.at(path, storage_options))
     check_ours(store)
     if planned is not None or (store.attrs().get(PLANNED) and "time" in ens.coords):

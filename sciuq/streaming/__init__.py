@@ -5,7 +5,7 @@ from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
 from sciuq.streaming.connect import Cluster
 from sciuq.streaming.console import bars, messages, progress
 from sciuq.streaming.execution import Results, active_client, edges_of, gather, region_of, stream
-from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, ref
+from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, origin_of, ref
 from sciuq.streaming.worker import this_worker
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "is_expensive",
     "lazy",
     "messages",
+    "origin_of",
     "progress",
     "ref",
     "region_of",

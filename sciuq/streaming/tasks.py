@@ -119,6 +119,11 @@ def is_expensive(array: da.Array) -> bool:
     return any(getattr(layer, "origin", None) for layer in array.dask.layers.values())
 
 
+def origin_of(array: da.Array) -> Origin | None:
+    """That of an array which is just as a rollout gave it."""
+    return getattr(array.dask.layers.get(array.name), "origin", None)
+
+
 class TaskFinder:
     """Finds the tasks behind some chunks, at a cost that the rest of the graph does not add to."""
 

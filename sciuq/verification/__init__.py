@@ -1,6 +1,13 @@
 """Scores, baselines and comparisons. Nothing here imports torch."""
 
-from sciuq.verification.align import case_dims, mean_of, spread_of, truth_for, with_all_axes
+from sciuq.verification.align import (
+    as_it_stands,
+    case_dims,
+    mean_of,
+    spread_of,
+    truth_for,
+    with_all_axes,
+)
 from sciuq.verification.baselines import dressing, plain_baselines
 from sciuq.verification.comparison import compare, like, ratios
 from sciuq.verification.events import Thresholds, checked_thresholds
@@ -19,6 +26,7 @@ __all__ = [
     "Forecast",
     "Thresholds",
     "aligned",
+    "as_it_stands",
     "case_dims",
     "channels",
     "checked_thresholds",

@@ -15,7 +15,12 @@ from sciuq.data import (
     require_variable,
     samples_of,
 )
-from sciuq.store import LEAD, MEMBER, forecast_variables
+from sciuq.store import LEAD, MEMBER, forecast_variables, with_true_summaries
+
+
+def as_it_stands(ens: xr.Dataset) -> xr.Dataset:
+    """With all its axes, and with summaries that are true to any edits."""
+    return with_all_axes(with_true_summaries(ens, needs_spread=True))
 
 
 def with_all_axes(ens: xr.Dataset) -> xr.Dataset:

@@ -156,6 +156,11 @@ def _point_sums(
     else:
         error = forecast[:, 0] - truth
         spread = forecast[:, 1]
+        if (spread < 0).any():
+            raise ValueError(
+                "The forecast's spread is negative, as after an offset to the whole Dataset. Change "
+                "the mean and the bounds by an offset, and leave the spread as it is."
+            )
         variance = spread**2
         crps = gaussian_crps(error, spread)
     sums = {

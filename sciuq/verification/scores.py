@@ -9,7 +9,7 @@ import xarray as xr
 from sciuq.data import Data, as_dataset
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, forecast_variables, open_forecast
-from sciuq.verification.align import case_dims, with_all_axes
+from sciuq.verification.align import as_it_stands, case_dims
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.sums import case_sums
 
@@ -61,7 +61,7 @@ def verify(
 
 def scorable(ens: Forecast) -> xr.Dataset:
     """The forecast, opened and with all its axes, if it has a spread to score."""
-    ens = with_all_axes(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
+    ens = as_it_stands(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
     names = forecast_variables(ens)
     if not names or any(name in ens and ens.sizes[MEMBER] < 2 for name in names):
         raise ValueError(
@@ -118,10 +118,16 @@ def _warn_of_holes(name: str, cases: xr.Dataset) -> None:
             "missing times.",
             DataWarning,
         )
-    if any(cases[key].isnull().any() for key in ("crps", "covered") if key in cases):
+    if cases["crps"].isnull().any():
         warn(
             f"The forecast of {name!r} is NaN where there is truth, so its scores are NaN. If those "
             "points are masked, mask the truth too.",
+            DataWarning,
+        )
+    elif "covered" in cases and cases["covered"].isnull().any():
+        warn(
+            f"The bounds of {name!r} are NaN where there is truth, so their scores are NaN. If they "
+            "no longer fit an edited forecast, drop them.",
             DataWarning,
         )
 

@@ -16,7 +16,16 @@ from sciuq.formats import Calibration
 from sciuq.inference import Moments, Rollout, padded
 from sciuq.postprocess import AdaptiveConformal
 from sciuq.shift import Novelty
-from sciuq.store import BEYOND, FLAG, LEAD, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.store import (
+    BEYOND,
+    FLAG,
+    LEAD,
+    MEMBER,
+    NOVELTY,
+    SUMMARIES,
+    online_factor,
+    with_provenance,
+)
 from sciuq.streaming import Chunks, Make, ref
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor
 
@@ -67,6 +76,7 @@ class Ensemble:
             coords[BEYOND] = LEAD, beyond, {"long_name": "whether the lead is past the calibration"}
         result = xr.Dataset(variables | self._novelty(), coords)
         result = result.assign_coords(with_cf_attributes(layout.grid.coords))
+        result = with_provenance(result, names)
         levelled = layout.levelled.intersection(names)
         return result if levelled else result.drop_dims("level", errors="ignore")
 

@@ -14,7 +14,7 @@ from sciuq.data import Grid, Layout, Needs, Timeline, match_labels, samples_of
 from sciuq.exceptions import DataWarning, warn
 from sciuq.formats import Calibration
 from sciuq.postprocess import AdaptiveConformal, tabulated_misses
-from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor
+from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor, with_true_summaries
 from sciuq.verification import case_dims, truth_for, with_all_axes
 
 
@@ -40,7 +40,7 @@ class _Outcome(NamedTuple):
 def after_online_steps(
     fitted: Calibration, needs: Needs, truth: xr.Dataset, issued: xr.Dataset
 ) -> AdaptiveConformal:
-    layout, issued = fitted.layout, with_all_axes(issued)
+    layout, issued = fitted.layout, with_all_axes(with_true_summaries(issued))
     assert layout is not None
     if issued.attrs.get(MODEL_KEY, fitted.model_fingerprint) != fitted.model_fingerprint:
         raise ValueError("issued is another model's forecast. Give one that this Forecaster made.")

@@ -57,10 +57,10 @@ def test_edits_and_ragged_subsets_are_written_as_given(ens, tmp_path):
 
 def test_a_store_is_replaced_only_on_request_even_by_its_own_values(store):
     old = sciuq.open_forecast(store)
-    expected = (old + 1).compute()
+    expected = (2 * old).compute()
     with pytest.raises(FileExistsError, match="overwrite"):
-        sciuq.write(old + 1, store)
-    sciuq.write(old + 1, store, overwrite=True)
+        sciuq.write(2 * old, store)
+    sciuq.write(2 * old, store, overwrite=True)
     xr.testing.assert_equal(sciuq.open_forecast(store).compute(), expected)
     assert list(store.parent.iterdir()) == [store]
 
