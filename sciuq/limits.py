@@ -1,6 +1,6 @@
 """Sizes far beyond any real use. Past them a request is a mistake, and is refused before any work."""
 
-COUNTS = {"members": 100_000, "steps": 200_000}
+COUNTS = {"members": 100_000, "steps": 200_000, "history": 100_000, "leads": 200_000}
 """The greatest value of each of these arguments."""
 
 YAML_BYTES = 2**20
@@ -9,6 +9,10 @@ YAML_DEPTH = 32
 """Its levels of nesting, with its aliases written out."""
 YAML_VALUES = 200_000
 """Its number of values, with its aliases written out."""
+FAULTS_SHOWN = 10
+"""How many of its faults an error lists."""
+PATH_LENGTH = 4096
+"""The characters in the path of a file."""
 
 UNZIPPED_BYTES = 2**38
 """The size of what a zip holds."""

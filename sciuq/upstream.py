@@ -46,9 +46,9 @@ def array_read_by(layer: object, graph: "HighLevelGraph") -> Any:
 
     if not isinstance(layer, Blockwise) or getattr(layer.task, "func", None) is not getter:
         return None
-    array, _ = layer.indices[0]
-    if isinstance(array, TaskRef):
-        array = graph.layers.get(str(array.key), {}).get(array.key)
+    array: Any = layer.indices[0][0]
+    if isinstance(array, TaskRef) and str(array.key) in graph.layers:
+        array = graph.layers[str(array.key)].get(array.key)
     return array.value if isinstance(array, DataNode) else array
 
 

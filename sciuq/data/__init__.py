@@ -31,6 +31,7 @@ from sciuq.data.timeline import Timeline, parse_step
 from sciuq.data.units import conversion, in_units
 from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
 from sciuq.data.yaml_files import Names, Section, parsed, read_values, read_yaml, shipped, validated
+from sciuq.data.zones import in_utc
 
 __all__ = [
     "FEWEST_CASES",
@@ -58,6 +59,7 @@ __all__ = [
     "history_offsets",
     "in_memory",
     "in_units",
+    "in_utc",
     "is_data",
     "is_space",
     "lead_offsets",

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.data.units import conversion
+from sciuq.data.zones import without_zones
 
 FORMER_NAME = "original_name"
 """The attribute of an axis that only its CF attributes made known."""
@@ -42,11 +43,12 @@ def standardize(data: xr.Dataset) -> xr.Dataset:
         )
     not_axes = data.coords.keys() - data.dims
     data = data.drop_vars(not_axes & {"number", "expver"})
-    data = _at_valid_times(data)
+    data = _at_valid_times(without_zones(data))
     names = {name: standard_name(name) for name in (*data.coords, *data.dims)}
     taken = {*data.variables, *data.dims}
     data = data.rename({old: new for old, new in names.items() if new not in taken})
     data = _named_by_cf(data)
+    _check_labelled(data)
     if "level" in data.coords:
         data = _in_hectopascals(data)
     if "expver" in data.dims:
@@ -66,6 +68,17 @@ def with_cf_attributes(grid: xr.Dataset) -> xr.Coordinates:
             continue
         coords[name].attrs = attrs | coords[name].attrs
     return coords
+
+
+def _check_labelled(data: xr.Dataset) -> None:
+    """A store that has lost a coordinate's chunks gives NaN for all its labels."""
+    for name in _NAMES.keys() & data.indexes.keys():
+        index = data.indexes[name]
+        if len(index) > 1 and index.hasnans and index.isna().all():
+            raise ValueError(
+                f"Every value of the coordinate {name!r} is missing. If the data is from a Zarr "
+                "store, that has lost the coordinate's folder: copy or download it again."
+            )
 
 
 def _is_pressure(coord: xr.DataArray) -> bool:

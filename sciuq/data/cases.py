@@ -23,6 +23,8 @@ FEWEST_CASES = 10
 """The fewest that a calibration takes."""
 _STEP_PARTS = 1000
 """Times that are plain numbers may be off by one such part of a step."""
+_LONG_CASE = 1000
+"""For a case of no more times than this, an error says which of them the data lacks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,6 +294,7 @@ def samples_of(data: xr.Dataset) -> pd.Index:
 
 def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
     """The starts asked for. Left out, the last possible one; of a slice, those with a history."""
+    _check_length(timeline, needs.history)
     offsets = history_offsets(needs)
     if forcing_to_read(needs):
         offsets += lead_offsets(needs, steps)
@@ -303,6 +306,7 @@ def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
 
 def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
     """The starts whose history and truth the data holds."""
+    _check_length(timeline, needs.history + steps)
     offsets = history_offsets(needs) + lead_offsets(needs, steps)
     asked = timeline.index if times is None else timeline.select(times).sort_values()
     starts = _within(timeline, asked, offsets)
@@ -328,6 +332,15 @@ def solved_cases(
     """The cases whose history and truth the data holds."""
     starts = None if needs.step is None else verified_starts(Timeline.of(data), needs, steps, times)
     return cases_at(data, layout, needs, starts)
+
+
+def _check_length(timeline: Timeline, count: int) -> None:
+    """Raises if a case needs far more times than there are. So long a span may overflow a date."""
+    if count > max(len(timeline.index), _LONG_CASE):
+        raise ValueError(
+            f"Too few times for even one case: each needs {count:,}, and the data has "
+            f"{len(timeline.index):,}. Give a longer period, a shorter history, or fewer steps."
+        )
 
 
 def _within(timeline: Timeline, starts: pd.Index, offsets: list[Step]) -> pd.Index:

@@ -17,6 +17,8 @@ _LONGITUDE_TOLERANCE = 1e-4
 """The same for longitudes, in degrees."""
 _GAP_DECIMALS = 3
 """Gaps between longitudes are compared to so many places, so that even ones tie."""
+_WIDE_GAP = 1.5
+"""A gap of so many usual ones is the outside of a region."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,13 +199,42 @@ def _is_contiguous(positions: np.ndarray, held: xr.DataArray) -> bool:
 
 
 def _oriented(data: xr.Dataset, like: xr.DataArray) -> xr.Dataset:
-    """The data, sorted along an axis the way that ``like`` runs, and in its range of longitude."""
-    dim: Hashable = like.name
-    if dim == "longitude":
-        west = -180 if like.min() < 0 else 0
-        wrapped = (data.longitude - west) % 360 + west
-        data = data.assign_coords(longitude=wrapped.assign_attrs(data.longitude.attrs))
-    return data.sortby(dim, ascending=bool(like[0] <= like[-1]))
+    """The data, sorted along an axis the way that ``like`` runs."""
+    if like.name == "longitude":
+        return _oriented_in_longitude(data, like.values.astype(float))
+    return data.sortby(like.name, ascending=bool(like[0] <= like[-1]))
+
+
+def _oriented_in_longitude(data: xr.Dataset, like: np.ndarray) -> xr.Dataset:
+    """A region stays in one piece, across Greenwich or the date line. Labels are in ``like``'s range."""
+    seam = -180 if like.min() < 0 else 0  # where its labels jump
+    unwrapped = np.unwrap(like, period=360)
+    has_jump = not np.allclose(unwrapped, like)
+    held = data.longitude.values.astype(float)
+    if not _circles_globe(held):
+        east = eastward(held)
+    else:
+        west = seam
+        if has_jump:  # The data is cut where the grid is, or else on the far side of the globe.
+            west = unwrapped.min() if _circles_globe(like) else unwrapped.mean() - 180
+        east = (held - west + _LONGITUDE_TOLERANCE) % 360
+    order = np.argsort(east, kind="stable")
+
+    labels = (data.longitude.values[order] - seam) % 360 + seam
+    if not has_jump:  # Then the data's labels have none either.
+        turns = np.cumsum(np.diff(labels, prepend=labels[0]) < 0)
+        labels = labels + (360 * (turns - turns[-1] if seam == 0 else turns)).astype(labels.dtype)
+    data = data.isel(longitude=order)
+    data = data.assign_coords(longitude=("longitude", labels, data.longitude.attrs))
+    runs_west = unwrapped[-1] < unwrapped[0]
+    return data.isel(longitude=slice(None, None, -1)) if runs_west else data
+
+
+def _circles_globe(longitude: np.ndarray) -> bool:
+    """Whether no gap between these longitudes stands out."""
+    rising = np.unique(longitude % 360)
+    gaps = np.diff(rising, append=rising[0] + 360)
+    return bool(gaps.max() < _WIDE_GAP * np.median(gaps))
 
 
 def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:

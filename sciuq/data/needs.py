@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ import xarray as xr
 from sciuq.data.axes import standardize
 from sciuq.data.grid import Grid
 from sciuq.data.timeline import Step, parse_step
+from sciuq.limits import COUNTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +68,17 @@ class Needs:
         if not self.inputs or not self.outputs:
             raise ValueError("An adapter needs at least one input and one output. Name them.")
         for names in ((*self.inputs, *self.static, *self.forcing), self.outputs):
-            twice = sorted({name for name in names if names.count(name) > 1})
+            twice = sorted(name for name, count in Counter(names).items() if count > 1)
             if twice:
                 raise ValueError(f"{twice} would take two channels. Name each variable once.")
         for label, count in (("history", self.history), ("leads", self.leads)):
             if not isinstance(count, numbers.Integral) or count < 1:
                 raise ValueError(f"{label} counts times: 1 or more, not {count!r}.")
+            if count > COUNTS[label]:
+                raise ValueError(
+                    f"{label} is {count:,}, and the limit is {COUNTS[label]:,}. It counts times: "
+                    "ask for fewer."
+                )
         if isinstance(self.forcing, Mapping) and not all(map(callable, self.forcing.values())):
             raise TypeError("forcing is a list of names, or a map from names to functions of time.")
         if self.forcing and self.leads > 1:

@@ -86,9 +86,13 @@ def _renamed(data: xr.Dataset, names: Mapping[str, str]) -> xr.Dataset:
 
 def _prepared(data: xr.Dataset) -> xr.Dataset:
     """It keeps a store's own chunks, and cuts a file along its cases. Packing must not pass on."""
-    data = standardize(data)
-    lazy = {name: chunked(array, ["sample", "time"]) for name, array in data.items()}
-    return data.assign(lazy).drop_encoding()
+    if "expver" in data.dims:  # To merge the versions would load them, unmasked.
+        data = _chunked(data, ["time", "valid_time"])
+    return _chunked(standardize(data), ["sample", "time"]).drop_encoding()
+
+
+def _chunked(data: xr.Dataset, along: list[str]) -> xr.Dataset:
+    return data.assign({name: chunked(array, along) for name, array in data.items()})
 
 
 def _close(closers: Iterable[Callable[[], None]]) -> None:

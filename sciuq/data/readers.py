@@ -15,7 +15,10 @@ import xarray as xr
 from dask.tokenize import tokenize
 from dask.utils import format_bytes
 
+from sciuq.data.netcdf3 import check_whole
 from sciuq.data.sources import data_in, is_store
+from sciuq.data.stamps import stamp
+from sciuq.data.zarr_stores import open_store
 from sciuq.limits import UNZIPPED_BYTES, UNZIPPED_FILES
 
 _TENSORS = (".pt", ".pth")  # These are zips too.
@@ -23,7 +26,9 @@ _TENSORS = (".pt", ".pth")  # These are zips too.
 # The first bytes of each kind of file.
 _ZIP = b"PK\x03\x04"
 _GRIB = b"GRIB"
-_CLASSIC_NETCDF = b"CDF"
+
+_CUT_GRIB_ENDS = (b"G", b"GR", b"GRI", b"GRIB")
+"""How a GRIB file ends if it is cut within the first bytes of a message."""
 
 _TENSOR_SPACE = (["point"], ["row", "column"], ["layer", "row", "column"])
 """The names of a tensor's space dimensions, if it has one, two or three."""
@@ -32,7 +37,7 @@ _TENSOR_SPACE = (["point"], ["row", "column"], ["layer", "row", "column"])
 def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
     """Its datasets, by a name for messages. A zip or a GRIB file may hold several."""
     if "://" in path or Path(path).is_dir():
-        return {path: _zarr(path, options)}
+        return {path: open_store(path, options)}
     if Path(path).suffix in _TENSORS:
         return {path: _tensors(path)}
     if not _begins(path, _ZIP):
@@ -42,7 +47,7 @@ def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
     for inner in data_in(folder, deep=True):
         label = f"{inner.relative_to(folder)} in {path}"
         if is_store(inner):
-            parts[label] = _zarr(str(inner), None)
+            parts[label] = open_store(str(inner), None)
         else:
             parts |= _file(str(inner), label)
     if not parts:
@@ -55,12 +60,19 @@ def _begins(path: str, magic: bytes) -> bool:
         return file.read(len(magic)) == magic
 
 
+def _last_bytes(path: str) -> bytes:
+    with Path(path).open("rb") as file:
+        file.seek(max(0, Path(path).stat().st_size - len(_GRIB)))
+        return file.read()
+
+
 def _file(path: str, label: str) -> dict[str, xr.Dataset]:
     """The datasets of a GRIB or a netCDF file."""
     if _begins(path, _GRIB):
         first, *others = _grib(path, label)
         numbered = {f"{label} (part {number})": part for number, part in enumerate(others, start=2)}
         return {label: first} | numbered
+    check_whole(path, label)
     try:
         data = xr.open_dataset(path, engine="netcdf4")
     except OSError as error:
@@ -70,21 +82,7 @@ def _file(path: str, label: str) -> dict[str, xr.Dataset]:
         ) from error
     except ValueError as error:
         raise ValueError(f"{label} cannot be decoded: {error}") from error
-    # The netCDF library reads zeros past the end of a classic file.
-    stored = sum(array.size * np.dtype(array.encoding["dtype"]).itemsize for array in data.values())
-    if _begins(path, _CLASSIC_NETCDF) and Path(path).stat().st_size < stored:
-        raise ValueError(f"{label} is cut short: it is smaller than its values. Download it again.")
     return {label: data}
-
-
-def _zarr(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
-    consolidated = None if "://" in path else False  # It saves requests, and a disk has none.
-    data = xr.open_zarr(path, chunks={}, consolidated=consolidated, storage_options=options)
-    if "valid_time_start" not in data.attrs:
-        return data
-    # ARCO's time axis runs for decades before and after its values.
-    stop = data.attrs.get("valid_time_stop_era5t", data.attrs.get("valid_time_stop"))
-    return data.sel(time=slice(data.attrs["valid_time_start"], stop))
 
 
 def _grib(path: str, label: str) -> list[xr.Dataset]:
@@ -94,6 +92,8 @@ def _grib(path: str, label: str) -> list[xr.Dataset]:
         from eccodes import CodesInternalError
     except ImportError as error:
         raise ImportError(f'{label} is a GRIB file. Install "sciuq[grib]" to read it.') from error
+    if _last_bytes(path).endswith(_CUT_GRIB_ENDS):  # ecCodes takes these for padding.
+        raise ValueError(f"{label} is cut short at the start of a message. Download it again.")
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "In a future version of xarray")
         options = {"indexpath": f"{folder}/{{short_hash}}.idx", "errors": "raise"}
@@ -142,8 +142,7 @@ def _tensors(path: str) -> xr.Dataset:
 def _unzipped(path: Path) -> Path:
     """In the user's cache, where workers find it too, and under the same name in every run."""
     cache = platformdirs.user_cache_path("sciuq") / "unzipped"
-    file = path.stat()
-    folder = cache / tokenize(str(path), file.st_size, file.st_mtime_ns)
+    folder = cache / tokenize(str(path), stamp(path))
     if folder.exists():
         return folder
     try:

@@ -139,7 +139,7 @@ class _FileLayers:
         keys_by_name = defaultdict(set)
         for key in keys:
             keys_by_name[_layer_name(key)].add(key)
-        tasks = {}
+        tasks: dict[Any, Any] = {}
         for name, own_keys in keys_by_name.items():
             layer: Layer | None = self._graph.layers.get(name)
             if layer is None:  # A layer may hold tasks of other names than its own.
@@ -175,7 +175,7 @@ def _reads(tasks: dict[Any, GraphNode], layers: _FileLayers) -> dict[Any, _Read]
     for key, task in tasks.items():
         if isinstance(task, Task) and task.func is getter and layers.stored(_layer_name(key)):
             slices = task.args[1]
-            slices = slices() if isinstance(slices, GraphNode) else slices
+            slices = slices({}) if isinstance(slices, GraphNode) else slices
             slices_by_layer[_layer_name(key)][key] = slices
     reads = {}
     for layer_name, slices_by_key in slices_by_layer.items():

@@ -5,6 +5,8 @@ import glob
 from pathlib import Path
 
 from sciuq.data.catalog import Catalog, Entry
+from sciuq.data.yaml_files import shortened
+from sciuq.limits import PATH_LENGTH
 
 _SUFFIXES = (
     ".nc",
@@ -19,6 +21,8 @@ _SUFFIXES = (
     ".grb2",
 )
 """Those of the files and stores that are taken from a folder."""
+_MOST_NAMED = 20
+"""How many of the catalog's entries an error names, the likeliest first."""
 
 
 def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None]:
@@ -27,19 +31,18 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
     Args:
         folder: Where a relative path starts.
     """
+    _check_length(source)
     paths = matches(source, folder) or matches(catalog.expanded(source), folder)
     if paths:
         return dict.fromkeys(paths)
     entry = catalog.datasets.get(source)
     if entry is None:
-        # All of them, the likeliest first.
-        names = difflib.get_close_matches(
-            source, catalog.datasets, n=len(catalog.datasets), cutoff=0
-        )
+        names = difflib.get_close_matches(source, catalog.datasets, n=_MOST_NAMED, cutoff=0)
         raise FileNotFoundError(
             f"No netCDF file, GRIB file or Zarr store matches {source!r} in {folder.resolve()}. Check "
             f"the path, or name a catalog entry: {', '.join(names)}."
         )
+    _check_length(entry.path)
     paths = matches(catalog.expanded(entry.path), catalog.folder_of(source))
     if paths:
         return dict.fromkeys(paths, entry)
@@ -49,6 +52,14 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
         f"{catalog.folder_of(source) / catalog.expanded(entry.path)}. {cure}, set any environment "
         "variable in that path, or give the files' own path."
     )
+
+
+def _check_length(source: str) -> None:
+    if len(source) > PATH_LENGTH and "://" not in source:
+        raise ValueError(
+            f"The path {shortened(source)} has {len(source):,} characters, and the limit is "
+            f"{PATH_LENGTH:,}. Correct it."
+        )
 
 
 def matches(source: str, folder: Path) -> list[str]:

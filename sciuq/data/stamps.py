@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from sciuq.exceptions import DataWarning, warn
@@ -30,7 +31,7 @@ _VERSION_FIELDS = (
     "last-modified",
 )
 """What fsspec's file systems call the facts that tell one version of an object from the next."""
-_RESTORE = "Copy or download the store again."
+RESTORE = "Copy or download the store again."
 
 
 def stamp(path: str | os.PathLike[str]) -> tuple[int, int, int] | None:
@@ -140,7 +141,7 @@ class ChunkFiles(Files):
         if not absent:
             return
         if not self._exist([self._metadata]):
-            raise ValueError(f"The folder of {self.label} is lost. {_RESTORE}")
+            raise ValueError(f"The folder of {self.label} is lost. {RESTORE}")
         if len(absent) < len(stamps):
             beside = {file: self._neighbours(file) for file in absent}
             present = self._exist({other for others in beside.values() for other in others})
@@ -149,22 +150,35 @@ class ChunkFiles(Files):
             others = f", with {len(absent) - 1:,} more" if len(absent) > 1 else ""
             warn(
                 f"The chunk {min(absent)} of {self._store_name} is missing{others}, and is read as "
-                f"{self._array.fill_value}. Unless that is all it held, it is lost. {_RESTORE}",
+                f"{self._array.fill_value}. Unless that is all it held, it is lost. {RESTORE}",
                 DataWarning,
             )
 
     def damage(self, region: Region, error: Exception) -> str:
-        for file in self.holding(region):
-            corner = np.multiply(self._indices[file], self._shape, dtype=int).tolist()
-            whole = [slice(at, at + size) for at, size in zip(corner, self._shape, strict=True)]
-            try:
-                self._array[tuple(whole)]
-            except Exception:  # Each codec has errors of its own.
-                return (
-                    f"The chunk {file} of {self._store_name} cannot be read ({error}). It is "
-                    f"damaged or cut short. {_RESTORE}"
-                )
-        return f"{self.label} could not be read ({error}). Try again."
+        faults = (self._fault(file) for file in self.holding(region))
+        return next(filter(None, faults), f"{self.label} could not be read ({error}). Try again.")
+
+    def check_all(self) -> None:
+        """Raises if any chunk is missing or cannot be read. It reads the whole array."""
+        files = self.holding([np.arange(size) for size in self._array.shape])
+        for file, found in self.stamps(files).items():
+            missing = f"The chunk {file} of {self._store_name} is missing. {RESTORE}"
+            fault = missing if found is None else self._fault(file)
+            if fault:
+                raise ValueError(fault)
+
+    def _fault(self, file: str) -> str | None:
+        """The message for a chunk that cannot be read."""
+        corner = np.multiply(self._indices[file], self._shape).astype(int).tolist()
+        whole = [slice(at, at + size) for at, size in zip(corner, self._shape, strict=True)]
+        try:
+            self._array[tuple(whole)]
+        except Exception as error:  # Each codec has errors of its own.
+            return (
+                f"The chunk {file} of {self._store_name} cannot be read ({error}). If it is damaged "
+                "or cut short, copy or download it again."
+            )
+        return None
 
     def _file(self, index: tuple[int, ...]) -> str:
         file = f"{self._array.path}/{self._array.metadata.encode_chunk_key(index)}"
@@ -188,7 +202,7 @@ class ChunkFiles(Files):
         if not isinstance(store, FsspecStore):
             if isinstance(store, ZipStore):
                 return stamp(store.path) if await store.exists(file) else None
-            held = await store.get(file, zarr.buffer.default_buffer_prototype())
+            held = await store.get(file, default_buffer_prototype())
             return None if held is None else hashlib.sha256(held.to_bytes()).hexdigest()
         try:
             facts = await store.fs._info(f"{store.path}/{file}")  # fsspec's name for the coroutine

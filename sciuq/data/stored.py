@@ -67,7 +67,7 @@ class Stored:
     def __getitem__(self, slices: Any) -> np.ndarray:
         try:
             values = np.asarray(self._unread.array[slices])
-        except (MemoryError, OSError, Warning):  # These say what is wrong, and with which file.
+        except (MemoryError, FileNotFoundError, PermissionError, Warning):  # These name the cause.
             raise
         except Exception as error:  # Each library and each codec has errors of its own.
             region, _ = self.locate(slices)

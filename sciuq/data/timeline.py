@@ -2,12 +2,14 @@
 
 import numbers
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from sciuq.data.zones import ZONE, in_utc
 
 Step: TypeAlias = pd.Timedelta | float
 
@@ -40,6 +42,8 @@ class Timeline:
     """A dataset's times."""
 
     index: pd.Index
+    zone: tzinfo | None = None
+    """The one that the axis came with. Text that states no zone is read in it."""
 
     @classmethod
     def of(cls, data: xr.Dataset) -> Self:
@@ -56,7 +60,7 @@ class Timeline:
                 f"The data holds the time {index[index.duplicated()][0]} more than once. "
                 "Keep one of each with data.drop_duplicates('time')."
             )
-        return cls(index)
+        return cls(index, data.time.encoding.get(ZONE))
 
     @property
     def numeric(self) -> bool:
@@ -75,6 +79,8 @@ class Timeline:
     def locate(self, times: pd.Index) -> np.ndarray:
         """The position of each time, or -1."""
         if not self.numeric:
+            if isinstance(times, pd.DatetimeIndex) and getattr(self.index, "tz", None) is None:
+                times = times if times.tz is None else times.tz_convert(None)
             return np.asarray(self.index.get_indexer(times))
         held = self.index.astype(float)
         tolerance = _STEP_TOLERANCE * np.diff(held).min() if len(held) > 1 else _LONE_TOLERANCE
@@ -102,7 +108,7 @@ class Timeline:
     def select(self, times: Any) -> pd.Index:
         """The data's own labels for one time, several, or a slice."""
         if isinstance(times, slice):
-            chosen = self.index[self.index.slice_indexer(times.start, times.stop, times.step)]
+            chosen = self._sliced(times)
         else:
             listed = times if isinstance(times, list | tuple | pd.Index) else np.atleast_1d(times)
             chosen = self.index[[self._position(time) for time in listed]]
@@ -114,11 +120,30 @@ class Timeline:
             raise ValueError(f"times holds {chosen[chosen.duplicated()][0]} twice. Give each once.")
         return chosen
 
+    def between(self, first: Any, last: Any) -> slice:
+        """The positions from one time that the user gave to another. Either may be ``None``."""
+        index, first = self._addressed(first)
+        start = index.slice_indexer(first, None).start
+        index, last = self._addressed(last)
+        return slice(start, index.slice_indexer(None, last).stop)
+
+    def _sliced(self, times: slice) -> pd.Index:
+        is_backward = times.step is not None and times.step < 0
+        ends = (times.stop, times.start) if is_backward else (times.start, times.stop)
+        return self.index[self.between(*ends)][:: times.step]
+
+    def _addressed(self, time: Any) -> tuple[pd.Index, Any]:
+        """The axis and a time that the user gave, in one zone."""
+        time = in_utc(time, self.index)
+        if self.zone is not None and isinstance(time, str):
+            return self.index.tz_localize(UTC).tz_convert(self.zone), time
+        return self.index, time
+
     def _position(self, time: Any) -> int:
         """Where a time that the user gave is on the axis."""
-        time = time.values[()] if isinstance(time, xr.DataArray) else time
         try:
-            found = self.locate(pd.Index([time]))[0] if self.numeric else self.index.get_loc(time)
+            index, time = self._addressed(time)
+            found = self.locate(pd.Index([time]))[0] if self.numeric else index.get_loc(time)
         except (KeyError, TypeError, ValueError):
             found = -1
         # A date alone is that day's first time.

@@ -11,18 +11,47 @@ from typing import Annotated, Any, TypeVar, get_args
 import pydantic
 import yaml
 
-from sciuq.limits import YAML_BYTES, YAML_DEPTH, YAML_VALUES
+from sciuq.limits import FAULTS_SHOWN, YAML_BYTES, YAML_DEPTH, YAML_VALUES
 
 _QUOTED_LENGTH = 60
 """How many characters of a wrong value an error shows."""
+_FAULT_LENGTH = 1000
+"""How many characters of the message for one fault it shows."""
+_LONG_TEXT = 2**14
+"""More bytes than a person writes by hand."""
+
+
+def shortened(text: object, length: int = _QUOTED_LENGTH) -> str:
+    """Text for a message, without its middle if it is longer than this."""
+    text = str(text)
+    return text if len(text) <= length else f"{text[: length // 2]}...{text[-length // 2 :]}"
 
 
 def _split_at_commas(given: Any) -> Any:
-    return re.split(r"\s*,\s*", given) if isinstance(given, str) else given
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
 
 
 Names = Annotated[list[str], pydantic.BeforeValidator(_split_at_commas)]
 """A list of names, which may also be written as ``a, b``."""
+
+
+class _UnknownKeys(ValueError):
+    """The search for the nearest keys waits for `explained`, since few faults are shown."""
+
+    def __init__(self, unknown: list[Any], known: list[str]) -> None:
+        super().__init__("unknown keys")
+        self._unknown = unknown
+        self._known = known
+
+    def explained(self) -> str:
+        faults = []
+        for key in self._unknown[:FAULTS_SHOWN]:
+            text = shortened(key).lower()
+            (nearest,) = difflib.get_close_matches(text, self._known, n=1, cutoff=0)
+            faults.append(f"unknown key {shortened(repr(key))}; the nearest is {nearest!r}")
+        if len(self._unknown) > FAULTS_SHOWN:
+            faults.append(f"{len(self._unknown) - FAULTS_SHOWN:,} more unknown keys")
+        return ". Also ".join(faults)
 
 
 class Section(pydantic.BaseModel):
@@ -42,13 +71,9 @@ class Section(pydantic.BaseModel):
                 f"the colon, and got {repr(given)[:_QUOTED_LENGTH]}"
             )
         fields = cls.model_fields
-        faults = []
-        for key in given:
-            if key not in fields:
-                (nearest,) = difflib.get_close_matches(str(key).lower(), fields, n=1, cutoff=0)
-                faults.append(f"unknown key {key!r}; the nearest is {nearest!r}")
-        if faults:
-            raise ValueError(". Also ".join(faults))
+        unknown = [key for key in given if key not in fields]
+        if unknown:
+            raise _UnknownKeys(unknown, list(fields))
         nullable = {key for key in fields if type(None) in get_args(fields[key].annotation)}
         return {key: value for key, value in given.items() if value is not None or key in nullable}
 
@@ -56,7 +81,7 @@ class Section(pydantic.BaseModel):
 S = TypeVar("S", bound=Section)
 
 
-class _Loader(yaml.SafeLoader):
+class _Rules(yaml.constructor.SafeConstructor, yaml.resolver.Resolver):
     """Reads numbers as people mean them, keeps dates of any calendar, and refuses a repeated key."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -64,7 +89,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    problem = f"{key.value!r} is given twice"
+                    problem = f"{shortened(repr(key.value))} is given twice"
                     raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
                 seen.add(key.value)
                 if key.tag.endswith(":bool"):  # A variable may be called "no".
@@ -73,6 +98,9 @@ class _Loader(yaml.SafeLoader):
 
     def whole_number(self, node: yaml.ScalarNode) -> int | str:
         """YAML 1.1 would read 010 as 8, and 6:00 as 360."""
+        if len(node.value) > _FAULT_LENGTH:
+            problem = f"a number has {len(node.value):,} digits"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
         if re.fullmatch(r"[-+]?[\d_]+", node.value):
             return int(node.value.replace("_", ""))
         return str(node.value) if ":" in node.value else self.construct_yaml_int(node)
@@ -81,12 +109,18 @@ class _Loader(yaml.SafeLoader):
 _TAG = "tag:yaml.org,2002:"
 _NUMBER_STARTS = list("-+.0123456789")
 _INTEGER = re.compile(r"[-+]?\d+$")
-_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")  # YAML 1.1 takes 1e-3 for text.
+_FLOAT = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?$")  # YAML 1.1 takes 1e-3 for text.
 
-_Loader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
-_Loader.add_constructor(_TAG + "int", _Loader.whole_number)
-_Loader.add_implicit_resolver(_TAG + "int", _INTEGER, _NUMBER_STARTS)
-_Loader.add_implicit_resolver(_TAG + "float", _FLOAT, _NUMBER_STARTS)
+_Rules.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
+_Rules.add_constructor(_TAG + "int", _Rules.whole_number)  # type: ignore[type-var]
+_Rules.add_implicit_resolver(_TAG + "int", _INTEGER, _NUMBER_STARTS)
+_Rules.add_implicit_resolver(_TAG + "float", _FLOAT, _NUMBER_STARTS)
+
+
+def _loader_for(text: bytes | str) -> Any:
+    """PyYAML's own parser quotes the line at fault. libyaml's is ten times as fast."""
+    is_long = len(text) > _LONG_TEXT and yaml.__with_libyaml__
+    return type("Loader", (_Rules, yaml.CSafeLoader if is_long else yaml.SafeLoader), {})
 
 
 def read_yaml(path: Path, schema: type[S]) -> S:
@@ -102,21 +136,27 @@ def read_values(path: Path) -> Any:
 def parsed(text: bytes | str, label: object) -> Any:
     """The values of one YAML document. ``label`` names it in errors."""
     try:
-        excess = _excess(text)
+        loader = _loader_for(text)
+        excess = _excess(text, loader)
         if excess:
-            raise ValueError(
-                f"{label} is past sciuq's limit of {excess}. Check that it is the right one."
-            )
-        documents = [values for values in yaml.load_all(text, _Loader) if values is not None]
+            raise _past_limit(label, excess)
+        documents = [values for values in yaml.load_all(text, loader) if values is not None]
     except yaml.reader.ReaderError as error:
         raise ValueError(
             f"{label} is not plain text in UTF-8 ({error.reason}). Save it as that."
         ) from None
     except yaml.YAMLError as error:
-        raise ValueError(f"{label} is not valid YAML: {error}") from None
+        if "maximum nesting depth" in str(error):  # libyaml looks ahead, and meets its own limit.
+            raise _past_limit(label, f"{YAML_DEPTH} levels of nesting") from None
+        problem = shortened(error, _FAULT_LENGTH)
+        raise ValueError(f"{label} is not valid YAML: {problem}") from None
     if len(documents) > 1:
         raise ValueError(f"{label} holds several documents. Remove the '---' between them.")
     return documents[0] if documents else None
+
+
+def _past_limit(label: object, limit: str) -> ValueError:
+    return ValueError(f"{label} is past sciuq's limit of {limit}. Check that it is the right one.")
 
 
 def validated(values: Any, schema: type[S], label: object) -> S:
@@ -127,10 +167,14 @@ def validated(values: Any, schema: type[S], label: object) -> S:
         return schema.model_validate(values)
     except pydantic.ValidationError as error:
         faults = []
-        for fault in error.errors():
-            place = ".".join(str(key) for key in fault["loc"] if str(key).strip())
-            message = fault["msg"].removeprefix("Value error, ")
+        for fault in error.errors(include_url=False)[:FAULTS_SHOWN]:
+            place = ".".join(shortened(key) for key in fault["loc"] if str(key).strip())
+            cause = fault.get("ctx", {}).get("error")
+            message = cause.explained() if isinstance(cause, _UnknownKeys) else fault["msg"]
+            message = shortened(message.removeprefix("Value error, "), _FAULT_LENGTH)
             faults.append(f"\n  {place or 'top level'}: {message}")
+        if error.error_count() > FAULTS_SHOWN:
+            faults.append(f"\n  and {error.error_count() - FAULTS_SHOWN:,} more faults")
         raise ValueError(f"{label} needs mending:{''.join(faults)}") from None
 
 
@@ -145,14 +189,14 @@ class _OpenCollection:
     """That of its deepest item so far."""
 
 
-def _excess(text: bytes | str) -> str | None:
+def _excess(text: bytes | str, loader: Any) -> str | None:
     """The limit that it passes, with its aliases written out. Nothing is built to find that."""
     if len(text) > YAML_BYTES:
         return f"{YAML_BYTES:,} bytes"
     count = 0
     anchors: dict[str | None, tuple[int, int]] = {}  # each one's number of values, and its depth
     stack: list[_OpenCollection] = []
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, loader):
         values = 1
         depth = 0
         if isinstance(event, yaml.CollectionStartEvent):

@@ -26,12 +26,12 @@ def planned_starts(job: Job) -> pd.Index:
     seconds = round((job.needs.step * asked.every).total_seconds())
     index = xr.date_range(
         first,
-        f"{next_year:04}-01-01",
+        f"{next_year:04}-01-02",
         freq=f"{seconds}s",
         calendar=data.time.dt.calendar,
         use_cftime=isinstance(timeline.index, xr.CFTimeIndex),
     )
-    return index[index.slice_indexer(None, end)]
+    return index[Timeline(index, timeline.zone).between(None, end)]
 
 
 def cycled(job: Job, results: Results, uq: Forecaster) -> xr.Dataset | None:

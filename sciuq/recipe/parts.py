@@ -89,7 +89,7 @@ def _during(name: str, period: Period, data: xr.Dataset) -> xr.Dataset:
     timeline = Timeline.of(data)
     try:
         ends = map(float, period) if timeline.numeric else period
-        data = data.sel(time=slice(*ends))
+        data = data.isel(time=timeline.between(*ends))
     except (TypeError, ValueError, KeyError):
         raise ValueError(
             f"The {name} period {list(period)} is not two times. Write them as in 2007-01-31."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import Timeline
+from sciuq.data import Timeline, in_utc
 from sciuq.store.content import NUMERIC_KINDS, Content
 from sciuq.store.names import CALIBRATION_KEY, CASES, LEAD, MODEL_KEY, online_factor
 from sciuq.upstream import as_zarr_attribute
@@ -53,6 +53,8 @@ def planned_starts(planned: Any, like: xr.DataArray) -> xr.Variable:
     own = like.to_index()
     listed = np.atleast_1d(planned)
     try:
+        if listed.dtype.kind in "OU":
+            listed = np.array([in_utc(time, own) for time in listed.tolist()], object)
         index = _as_times_like(own, listed)
     except (TypeError, ValueError):
         raise ValueError(f"planned is a list of starts, each like {own[0]}. Correct it.") from None

@@ -168,3 +168,25 @@ def test_neuraloperators_sets_are_opened_once_they_are_downloaded(tmp_path, monk
         tmp_path / "neuralop/darcy_train_128.pt",
     )
     assert sciuq.open_dataset("neuralop_darcy").x.sum() == 24
+
+
+MANY = range(3000)
+FAULTY = {
+    "keys": "".join(f"key{i}: 1\n" for i in MANY),
+    "entries": "datasets:\n" + "".join(f"  n{i}: {{paht: x}}\n" for i in MANY),
+    "values": "datasets:\n" + "".join(f"  n{i}: [1]\n" for i in MANY),
+    "long key": f"? {'k' * 100_000}\n: 1",
+    "long name": f"datasets:\n  ? {'k' * 100_000}\n  : [1]",
+    "long number": f"datasets: {'1' * 100_000}",
+    "nearly a number": f"datasets: {'1' * 100_000}x",
+    "long alias": f"datasets: *{'k' * 100_000}",
+    "long path": f"datasets: {{ours: {'k' * 100_000}}}",
+}
+
+
+@pytest.mark.parametrize("text", FAULTY.values(), ids=FAULTY)
+def test_a_refusal_is_short_however_much_is_wrong(text, tmp_path):
+    (tmp_path / "catalog.yaml").write_text(text)
+    with pytest.raises(ValueError, match=r"catalog\.yaml|the limit is") as caught:
+        sciuq.open_dataset("ours", catalog=tmp_path / "catalog.yaml")
+    assert len(str(caught.value)) < 2000
