@@ -13,6 +13,8 @@ FAULTS_SHOWN = 10
 """How many of its faults an error lists."""
 PATH_LENGTH = 4096
 """The characters in the path of a file."""
+NAME_LENGTH = 255
+"""Those in one name within it."""
 
 UNZIPPED_BYTES = 2**38
 """The size of what a zip holds."""

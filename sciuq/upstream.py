@@ -133,6 +133,11 @@ def backend_of(unread: Unread) -> Backend | None:
     return Backend(name, backend.dtype, variable.attrs, getattr(store, "_group", None), path)
 
 
+async def object_facts(store: Any, key: str) -> dict[str, Any]:
+    """fsspec's ``info`` for an object of a Zarr ``FsspecStore``, whose file system is asynchronous."""
+    return dict(await store.fs._info(f"{store.path}/{key}"))
+
+
 def in_zarrs_loop(job: Callable[[str], Awaitable[Any]], keys: Iterable[str]) -> list[Any]:
     """Does a job for each key, several at a time, in the event loop that Zarr's stores work in."""
     from zarr.core.common import concurrent_map

@@ -5,12 +5,13 @@ import operator
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from zarr.storage import MemoryStore, WrapperStore
+from zarr.storage import FsspecStore, MemoryStore, WrapperStore
 
 
 @contextmanager
@@ -82,6 +83,13 @@ def test_zarr_runs_jobs_in_its_loop():
 
     with relying_on("zarr.core.sync or concurrent_map") as upstream:
         assert upstream.in_zarrs_loop(doubled, "ab") == ["aa", "bb"]
+
+
+def test_fsspec_describes_an_object_of_a_store(file):
+    store = FsspecStore.from_url(file.parent.as_uri())
+    with relying_on("fsspec's AsyncFileSystem._info") as upstream:
+        (facts,) = upstream.in_zarrs_loop(partial(upstream.object_facts, store), [file.name])
+        assert facts["size"] == file.stat().st_size
 
 
 def test_xarray_encodes_attributes_as_json():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sciuq.data.catalog import Catalog, Entry
 from sciuq.data.yaml_files import shortened
-from sciuq.limits import PATH_LENGTH
+from sciuq.limits import NAME_LENGTH, PATH_LENGTH
 
 _SUFFIXES = (
     ".nc",
@@ -55,10 +55,11 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
 
 
 def _check_length(source: str) -> None:
-    if len(source) > PATH_LENGTH and "://" not in source:
+    longest_name = max(map(len, Path(source).parts), default=0)
+    if "://" not in source and (len(source) > PATH_LENGTH or longest_name > NAME_LENGTH):
         raise ValueError(
             f"The path {shortened(source)} has {len(source):,} characters, and the limit is "
-            f"{PATH_LENGTH:,}. Correct it."
+            f"{PATH_LENGTH:,}, with {NAME_LENGTH} in one name. Correct it."
         )
 
 

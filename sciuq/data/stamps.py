@@ -5,16 +5,18 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.abc.store import Store
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from sciuq.exceptions import DataWarning, warn
-from sciuq.upstream import in_zarrs_loop
+from sciuq.upstream import in_zarrs_loop, object_facts
 
 Region = Sequence[np.ndarray]
 """Positions along each axis of a variable, as its file has them."""
@@ -126,7 +128,7 @@ class ChunkFiles(Files):
             return {file: stamp(f"{store.root}/{file}") for file in files}
         if isinstance(store, FsspecStore):
             store.fs.invalidate_cache()
-        return dict(zip(files, in_zarrs_loop(self._stamp, files), strict=True))
+        return dict(zip(files, in_zarrs_loop(partial(_stamp_in, store), files), strict=True))
 
     def overall_stamp(self) -> object:
         return self.stamps([self._metadata]) if self.is_local else repr(self._array.store)
@@ -197,18 +199,19 @@ class ChunkFiles(Files):
     def _exist(self, files: Iterable[str]) -> set[str]:
         return {file for file, found in self.stamps(files).items() if found is not None}
 
-    async def _stamp(self, file: str) -> object:
-        store = self._array.store
-        if not isinstance(store, FsspecStore):
-            if isinstance(store, ZipStore):
-                return stamp(store.path) if await store.exists(file) else None
-            held = await store.get(file, default_buffer_prototype())
-            return None if held is None else hashlib.sha256(held.to_bytes()).hexdigest()
-        try:
-            facts = await store.fs._info(f"{store.path}/{file}")  # fsspec's name for the coroutine
-        except FileNotFoundError:
-            return None
-        return [(key, str(facts[key])) for key in sorted(facts) if key.lower() in _VERSION_FIELDS]
+
+async def _stamp_in(store: Store, file: str) -> object:
+    """That of a file of a store that is no folder on a disk."""
+    if isinstance(store, ZipStore):
+        return stamp(store.path) if await store.exists(file) else None
+    if not isinstance(store, FsspecStore):  # It is in memory.
+        held = await store.get(file, default_buffer_prototype())
+        return None if held is None else hashlib.sha256(held.to_bytes()).hexdigest()
+    try:
+        facts = await object_facts(store, file)
+    except FileNotFoundError:
+        return None
+    return [(key, str(facts[key])) for key in sorted(facts) if key.lower() in _VERSION_FIELDS]
 
 
 def _name_of(store: object) -> str:
