@@ -65,6 +65,11 @@ def killed(*args, **options):
 
 def _write(make, store, changes, stop, options):
     ens = make()
+    signal_before_change(changes, stop)
+    sciuq.write(ens, store, **options)
+
+
+def signal_before_change(changes, stop=signal.SIGKILL):
     changes_left = itertools.count(changes, -1)
 
     def watch(event, args):
@@ -73,4 +78,17 @@ def _write(make, store, changes, stop, options):
             os.kill(os.getpid(), stop)
 
     sys.addaudithook(watch)
-    sciuq.write(ens, store, **options)
+
+
+def killed_in(changes, function, *args):
+    """Calls it in a process that dies before its n-th change to a file. Tells whether it did."""
+    process = _processes().Process(target=_call, args=(changes, function, args))
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return bool(process.exitcode)
+
+
+def _call(changes, function, args):
+    signal_before_change(changes)
+    function(*args)

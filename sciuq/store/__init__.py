@@ -1,8 +1,9 @@
 """The ensemble dataset and its Zarr store. Nothing here imports torch."""
 
 from sciuq.store.edits import with_provenance
-from sciuq.store.folder import Folder
-from sciuq.store.manifest import Manifest
+from sciuq.store.folder import Folder, appearing_whole, is_partial
+from sciuq.store.lock import FOLDER_LOCK, exclusive
+from sciuq.store.manifest import Damaged, Manifest
 from sciuq.store.names import (
     BEYOND,
     CALIBRATION_KEY,
@@ -20,14 +21,17 @@ from sciuq.store.names import (
     forecast_variables,
     online_factor,
 )
+from sciuq.store.naming import check_netcdf_names, check_zarr_names
+from sciuq.store.netcdf import netcdf_attrs
 from sciuq.store.reading import open_forecast
 from sciuq.store.summaries import with_true_summaries
-from sciuq.store.writing import check_ours, write
+from sciuq.store.writing import check_ours, clear, plan_of, write
 
 __all__ = [
     "BEYOND",
     "CALIBRATION_KEY",
     "FLAG",
+    "FOLDER_LOCK",
     "FORMAT_VERSION",
     "LEAD",
     "MEMBER",
@@ -35,15 +39,24 @@ __all__ = [
     "NOVELTY",
     "SUMMARIES",
     "VERSION_KEY",
+    "Damaged",
     "Folder",
     "Manifest",
+    "appearing_whole",
     "as_output",
+    "check_netcdf_names",
     "check_ours",
     "check_output_names",
+    "check_zarr_names",
+    "clear",
     "coverage_of",
+    "exclusive",
     "forecast_variables",
+    "is_partial",
+    "netcdf_attrs",
     "online_factor",
     "open_forecast",
+    "plan_of",
     "with_provenance",
     "with_true_summaries",
     "write",

@@ -115,7 +115,7 @@ def warn_of_damage(manifest: Manifest, keys: list[str]) -> None:
     if len(keys) > _MOST_NAMED:
         named += f", and {len(keys) - _MOST_NAMED} more"
     warn(
-        f"In {manifest.folder}, these chunks are missing or fail their checksum, and are being "
+        f"In {manifest.folder}, these files are missing or damaged, and are being "
         f"written again: {named}.",
         StoreWarning,
     )

@@ -10,6 +10,7 @@ import dask.array as da
 import xarray as xr
 import zarr
 from dask.tokenize import tokenize
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
@@ -77,9 +78,8 @@ class Content:
             single = [] if planned is None else ["time"]
             encoding[name] = _encoding(variable, file_shape(variable, single))
         files: dict[str, Any] = {}
-        store = MemoryStore(files)
         template.assign_attrs(attrs).to_zarr(
-            store,
+            MemoryStore(files),
             encoding=encoding,
             zarr_format=3,
             consolidated=False,
@@ -87,10 +87,17 @@ class Content:
             safe_chunks=False,
             write_empty_chunks=True,
         )
-        with warnings.catch_warnings():  # xarray looks for this, though Zarr 3 has not adopted it.
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(store)
-        return {key: data.to_bytes() for key, data in files.items()}
+        return consolidated({key: data.to_bytes() for key, data in files.items()})
+
+
+def consolidated(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A store's files, with a copy of every array's metadata in the root."""
+    buffer = default_buffer_prototype().buffer
+    held: dict[str, Any] = {key: buffer.from_bytes(data) for key, data in files.items()}
+    with warnings.catch_warnings():  # xarray looks for this, though Zarr 3 has not adopted it.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(MemoryStore(held))
+    return {key: data.to_bytes() for key, data in held.items()}
 
 
 def _encoding(variable: xr.Variable, shape: Mapping[Any, int] | None) -> dict[str, Any]:

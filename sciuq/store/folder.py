@@ -1,11 +1,13 @@
 """The files of a store, on a disk or behind an fsspec URL. A key is a path within it."""
 
 import os
+import re
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
@@ -22,6 +24,24 @@ PARTIAL = ".partial"
 """Ends the name of a file that is being written, here and in Zarr."""
 _REQUESTS = 16
 """How many are made of an object store at a time."""
+_PARTIAL_NAME = re.compile(r"(zarr\.)?[0-9a-f]{32}\.partial")
+
+
+def is_partial(name: str) -> bool:
+    """Whether it is the name that sciuq, or Zarr, gives a file while it writes it."""
+    return bool(_PARTIAL_NAME.fullmatch(name))
+
+
+@contextmanager
+def appearing_whole(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. If all goes well, that file then takes the place of ``path``."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(uuid.uuid4().hex + PARTIAL)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -84,7 +104,11 @@ class Folder(ABC):
 
     @abstractmethod
     def remove_partial_files(self, deep: bool) -> None:
-        """Deletes the half-written files that a killed writer or worker left."""
+        """Deletes the half-written files that a killed writer or worker left.
+
+        Args:
+            deep: This is an array's folder, which holds nothing of a user's at any depth.
+        """
 
     def map(self, job: Callable[[str], T], keys: Iterable[str]) -> list[T]:
         """Does a job for each key, several at a time where that is quicker."""
@@ -116,12 +140,8 @@ class Local(Folder):
         return path.read_bytes() if path.is_file() else None
 
     def write(self, key: str, data: bytes) -> None:
-        partial = self._room_for(key).with_name(uuid.uuid4().hex + PARTIAL)
-        try:
+        with appearing_whole(Path(self.address, key)) as partial:
             partial.write_bytes(data)
-            partial.replace(Path(self.address, key))
-        finally:
-            partial.unlink(missing_ok=True)
 
     def stamp(self, key: str) -> object:
         return Path(self.address, key).stat().st_mtime_ns
@@ -139,7 +159,8 @@ class Local(Folder):
     def remove_partial_files(self, deep: bool) -> None:
         pattern = f"**/*{PARTIAL}" if deep else f"*{PARTIAL}"
         for path in Path(self.address).glob(pattern):
-            path.unlink(missing_ok=True)
+            if deep or is_partial(path.name):
+                path.unlink(missing_ok=True)
 
     def _room_for(self, key: str) -> Path:
         """A file's path, once the folders above it are made."""

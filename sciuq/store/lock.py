@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -17,6 +18,8 @@ _LEASE_SECONDS = 60.0
 """How long a lease lasts unless it is renewed."""
 _RENEWALS = 4
 """How many times it is renewed within that time."""
+FOLDER_LOCK = ".sciuq-lock"
+"""The file that `exclusive` holds in a folder of a user's."""
 
 
 class Busy(OSError):
@@ -33,12 +36,48 @@ def locked(store: Folder, within: Folder) -> Iterator[Callable[[], None]]:
     try:
         held = FileLock(str(within / "lock"), blocking=False).acquire()
     except Timeout:
-        raise Busy(
-            f"{store} is locked by another writer, which is still running. Wait for it to end, or "
-            "stop it, or choose another path."
-        ) from None
+        raise _busy(store) from None
     with held:
         yield lambda: None
+
+
+@contextmanager
+def exclusive(path: Path, file: Path, wait: bool = False) -> Iterator[None]:
+    """Keeps other writers from ``path``, by a lock on ``file``, which is deleted afterwards.
+
+    A writer that waited may find that it has locked a deleted file. It then begins again.
+    """
+    file.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with file.open("ab") as opened:
+            try:
+                held = FileLock(file, blocking=wait).acquire()
+            except Timeout:
+                raise _busy(path) from None
+            with held:
+                if not _is_at(file, opened.fileno()):
+                    continue
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):  # Windows deletes no open file.
+                        file.unlink()
+                return
+
+
+def _is_at(file: Path, descriptor: int) -> bool:
+    """Whether the path still leads to this open file."""
+    try:
+        return os.path.samestat(file.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+def _busy(path: Path | Folder) -> Busy:
+    return Busy(
+        f"{path} is locked by another writer, which is still running. Wait for it to end, or "
+        "stop it, or choose another path."
+    )
 
 
 class _Lease:

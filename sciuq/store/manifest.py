@@ -1,11 +1,12 @@
 """What a store says of its own writing: whose it is, and which parts are done. See docs/formats.md."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sciuq.store.folder import PARTIAL, Folder
+from sciuq.store.folder import Folder, is_partial
 from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
 
 COMPLETE = "sciuq_complete"
@@ -21,6 +22,21 @@ INTERNAL = "_sciuq"
 """The group for sciuq's own files."""
 DONE = "done"
 """The folder, in that group, of the markers: a file for each finished block of cases, or start."""
+_MARKER_NAME = re.compile(r"\d+(\.\d+)*")
+
+
+class Damaged(ValueError):
+    """A file of a store is lost, cut short or changed."""
+
+
+def node_of(metadata: bytes | None) -> dict[str, Any] | None:
+    """What a Zarr group's or array's metadata says, or ``None`` if it is missing or damaged."""
+    try:
+        node = json.loads(metadata or "")
+    except ValueError:
+        return None
+    is_node = isinstance(node, dict) and isinstance(node.get("attributes", {}), dict)
+    return node if is_node and "node_type" in node else None
 
 
 def without_write_state(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -41,12 +57,45 @@ class Manifest:
 
     def attrs(self) -> dict[str, Any]:
         """The store's global attributes, or none if it has no metadata."""
-        try:
-            return dict(json.loads(self.folder.read(ROOT) or "{}").get("attributes", {}))
-        except ValueError:
-            raise ValueError(
-                f"{self.folder / ROOT} is damaged. Restore it, or write to another path."
-            ) from None
+        root = node_of(self.folder.read(ROOT))
+        if root is None and self.has_lost_root():
+            raise Damaged(
+                f"{self.folder / ROOT} is missing or damaged. Restore it, or write the same "
+                "forecast there again, which mends it."
+            )
+        return dict((root or {}).get("attributes", {}))
+
+    def has_lost_root(self) -> bool:
+        """Whether sciuq wrote arrays here, and the store's own metadata cannot be read."""
+        if node_of(self.folder.read(ROOT)) is not None:
+            return False
+        return self.internal.read(ROOT) is not None and bool(self.arrays())
+
+    def listed_arrays(self) -> dict[str, dict[str, Any]]:
+        """The metadata of each array that the store should have, from the copy in its root."""
+        root = node_of(self.folder.read(ROOT)) or {}
+        listed = (root.get("consolidated_metadata") or {}).get("metadata", {})
+        return {name: node for name, node in listed.items() if node["node_type"] == "array"}
+
+    def lost_arrays(self) -> list[str]:
+        """Those of the listed arrays whose own metadata is missing or damaged."""
+        names = list(self.listed_arrays())
+        nodes = self.folder.map(lambda name: node_of(self.folder.read(f"{name}/{ROOT}")), names)
+        return [name for name, node in zip(names, nodes, strict=True) if node is None]
+
+    def arrays(self) -> list[str]:
+        """The folders that hold an array, or what is left of one. Anything else is a user's."""
+
+        def is_array(name: str) -> bool:
+            within = {entry for entry in (self.folder / name).names() if not is_partial(entry)}
+            if ROOT in within:
+                node = node_of(self.folder.read(f"{name}/{ROOT}"))
+                return node is None or node["node_type"] == "array"
+            return within == {"c"} and self.folder.read(name) is None
+
+        names = sorted(set(self.folder.names()) - {ROOT, INTERNAL})
+        found = self.folder.map(is_array, names)
+        return [name for name, is_one in zip(names, found, strict=True) if is_one]
 
     def checked_attrs(self) -> dict[str, Any]:
         """Those of a store that this release can read; none if it is something else."""
@@ -61,7 +110,7 @@ class Manifest:
     def is_blank(self) -> bool:
         """Whether there is nothing here to lose."""
         names = set(self.folder.names()) - {INTERNAL}
-        is_empty = all(name.endswith(PARTIAL) for name in names)
+        is_empty = all(is_partial(name) for name in names)
         return is_empty or self.attrs().get(TOKEN) == ""
 
     def claim(self) -> None:
@@ -73,7 +122,7 @@ class Manifest:
         """Deletes the arrays and their markers. From its first step, the store is blank."""
         self.folder.write(ROOT, _group({VERSION_KEY: FORMAT_VERSION, COMPLETE: 0, TOKEN: ""}))
         (self.internal / DONE).remove()
-        for name in set(self.folder.names()) - {ROOT, INTERNAL}:
+        for name in self.arrays():
             (self.folder / name).remove()
 
     def lay_out(self, files: Mapping[str, bytes]) -> None:
@@ -86,7 +135,7 @@ class Manifest:
     def layout(self, unwritten: Collection[str]) -> dict[str, bytes]:
         """The files that would lay out another such store: all but the chunks of these arrays."""
         keys = [ROOT, *(f"{name}/{ROOT}" for name in unwritten)]
-        for name in set(self.folder.names()) - {ROOT, INTERNAL, *unwritten}:
+        for name in set(self.arrays()) - set(unwritten):
             keys += [f"{name}/{key}" for key in (self.folder / name).files()]
         return {key: self.folder.read(key) or b"" for key in keys}
 
@@ -103,7 +152,7 @@ class Manifest:
 
     def markers(self) -> set[str]:
         """The names of the parts that are done."""
-        return {name for name in (self.internal / DONE).names() if not name.endswith(PARTIAL)}
+        return {name for name in (self.internal / DONE).names() if _MARKER_NAME.fullmatch(name)}
 
     def records(self, markers: Iterable[str]) -> list[dict[str, Any]]:
         """What these markers hold."""

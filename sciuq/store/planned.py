@@ -9,7 +9,7 @@ import xarray as xr
 
 from sciuq.data import Timeline, in_utc
 from sciuq.store.content import NUMERIC_KINDS, Content
-from sciuq.store.names import CALIBRATION_KEY, CASES, LEAD, MODEL_KEY, online_factor
+from sciuq.store.names import BEYOND, CALIBRATION_KEY, CASES, LEAD, MODEL_KEY, online_factor
 from sciuq.upstream import as_zarr_attribute
 
 _FIXED_ATTRIBUTES = ("units", "coverage")
@@ -46,6 +46,18 @@ def _with_online_factors(ens: xr.Dataset) -> xr.Dataset:
         chunks = {dim: chunk for dim, chunk in bound.chunksizes.items() if dim in CASES}
         ens = ens.assign({factor: ones.chunk(chunks)})
     return ens
+
+
+def without_lead_flags(ens: xr.Dataset) -> tuple[xr.Dataset, xr.Variable | None]:
+    """Takes out which leads are past the calibration: that may change from start to start."""
+    if BEYOND not in ens.coords or "time" in ens[BEYOND].dims:
+        return ens, None
+    return ens.drop_vars(BEYOND), ens[BEYOND].variable
+
+
+def not_among(starts: pd.Index, others: pd.Index) -> pd.Index:
+    """Those of the starts that ``others`` lacks."""
+    return starts[Timeline(others.unique().sort_values()).locate(starts) < 0]
 
 
 def planned_starts(planned: Any, like: xr.DataArray) -> xr.Variable:
@@ -86,19 +98,16 @@ def places_in(planned: pd.Index, starts: pd.Index) -> np.ndarray:
     if (places < 0).any():
         raise ValueError(
             f"The start {starts[places < 0][0]} is not among the {len(planned)} that are planned, from "
-            f"{planned[0]} to {planned[-1]}. A store cannot grow: plan another for it."
+            f"{planned[0]} to {planned[-1]}. A store cannot grow by itself: pass a planned list that "
+            "has this start too."
         )
     if starts.has_duplicates:
         raise ValueError(f"The start {starts[starts.duplicated()][0]} comes twice. Write it once.")
     return places
 
 
-def mismatch(stored: xr.Dataset, data: xr.Dataset, planned: xr.Variable | None) -> str | None:
+def mismatch(stored: xr.Dataset, data: xr.Dataset) -> str | None:
     """How a forecast differs from those that a store is laid out for, if it does."""
-    if planned is not None:
-        held = Timeline(stored.indexes["time"]).locate(planned.to_index())
-        if not np.array_equal(held, np.arange(stored.sizes["time"])):
-            return "the planned starts"
     if stored.attrs.get(MODEL_KEY) != data.attrs.get(MODEL_KEY):
         return "the model"
     names = sorted(map(str, stored.variables.keys() ^ data.variables.keys()))
@@ -117,14 +126,18 @@ def mismatch(stored: xr.Dataset, data: xr.Dataset, planned: xr.Variable | None) 
     return None
 
 
-def record_of(content: Content) -> dict[str, Any]:
+def record_of(content: Content, lead_flags: xr.Variable | None) -> dict[str, Any]:
     """What is kept for each start: attributes may change from one day to the next."""
 
     def plain(attrs: dict[Any, Any]) -> dict[str, Any]:
         return {str(key): as_zarr_attribute(value) for key, value in attrs.items()}
 
     variables = {name: plain(variable.attrs) for name, variable in content.lazy.items()}
-    return {"token": content.token, "attrs": plain(content.data.attrs), "variables": variables}
+    record = {"token": content.token, "attrs": plain(content.data.attrs), "variables": variables}
+    if lead_flags is not None:
+        values = lead_flags.values.tolist()
+        record[BEYOND] = {"dims": lead_flags.dims, "data": values, "attrs": plain(lead_flags.attrs)}
+    return record
 
 
 def with_records(ens: xr.Dataset, records: Sequence[dict[str, Any]]) -> xr.Dataset:
@@ -137,7 +150,27 @@ def with_records(ens: xr.Dataset, records: Sequence[dict[str, Any]]) -> xr.Datas
     for key in sorted((varying | {CALIBRATION_KEY}) - ens.variables.keys()):
         values = pd.Series([attrs.get(key, "") for attrs in by_start])
         ens.coords[key] = "time", values.to_numpy()
-    return ens
+    return _with_lead_flags(ens, records)
+
+
+def _with_lead_flags(ens: xr.Dataset, records: Sequence[dict[str, Any]]) -> xr.Dataset:
+    """The flags lie along the leads, and along the starts too if those differ in them.
+
+    A start from a release that kept no flags has those of any other with the same calibration.
+    """
+    flagged = [record for record in records if BEYOND in record]
+    if not flagged:
+        return ens
+    by_calibration = {record["attrs"].get(CALIBRATION_KEY): record[BEYOND] for record in flagged}
+    by_calibration.pop(None, None)
+    first = flagged[0][BEYOND]
+    rows = []
+    for record in records:
+        flags = record.get(BEYOND) or by_calibration.get(record["attrs"].get(CALIBRATION_KEY))
+        rows.append(flags["data"] if flags else np.zeros_like(first["data"]))
+    by_start = xr.Variable(("time", *first["dims"]), np.array(rows), first["attrs"])
+    is_shared = (by_start == by_start[0]).all()
+    return ens.assign_coords({BEYOND: by_start[0] if is_shared else by_start})
 
 
 def _shared(many: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Opens a forecast store, and names any chunk of it that is lost or damaged."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import xarray as xr
@@ -10,9 +11,19 @@ from zarr.storage import WrapperStore
 
 from sciuq.store.chunks import has_valid_checksum
 from sciuq.store.folder import Folder, Location, Remote
-from sciuq.store.manifest import COMPLETE, PLANNED, ROOT, TOKEN, Manifest, without_write_state
+from sciuq.store.manifest import (
+    COMPLETE,
+    PLANNED,
+    ROOT,
+    TOKEN,
+    Damaged,
+    Manifest,
+    without_write_state,
+)
 from sciuq.store.names import VERSION_KEY
+from sciuq.store.netcdf import open_netcdf
 from sciuq.store.planned import with_records
+from sciuq.store.replacement import is_moving_plan
 from sciuq.upstream import Rewrappable
 
 _EVERY_CHUNK_SINCE = 2
@@ -25,18 +36,20 @@ def open_forecast(
     """Opens a store that `write` finished, lazily. Of a planned store it gives the finished starts.
 
     Args:
-        path: A folder, or an fsspec URL.
+        path: A folder, a netCDF file, or an fsspec URL.
         storage_options: Passed to fsspec, for a URL.
     """
     folder = Folder.at(path, storage_options)
     manifest = Manifest(folder)
     if not folder.exists():
         raise FileNotFoundError(f"There is no forecast store at {folder}. Check the path.")
+    if not isinstance(folder, Remote) and Path(folder.address).is_file():
+        return open_netcdf(Path(folder.address))
     attrs = manifest.checked_attrs()
     if not attrs and not (manifest.is_blank() and manifest.internal.exists()):
         raise ValueError(f"{folder} is not a sciuq forecast store. Try sciuq.open_dataset.")
     markers = sorted(manifest.markers(), key=int) if attrs.get(PLANNED) else []
-    if not attrs.get(COMPLETE) and not markers:
+    if (not attrs.get(COMPLETE) and not markers) or is_moving_plan(manifest):
         raise ValueError(
             f"{folder} is unfinished: its write is still running, or was interrupted. Wait for it, "
             "or call write again, which resumes."
@@ -57,6 +70,12 @@ def open_as_laid_out(manifest: Manifest, token: str = "") -> xr.Dataset:
     """
     folder = manifest.folder
     attrs = manifest.attrs()
+    lost = manifest.lost_arrays()
+    if lost:
+        raise Damaged(
+            f"{folder / lost[0] / ROOT} is missing or damaged, and with it the array {lost[0]!r}. "
+            "Restore its folder, or write the same forecast there again, which mends it."
+        )
     # A copy that xarray made keeps the version, but has no internal group and may skip chunks.
     whole = attrs[VERSION_KEY] >= _EVERY_CHUNK_SINCE and manifest.internal.read(ROOT) is not None
     token = tokenize(str(folder), folder.stamp(ROOT), attrs.get(TOKEN), token)
@@ -102,7 +121,7 @@ class _CheckedStore(Rewrappable, WrapperStore[Store]):
         return data
 
     def _refuse(self, key: str, fault: str) -> None:
-        raise ValueError(
+        raise Damaged(
             f"The chunk {key} of {self._name} {fault}. Write the same forecast there again: only "
             "what is damaged will be computed."
         )

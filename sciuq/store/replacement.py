@@ -16,6 +16,12 @@ _MOVING = "moving"
 # What the last two hold: how much of the store is replaced.
 _ALL = b"all"
 _STARTS = b"starts"
+_PLAN = b"plan"
+
+
+def is_moving_plan(store: Manifest) -> bool:
+    """Whether a longer plan is moving in. Until it has, the arrays may differ in length."""
+    return Replacement(store, "").staging.internal.read(_MOVING) == _PLAN
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,11 @@ class Replacement:
     def move_in(self, only_starts: bool) -> None:
         """Replaces the store, or only the staged starts of a planned one."""
         self.staging.internal.write(_READY, _STARTS if only_starts else _ALL)
+        self.finish()
+
+    def move_in_plan(self) -> None:
+        """Replaces the metadata and the times. The chunks and the markers stay."""
+        self.staging.internal.write(_READY, _PLAN)
         self.finish()
 
     def finish(self) -> bool:
@@ -76,7 +87,7 @@ class Replacement:
         keys = source.files()
         arrays = [key for key in keys if key != ROOT and not key.startswith(f"{INTERNAL}/")]
         markers = [key for key in keys if key.startswith(f"{INTERNAL}/{DONE}/")]
-        root = [ROOT] if extent == _ALL and ROOT in keys else []
+        root = [ROOT] if extent != _STARTS and ROOT in keys else []
         for part in (arrays, markers, root):
             target.map(lambda key: target.move_from(source, key), part)
 

@@ -1,23 +1,27 @@
-"""`write`: decides whether to begin, resume, fill, replace or refuse, and does so under the lock."""
+"""`write`: chooses the format, takes the lock, and touches nothing that sciuq did not write."""
 
 import errno
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import xarray as xr
-from dask.tokenize import tokenize
 
-from sciuq.store.chunk_writer import ChunkWriter, warn_of_damage
-from sciuq.store.chunks import has_valid_checksum
 from sciuq.store.content import Content
-from sciuq.store.folder import Folder, Location
-from sciuq.store.lock import locked
-from sciuq.store.manifest import COMPLETE, PLANNED, ROOT, TOKEN, Manifest
-from sciuq.store.planned import mismatch, places_in, planned_starts, ready_for_plan, record_of
+from sciuq.store.folder import Folder, Location, Remote
+from sciuq.store.job import Job, first_difference
+from sciuq.store.lock import FOLDER_LOCK, exclusive, locked
+from sciuq.store.manifest import PLANNED, TOKEN, Manifest
+from sciuq.store.naming import check_netcdf_names, check_zarr_names
+from sciuq.store.netcdf import asks_for_netcdf, check_fits_netcdf, copy_to_netcdf, netcdf_attrs
+from sciuq.store.planned import (
+    places_in,
+    planned_starts,
+    ready_for_plan,
+    without_lead_flags,
+)
 from sciuq.store.reading import open_as_laid_out
 from sciuq.store.replacement import Replacement
 from sciuq.store.summaries import with_true_summaries
@@ -32,17 +36,18 @@ def write(
     planned: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Computes a forecast, chunk by chunk, into a Zarr store. If it is interrupted, call it again.
+    """Computes a forecast, chunk by chunk, into Zarr or netCDF. If it is interrupted, call it again.
 
     It writes the values it is given, so the forecast may be edited or subset first. The work runs
     on the active Dask client, if there is one. Given the forecast that the store was begun with, it
     computes only what is missing or damaged. It refuses any other.
 
     Args:
-        path: A folder, or an fsspec URL.
-        overwrite: Replace what sciuq wrote there: the whole store or, in a planned one that the
-            forecast fits, these starts. The old values stay until the new ones are whole.
-        planned: Lays the store out for these starts, which this call and later ones fill.
+        path: A folder or an fsspec URL, for Zarr. A path that ends in ``.nc`` gives a netCDF file.
+        overwrite: Replace what sciuq wrote there: the whole store or, in a planned one, these
+            starts. The old values stay until the new ones are whole.
+        planned: Lays the store out for these starts, which this call and later ones fill. A
+            longer list extends the store. The starts that it has issued always stay.
         storage_options: Passed to fsspec, for a URL.
     """
     if not isinstance(ens, xr.Dataset):
@@ -51,158 +56,126 @@ def write(
         )
     ens = with_true_summaries(ens)
     store = Manifest(Folder.at(path, storage_options))
+    check_zarr_names(ens.variables)
+    if not _is_store(store) and asks_for_netcdf(path):
+        if planned is not None or isinstance(store.folder, Remote):
+            raise ValueError(
+                f"{store.folder} names a netCDF file, which is written all at once and to a disk. For "
+                "planned starts or a URL, end the path in .zarr."
+            )
+        _write_netcdf(ens, Path(store.folder.address), overwrite)
+        return
     check_ours(store)
-    if planned is not None or (store.attrs().get(PLANNED) and "time" in ens.coords):
-        ens = ready_for_plan(ens)
+    lead_flags = None
+    if planned is not None or (_is_planned(store) and "time" in ens.coords):
+        ens, lead_flags = without_lead_flags(ready_for_plan(ens))
     starts = None if planned is None else planned_starts(planned, ens.time)
-    job = _Job(Content.of(ens), starts, overwrite)
+    job = Job(Content.of(ens), starts, overwrite, lead_flags)
     if starts is not None:
         places_in(starts.to_index(), ens.indexes["time"])  # It refuses an unplanned start.
-    with _explaining_full_disk(store.folder):
-        store.claim()
-        with locked(store.folder, store.internal) as check:
-            job.run(store, check)
-            store.remove_partial_files()
+    with _writing_to(store) as check:
+        job.run(store, check)
 
 
 def check_ours(store: Manifest) -> None:
     """Raises if the folder holds anything but a forecast store, which is never touched."""
-    if not store.is_blank() and not store.checked_attrs():
+    if not store.has_lost_root() and not store.is_blank() and not store.checked_attrs():
         raise FileExistsError(
             f"{store.folder} exists and is not a sciuq forecast store. Choose another path."
         )
 
 
-class _Action(Enum):
-    BEGIN = auto()
-    CONTINUE = auto()
-    REPLACE = auto()
-    REPLACE_STARTS = auto()
+def clear(store: Manifest) -> None:
+    """Deletes the forecast in a store, and nothing else that lies there."""
+    check_ours(store)
+    with _writing_to(store):
+        Replacement(store, "").finish()
+        store.clear()
 
 
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """One call of `write`."""
+def plan_of(store: Manifest) -> pd.Index | None:
+    """The starts that a store is laid out for, if any, once any interrupted change is finished."""
+    if not store.internal.exists():
+        return None
+    with _writing_to(store):
+        Replacement(store, "").finish()
+        return open_as_laid_out(store).indexes["time"] if store.attrs().get(PLANNED) else None
 
-    content: Content
-    starts: xr.Variable | None
-    """The planned ones, if they were given."""
-    overwrite: bool
 
-    def run(self, store: Manifest, check: Callable[[], None]) -> None:
-        """Writes into a store whose lock is held. ``check`` raises if that has been lost."""
-        starts = None if self.starts is None else self.starts.values.tolist()
-        replacement = Replacement(store, tokenize(self.content.token, starts))
-        if replacement.finish():  # This same write was interrupted as it moved its values in.
+def _is_store(store: Manifest) -> bool:
+    """Whether a Zarr store has been begun here, whatever the path's suffix."""
+    return store.internal.exists() or (not store.is_blank() and bool(store.checked_attrs()))
+
+
+def _is_planned(store: Manifest) -> bool:
+    if store.has_lost_root():
+        return any("attrs" in record for record in store.records(sorted(store.markers())[:1]))
+    return bool(store.attrs().get(PLANNED))
+
+
+@contextmanager
+def _writing_to(store: Manifest) -> Iterator[Callable[[], None]]:
+    """Holds the store's lock. It gives a check that it is still held."""
+    with _explaining_full_disk(store.folder):
+        store.claim()
+        with locked(store.folder, store.internal) as check:
+            yield check
+            store.remove_partial_files()
+
+
+def _write_netcdf(ens: xr.Dataset, file: Path, overwrite: bool) -> None:
+    """By way of a hidden store beside the file, which many workers can fill, and which resumes."""
+    check_netcdf_names([*ens.variables, *ens.dims])
+    content = Content.of(ens)
+    store = Manifest(Folder.at(file.with_name(f".{file.name}.sciuq")))
+    scratch = Path(store.internal.address, "forecast.nc")
+    with exclusive(file, file.with_name(f".{file.name}{FOLDER_LOCK}")):
+        check_ours(store)
+        if _holds_already(file, content, overwrite):
+            _discard(store)
+            messages().print(f"{file} holds this forecast already: nothing to compute")
             return
-        match self._action(store):
-            case _Action.BEGIN:
-                store.lay_out(self.content.layout(self.starts))
-                self._fill(store, check)
-            case _Action.CONTINUE:
-                self._resume(store, check)
-            case _Action.REPLACE:
-                self._replace(replacement, check, only_starts=False)
-            case _Action.REPLACE_STARTS:
-                self._replace(replacement, check, only_starts=True)
+        if store.has_lost_root() or store.attrs().get(TOKEN) != content.token:
+            _discard(store)
+        try:
+            with _writing_to(store) as check:
+                check_fits_netcdf(content, scratch)
+                scratch.unlink()
+                Job(content, None, False, None).run(store, check)
+                copy_to_netcdf(content, store, scratch)
+        except Exception:
+            if not store.markers():  # There is nothing to resume.
+                _discard(store)
+            raise
+        _holds_already(file, content, overwrite)  # It refuses a file that has come meanwhile.
+        scratch.replace(file)
+        _discard(store)
 
-    def _resume(self, store: Manifest, check: Callable[[], None]) -> None:
-        mended = self._mend_coordinates(store)
-        computed = self._fill(store, check)
-        if not mended and not computed:
-            messages().print(f"{store.folder} holds this forecast already: nothing to compute")
 
-    def _replace(
-        self, replacement: Replacement, check: Callable[[], None], only_starts: bool
-    ) -> None:
-        if not replacement.is_begun():
-            if only_starts:
-                lazy = self.content.lazy
-                by_start = [name for name, variable in lazy.items() if "time" in variable.dims]
-                layout = replacement.store.layout(by_start)
-            else:
-                layout = self.content.layout(self.starts)
-            replacement.begin(layout)
-        self._fill(replacement.staging, check)
-        replacement.move_in(only_starts)
+def _discard(store: Manifest) -> None:
+    """Deletes a hidden store. It is cleared first, so that the next write knows what a kill leaves."""
+    if store.folder.exists():
+        store.clear()
+        store.folder.remove()
 
-    def _action(self, store: Manifest) -> _Action:
-        """What to do, given what the store holds. It raises if that would lose another forecast."""
-        attrs = store.attrs()
-        if store.is_blank():
-            return _Action.BEGIN
-        if attrs.get(PLANNED):
-            return self._planned_action(store)
-        same = attrs.get(TOKEN) == self.content.token and self.starts is None
-        if same and not (self.overwrite and attrs[COMPLETE]):
-            return _Action.CONTINUE
-        if self.overwrite:
-            return _Action.REPLACE
-        difference = _difference(attrs, self.content.data.attrs)
-        state = "another forecast" if attrs.get(COMPLETE) else "part of another forecast"
+
+def _holds_already(file: Path, content: Content, overwrite: bool) -> bool:
+    """Whether a netCDF file can stay as it is. It raises if that is there and may not be replaced."""
+    if not file.exists():
+        return False
+    attrs = netcdf_attrs(file)
+    if TOKEN not in attrs:
         raise FileExistsError(
-            f"{store.folder} exists, and holds {state}: {difference}. "
-            "Write the same one to resume it, choose another path, or pass overwrite=True."
+            f"{file} exists, and is not a netCDF file from sciuq.write, or is damaged. Delete it, or "
+            "choose another path."
         )
-
-    def _planned_action(self, store: Manifest) -> _Action:
-        stored = open_as_laid_out(store)
-        data = self.content.data
-        difference = mismatch(stored, data, self.starts)
-        if difference:
-            if self.overwrite:
-                return _Action.REPLACE
-            raise FileExistsError(
-                f"{store.folder} is planned for other forecasts: this one differs in {difference}. "
-                "Use the same settings, choose another path, or replace it all with overwrite=True."
-            )
-        places = places_in(stored.indexes["time"], data.indexes["time"])
-        finished = sorted(store.markers() & {*map(str, places)}, key=int)
-        if finished and self.overwrite:
-            return _Action.REPLACE_STARTS
-        for marker, record in zip(finished, store.records(finished), strict=True):
-            if record["token"] != self.content.token:
-                raise FileExistsError(
-                    f"{store.folder} holds the start {stored.indexes['time'][int(marker)]} already, "
-                    f"from another forecast: {_difference(record['attrs'], data.attrs)}. Leave that "
-                    "start out, or replace it with overwrite=True."
-                )
-        return _Action.CONTINUE
-
-    def _fill(self, store: Manifest, check: Callable[[], None]) -> bool:
-        """Tells whether there was anything to compute."""
-        content = self.content
-        places = None
-        record = {}
-        if store.attrs().get(PLANNED):
-            planned = open_as_laid_out(store).indexes["time"]
-            places = places_in(planned, content.data.indexes["time"])
-            record = record_of(content)
-        computed = ChunkWriter(store, content, places).run(record, check)
-        check()
-        store.remove_partial_files()
-        if places is None:
-            store.finish()
-        return computed
-
-    def _mend_coordinates(self, store: Manifest) -> bool:
-        """Tells whether any was damaged."""
-        files = {} if store.attrs().get(PLANNED) else self.content.layout()
-        chunks = [key for key in files if not key.endswith(ROOT)]
-        damaged = [key for key in chunks if not has_valid_checksum(store.folder.read(key))]
-        if damaged:
-            warn_of_damage(store, damaged)
-        for key in damaged:
-            store.folder.write(key, files[key])
-        return bool(damaged)
-
-
-def _difference(stored: Mapping[str, Any], given: Mapping[Any, Any]) -> str:
-    """For a message: the first attribute in which two forecasts differ, or what else may."""
-    for key, value in given.items():
-        if key in stored and not np.array_equal(stored[key], value):
-            return f"its {key} is {stored[key]}, not {value}"
-    return "its starts, members, leads, variables, inputs, adapter or later edits differ"
+    if not overwrite and attrs[TOKEN] != content.token:
+        raise FileExistsError(
+            f"{file} exists, and holds another forecast: "
+            f"{first_difference(attrs, content.data.attrs)}. Choose another path, or pass "
+            "overwrite=True."
+        )
+    return not overwrite
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from sciuq.streaming.batches import Index, Output, Unit, units_of
 from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
 from sciuq.streaming.connect import Cluster
-from sciuq.streaming.console import bars, messages, progress
+from sciuq.streaming.console import bars, messages, printable, progress
 from sciuq.streaming.execution import Results, active_client, edges_of, gather, region_of, stream
 from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, origin_of, ref
 from sciuq.streaming.worker import this_worker
@@ -29,6 +29,7 @@ __all__ = [
     "lazy",
     "messages",
     "origin_of",
+    "printable",
     "progress",
     "ref",
     "region_of",

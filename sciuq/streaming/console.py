@@ -5,17 +5,34 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
+from rich.text import Text
 
 _LOG_SECONDS = 60.0
 """The least time between two lines of progress in a log."""
 
 
+def printable(text: str) -> str:
+    """With its control characters spelled out, so that no name in it can steer a terminal."""
+    return "".join(
+        letter if letter.isprintable() or letter in "\n\t" else repr(letter)[1:-1]
+        for letter in text
+    )
+
+
+class _TextConsole(Console):
+    """Every string that it prints is `printable`."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def messages() -> Console:
     """For messages, on the error stream. Names in them stay text."""
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _TextConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def bars(shown: Console) -> Progress:

@@ -127,3 +127,9 @@ def test_a_killed_worker_is_replaced(client, calibrated, undisturbed, tmp_path):
     client.wait_for_workers(2)
     assert len({*client.run(os.getpid).values()} & {*before.values()}) == 1
     assert files(tmp_path / "store") == undisturbed
+
+
+def test_workers_fill_a_netcdf_file(client, calibrated, tmp_path):
+    ens = forecast(calibrated).isel(time=slice(3))
+    sciuq.write(ens, tmp_path / "x.nc")
+    xr.testing.assert_equal(sciuq.open_forecast(tmp_path / "x.nc").compute(), ens.compute())
