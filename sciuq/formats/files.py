@@ -3,20 +3,33 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import safetensors.numpy
+from pydantic import BaseModel, ValidationError
 
+from sciuq.adapters import adapter_from_json, matching_adapter
 from sciuq.formats.migrations import from_records
 from sciuq.formats.schema import FORMAT_VERSION, Calibration
-from sciuq.noise import Noise
+from sciuq.noise import SOURCES, Noise
+from sciuq.store import FOLDER_LOCK, Folder, exclusive, is_partial
 
 _INDEX = "calibration.json"
+_ARRAYS_NAME = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
+_LEFT_BY_A_RELEASE = re.compile(rf"({_ARRAYS_NAME.pattern}|calibration\.json)\.partial")
 _STUDENT = "student."  # begins the names of a distilled kernel's arrays
+_CHANNELS_SETTINGS = (
+    *("inputs", "outputs", "history", "step", "static", "forcing"),
+    *("mean", "std", "units", "limits", "increments"),
+)
+"""Those that every release has saved."""
 _digests = WeakKeyDictionary[Calibration, str]()
 
 
@@ -28,10 +41,51 @@ class Saved(NamedTuple):
     """A distilled model's design and its weights."""
 
 
+class _Adapter(BaseModel, strict=True):
+    kind: str
+    settings: dict[str, Any]
+    callables: list[str]
+
+
+class _Student(BaseModel, strict=True):
+    teacher: str
+    teacher_weights: int
+    paths: list[str]
+    forms: list[list[int]]
+    heads: int
+    hidden: int
+
+
+class _Index(BaseModel, strict=True):
+    """What the JSON holds, in every version."""
+
+    format_version: int
+    arrays: str
+    adapter: _Adapter | None
+    calibration: dict[str, Any] | None
+    student: _Student | None = None
+
+
+def can_save_to(folder: Path) -> bool:
+    """Whether there is nothing there, or a calibration, or what a killed save has left of one."""
+    if not folder.is_dir():
+        return not folder.exists()
+    names = {path.name for path in folder.iterdir()} - {FOLDER_LOCK}
+    if _INDEX not in names:
+        return all(_is_disposable(name) for name in names)
+    if any(_ARRAYS_NAME.fullmatch(name) for name in names):
+        return True
+    try:
+        _Index.model_validate_json((folder / _INDEX).read_bytes())
+    except ValidationError:
+        return False
+    return True
+
+
 def save_calibration(path: str | os.PathLike[str], saved: Saved) -> None:
+    """Saves to one path take turns. A user's other files in the folder stay."""
     folder = Path(path).expanduser()
-    is_occupied = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-    if is_occupied and not (folder / _INDEX).exists():
+    if not can_save_to(folder):
         raise FileExistsError(
             f"{folder} exists and is not a saved calibration. Choose another path."
         )
@@ -49,36 +103,83 @@ def save_calibration(path: str | os.PathLike[str], saved: Saved) -> None:
         "student": design,
         "calibration": content,
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    # The index changes in one step, and last, so an interrupted save leaves the old calibration.
-    for file, written in ((name, data), (_INDEX, json.dumps(index, indent=1).encode())):
-        (folder / f"{file}.partial").write_bytes(written)
-        (folder / f"{file}.partial").replace(folder / file)
-    for old in folder.glob("arrays-*.safetensors"):
-        if old.name != name:
-            old.unlink()
+    with exclusive(folder, folder / FOLDER_LOCK, wait=True):
+        # The index changes in one step, and last, so an interrupted save leaves the old calibration.
+        Folder.at(folder).write(name, data)
+        Folder.at(folder).write(_INDEX, json.dumps(index, indent=1).encode())
+        for old in folder.iterdir():
+            if old.name != name and _is_disposable(old.name):
+                old.unlink()
 
 
 def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Saved:
     """``noise`` supplies the sources that users wrote."""
     folder = Path(path).expanduser()
-    index = _read_index(folder)
-    file = folder / Path(index["arrays"]).name
-    data = file.read_bytes() if file.is_file() else b""
-    if _arrays_name(data) != file.name:
-        raise _damaged(folder, f"{file.name} is missing or has changed")
-    arrays = safetensors.numpy.load(data)
-
+    index, arrays = _read_files(folder)
+    with _naming_damage(folder):
+        _check_adapter(index["adapter"])
     calibration = None
     if index["calibration"] is not None:
-        if index["format_version"] < FORMAT_VERSION:
-            state = from_records(index["calibration"], arrays)
-        else:
-            state = _with_arrays(index["calibration"], arrays)
-        calibration = Calibration.from_state(state, noise)
+        with _naming_damage(folder):
+            if index["format_version"] < FORMAT_VERSION:
+                state = from_records(index["calibration"], arrays)
+            else:
+                state = _with_arrays(index["calibration"], arrays)
+                _check_noise(state["noise"])
+            has_users_noise = any("strength" in source for source in state["noise"])
+        with _naming_damage(folder, may_ask=has_users_noise):
+            calibration = Calibration.from_state(state, noise)
     design = index.get("student")
+    if calibration is None and not design:
+        raise _damaged(folder, f"{_INDEX} holds neither a calibration nor a student")
     weights = {k.removeprefix(_STUDENT): x for k, x in arrays.items() if k.startswith(_STUDENT)}
     return Saved(calibration, index["adapter"], design and (design, weights))
+
+
+@contextmanager
+def _naming_damage(path: Path, may_ask: bool = False) -> Iterator[None]:
+    """Around code that builds objects from a calibration's JSON: a fault in that names the file.
+
+    Args:
+        may_ask: A plain ``ValueError`` may ask for a user's noise source, and so passes.
+    """
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise _damaged(path, f"{_INDEX} is wrong at {key!r} ({first['msg']})") from error
+    except KeyError as error:
+        how = f"{_INDEX} lacks {error}, or names that as a part which this sciuq does not know"
+        raise _damaged(path, how) from error
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        if may_ask and isinstance(error, ValueError):
+            raise
+        raise _damaged(path, f"{_INDEX} has a wrong value ({error})") from error
+
+
+def _check_adapter(saved: dict[str, Any] | None) -> None:
+    """Raises if it cannot be built, or lacks a setting for which a default would stand in."""
+    if saved is None:
+        return
+    if saved["kind"] == "Channels":
+        _require(saved["settings"], _CHANNELS_SETTINGS)
+    if not saved["callables"]:
+        matching_adapter(saved, adapter_from_json(saved))
+
+
+def _check_noise(sources: Sequence[dict[str, Any]]) -> None:
+    """Raises if a built-in source lacks a setting, for which a default would stand in."""
+    for source in sources:
+        if "strength" not in source:
+            names = [setting.name for setting in fields(SOURCES[source["tag"]])]
+            _require(source["settings"], [name for name in names if name != "library"])
+
+
+def _require(settings: Mapping[str, Any], names: Sequence[str]) -> None:
+    for name in names:
+        if name not in settings:
+            raise KeyError(name)
 
 
 def digest(calibration: Calibration) -> str:
@@ -96,19 +197,43 @@ def digest(calibration: Calibration) -> str:
     return _digests[calibration]
 
 
-def _read_index(folder: Path) -> dict[str, Any]:
+def _is_disposable(name: str) -> bool:
+    """Whether a save wrote this file, and the next has no need of it."""
+    is_arrays = _ARRAYS_NAME.fullmatch(name) or _LEFT_BY_A_RELEASE.fullmatch(name)
+    return bool(is_arrays) or is_partial(name)
+
+
+def _read_files(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The index and its arrays. If a save replaces them meanwhile, it reads the new ones."""
     if not (folder / _INDEX).is_file():
         raise FileNotFoundError(f"{folder} holds no {_INDEX}. Give the folder that save wrote.")
+    while True:
+        with (folder / _INDEX).open("rb") as opened:
+            index = _parsed_index(folder, opened.read())
+            file = folder / Path(index["arrays"]).name
+            try:
+                data = file.read_bytes()
+            except (FileNotFoundError, IsADirectoryError):
+                data = b""
+            if _arrays_name(data) == file.name:
+                return index, safetensors.numpy.load(data)
+            if os.path.samestat(os.fstat(opened.fileno()), (folder / _INDEX).stat()):
+                raise _damaged(folder, f"{file.name}, which {_INDEX} names, is missing or changed")
+
+
+def _parsed_index(folder: Path, text: bytes) -> dict[str, Any]:
     try:
-        index = dict(json.loads((folder / _INDEX).read_bytes()))
-        version = index["format_version"]
-    except (ValueError, KeyError) as error:
+        index = dict(json.loads(text))
+        is_later = index["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
         raise _damaged(folder, f"{_INDEX} cannot be read") from error
-    if version > FORMAT_VERSION:
+    if is_later:
         raise ValueError(
-            f"{folder} has format version {version}, and this sciuq reads up to {FORMAT_VERSION}. "
-            "Upgrade sciuq."
+            f"{folder} has format version {index['format_version']}, and this sciuq reads up to "
+            f"{FORMAT_VERSION}. Upgrade sciuq."
         )
+    with _naming_damage(folder):
+        _Index.model_validate(index)
     return index
 
 
