@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -79,7 +80,7 @@ def run(
 
 @app.command()
 def verify(
-    store: Annotated[str, typer.Argument(help="A forecast store.")],
+    store: Annotated[str, typer.Argument(help="A forecast store or netCDF file.")],
     truth: Sources,
     out: Annotated[
         Path | None, typer.Option(help="A folder for scores.nc and report.html.")
@@ -90,24 +91,20 @@ def verify(
 ) -> None:
     """Score a forecast against the truth."""
     import sciuq
+    from sciuq.recipe import check_free, saved_report
     from sciuq.verification import scores_as_text
 
     thresholds = _thresholds(threshold or [])
-    files = [out.expanduser() / name for name in ("scores.nc", "report.html")] if out else []
-    for file in files:
-        if not overwrite and file.exists():
-            raise FileExistsError(f"{file} exists. Choose another --out, or pass --overwrite.")
+    files = check_free(out.expanduser(), overwrite) if out else []
     ens = sciuq.open_forecast(store)
     data = sciuq.open_dataset(truth, accumulate=accumulate)
-    if files:
-        scores_file, report_file = files
-        scores = sciuq.report(ens, data, report_file, title=store, thresholds=thresholds)
-        scores.to_netcdf(scores_file)
+    if out:
+        scores = saved_report(ens, data, out.expanduser(), title=store, thresholds=thresholds)
     else:
         scores = sciuq.verify(ens, data, thresholds=thresholds)
     print(scores_as_text(ens, scores))
     for file in files:
-        print(f"Wrote {file}")
+        print(_as_text(f"Wrote {file}"))
 
 
 @app.command()
@@ -135,12 +132,30 @@ def _show(rows: list[list[str]]) -> None:
     print(*aligned(rows, str.ljust), sep="\n")
 
 
+def _as_text(message: str) -> str:
+    """No name in it can steer the terminal."""
+    from sciuq.streaming import printable
+
+    return printable(message)
+
+
+def _show_warning(message: Warning | str, *_: object) -> None:
+    print(_as_text(f"Warning: {message}"), file=sys.stderr)
+
+
+def _show_crash(_: object, error: BaseException, __: object) -> None:
+    print(_as_text("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not end a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
             app()
     except (ValueError, TypeError, OSError, ImportError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(_as_text(f"Error: {error}"))
+    except Exception:
+        sys.excepthook = _show_crash
+        raise

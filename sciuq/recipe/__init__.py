@@ -9,27 +9,32 @@ from sciuq.recipe.schema import Recipe
 if TYPE_CHECKING:
     from sciuq.recipe.costs import cost
     from sciuq.recipe.job import Job
+    from sciuq.recipe.outputs import check_free, saved_report
     from sciuq.recipe.running import run
     from sciuq.recipe.weights import load_weights, save_weights
 
 __all__ = [
     "Job",
     "Recipe",
+    "check_free",
     "cost",
     "find_recipe",
     "load_weights",
     "read_recipe",
     "run",
     "save_weights",
+    "saved_report",
 ]
 
 # These load on first use, so that a mistake in a recipe is reported before torch is imported.
 _HOMES = {
     "Job": "job",
+    "check_free": "outputs",
     "cost": "costs",
     "load_weights": "weights",
     "run": "running",
     "save_weights": "weights",
+    "saved_report": "outputs",
 }
 
 

@@ -8,6 +8,14 @@ from typing import Any
 from sciuq.recipe.schema import Factory
 
 
+def module_of(section: Factory) -> str:
+    """The name of the factory's module."""
+    module, _, _ = section.factory.rpartition(":")
+    if module.endswith(".py"):
+        return Path(module).stem
+    return module or section.factory.rpartition(".")[0]
+
+
 def built(section: Factory, folder: Path) -> Any:
     """What the factory makes. Its module may lie beside the recipe, or in the working folder."""
     target = section.factory

@@ -17,10 +17,13 @@ from sciuq.examples import moments, train
 from sciuq.forecaster import Forecaster, distill
 from sciuq.inference import check_feedback
 from sciuq.postprocess import check_coverage
-from sciuq.recipe.factories import built
+from sciuq.recipe.factories import built, module_of
+from sciuq.recipe.origins import code_token
+from sciuq.recipe.outputs import check_score_names
 from sciuq.recipe.parts import check_separate, cut, opened
 from sciuq.recipe.schema import Axis, Part, Recipe
 from sciuq.recipe.weights import load_weights
+from sciuq.store import check_zarr_names
 from sciuq.verification import checked_thresholds
 
 
@@ -86,6 +89,11 @@ class Job:
             load_weights(model, trained or self.weights, self.recipe.model.entry)
         return model.eval()
 
+    def code_token(self) -> str:
+        """Names the user's own code in the factory and in the model's layers."""
+        layers = [type(layer).__module__ for layer in self._untrained.modules()]
+        return code_token([module_of(self.recipe.model), *layers])
+
     def distilled(self, uq: Forecaster, checkpoint: Path | None = None) -> Forecaster:
         assert self.recipe.distill is not None
         options = self.recipe.distill.model_dump(exclude={*Part.model_fields}, exclude_none=True)
@@ -137,7 +145,10 @@ class Job:
             raise ValueError(
                 f"forecast.variables has {unknown}. Choose among {list(self.needs.outputs)}."
             )
-        checked_thresholds(self.recipe.report.thresholds, asked.variables or self.needs.outputs)
+        stored = list(asked.variables or self.needs.outputs)
+        checked_thresholds(self.recipe.report.thresholds, stored)
+        check_zarr_names(stored)
+        check_score_names(stored)
 
     def _own_adapter(self) -> Adapter:
         _, adapter = resolve_model(self._untrained, None)

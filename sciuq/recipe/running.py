@@ -7,49 +7,98 @@ import xarray as xr
 from torch import nn
 
 from sciuq.forecaster import Forecaster, load, wrap
-from sciuq.plot import report
+from sciuq.inference import fingerprint
 from sciuq.recipe.baselines import baselines
-from sciuq.recipe.cycle import cycled
+from sciuq.recipe.cycle import check_issued, cycled
 from sciuq.recipe.folder import Results
 from sciuq.recipe.job import Job
+from sciuq.recipe.origins import data_token
+from sciuq.recipe.outputs import saved_report
 from sciuq.recipe.schema import Recipe
-from sciuq.recipe.weights import save_weights
-from sciuq.store import open_forecast, write
-from sciuq.streaming import Cluster, messages
+from sciuq.recipe.weights import is_from_sciuq, save_weights
+from sciuq.store import FOLDER_LOCK, Damaged, Folder, exclusive, open_forecast, write
+from sciuq.streaming import Cluster, messages, printable
 from sciuq.verification import scores_as_text
 from sciuq.workflows import checked_device
+
+_FIRST_TO_READ = {
+    "train": "weights",
+    "distill": "distilling",
+    "calibrate": "calibration",
+    "forecast": "store",
+}
+"""For each part of the data, the first stage that is made from it."""
+_CODE = "the model's code"
 
 
 def run(
     recipe: Recipe, folder: Path, out: Path, overwrite: bool, cluster: Cluster, device: str | None
 ) -> None:
     """Leaves its results in ``out``. If it was interrupted there, it goes on from where it was."""
-    results = Results(out, recipe, overwrite)
+    Results(out, recipe, overwrite)  # It refuses before the data is opened.
     messages().print("Preparing the data")
     job = Job(recipe, folder)
-    with cluster.connected():
-        device = str(checked_device(device)) if device else None
-        model = _model(job, results)
-        uq = _calibrated(job, results, model, device)
-        solved = cycled(job, results, uq) if recipe.forecast.cycle else _written(job, results, uq)
-        results.note("store")
-        if solved is not None:
-            control = wrap(model, job.adapter, noise=[], device=device)
-            _report(job, results, solved, control)
-        results.note("report")
-    print(f"Forecast: {results.store}")
+    with exclusive(out, out / FOLDER_LOCK):
+        Folder.at(out).remove_partial_files(deep=False)
+        results = Results(out, recipe, overwrite)
+        _check_data(job, results)
+        with cluster.connected():
+            solved = _run_stages(job, results, device)
+    print(printable(f"Forecast: {results.store}"))
     if solved is None:
         print("Report:   none, until a start has all its truth")
     else:
-        print(f"Report:   {results.report}")
+        print(printable(f"Report:   {results.report}"))
+
+
+def _run_stages(job: Job, results: Results, device: str | None) -> xr.Dataset | None:
+    """It gives the forecast that was scored, if any could be."""
+    device = str(checked_device(device)) if device else None
+    code = job.code_token()
+    # An edit need not change what the model computes. If there is a calibration, `load` can tell.
+    if results.overwrite or not (results.has("calibration") and _CODE in results.made_from):
+        results.rests_on(_CODE, code, "weights")
+    model = _model(job, results)
+    uq = _calibrated(job, results, model, device)
+    results.made_from[_CODE] = code
+    solved = cycled(job, results, uq) if job.recipe.forecast.cycle else _written(job, results, uq)
+    results.note("store")
+    if solved is not None:
+        control = wrap(model, job.adapter, noise=[], device=device)
+        _report(job, results, solved, control)
+    results.note("report")
+    return solved
+
+
+def _check_data(job: Job, results: Results) -> None:
+    """Gives up the stages that were made from other values than the data now has."""
+    growing = job.recipe.forecast.cycle
+    for part, stage in _FIRST_TO_READ.items():
+        if part not in job.parts:
+            continue
+        data = job.parts[part]
+        origin = f"the data for {part}"
+        if growing and part == "forecast":
+            check_issued(job, results)
+            continue
+        if growing and results.has(stage) and origin in results.made_from:
+            times_read, _ = results.made_from[origin]
+            data = data.isel(time=slice(times_read), missing_dims="ignore")
+        token = [data.sizes.get("time"), data_token(data, job.needs, growing)]
+        results.rests_on(origin, token, stage)
 
 
 def _model(job: Job, results: Results) -> nn.Module:
+    if not results.weights.exists() and results.has("weights"):
+        results.give_up("weights", f"{results.weights} is missing.")
     trained = results.weights if results.has("weights") else None
     training = job.recipe.model.train and not trained
     messages().print("Training the model" if training else "Loading the model")
     with dask.config.set(scheduler="threads"):
         model = job.model(trained)
+    results.rests_on("the model's weights", fingerprint(model), "distilling")
+    if trained and not is_from_sciuq(trained):  # An earlier release left them unmarked.
+        save_weights(model, trained)
     results.note()
     if training:
         save_weights(model, results.weights)
@@ -59,7 +108,11 @@ def _model(job: Job, results: Results) -> nn.Module:
 
 def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None) -> Forecaster:
     if results.has("calibration"):
-        return load(results.calibration, model, adapter=job.adapter, device=device)
+        try:
+            return load(results.calibration, model, adapter=job.adapter, device=device)
+        except (ValueError, FileNotFoundError) as error:
+            results.give_up("distilling", str(error))
+            results.note()
     uq = wrap(model, job.adapter, device=device)
     if job.recipe.distill:
         if not results.has("distilling"):  # One that is there is an earlier run's.
@@ -83,21 +136,27 @@ def _written(job: Job, results: Results, uq: Forecaster) -> xr.Dataset:
     ens = job.ensemble(uq, job.parts["forecast"], job.starts("forecast", asked.every))
     what = f"{asked.members} members" if asked.members else "with a single pass"
     messages().print(f"Forecasting {what} in {ens.novelty.size} cases")
-    write(ens, results.store, overwrite=results.replacing)
+    try:
+        write(ens, results.store, overwrite=results.replacing)
+    except (FileExistsError, Damaged) as error:
+        if not results.has("store"):
+            raise
+        results.give_up("store", str(error))
+        results.note()
+        write(ens, results.store, overwrite=True)
     return open_forecast(results.store)
 
 
 def _report(job: Job, results: Results, ens: xr.Dataset, control: Forecaster) -> None:
     messages().print("Scoring it, beside the baselines")
     asked = job.recipe.report
-    scores = report(
+    scores = saved_report(
         ens,
         job.parts["forecast"],
-        results.report,
+        results.out,
         title=job.recipe.title,
         baselines=baselines(job, control, ens),
         thresholds=asked.thresholds,
         point=asked.point,
     )
-    scores.to_netcdf(results.scores)
     print(scores_as_text(ens, scores), end="\n\n")

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from sciuq.adapters import is_a
 from sciuq.store import Folder
 
+_MARK = "sciuq_weights"  # in the metadata of the weights that a run trained
 _DEEPEST = 2  # keys that may lead to a state dict in a checkpoint
 _LOAD_ERRORS = (
     RuntimeError,
@@ -30,7 +31,16 @@ def save_weights(model: nn.Module, path: Path) -> None:
         for name, value in _tensors(model.state_dict()).items()
     }
     # Not `save_file`, whose file only its owner can read.
-    Folder.at(path.parent).write(path.name, safetensors.torch.save(tensors))
+    Folder.at(path.parent).write(path.name, safetensors.torch.save(tensors, {_MARK: "1"}))
+
+
+def is_from_sciuq(path: Path) -> bool:
+    """Whether it holds weights that a run trained, or a checkpoint of distilling."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return any(key.startswith("sciuq_") for key in file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 def load_weights(model: nn.Module, path: Path, entry: str | None = None) -> None:
