@@ -93,12 +93,13 @@ def as_input(
 def source_token(data: xr.Dataset) -> str:
     """A name for a Dataset's values, labels and variables' attributes, alike in every process.
 
-    Values in memory are hashed. Those in files are not read: they count by the stamps of the files
-    that hold them, so cut the Dataset to the part that matters first.
+    Coordinates, and values in memory, are hashed. Fields in files are not read: they count by the
+    stamps of the files that hold them, so cut the Dataset to the part that matters first.
     """
     described = {}
     for name, variable in data.variables.items():
-        if variable.chunks is None and unwrapped(unread_values(variable)) is None:
+        is_loaded = variable.chunks is None and unwrapped(unread_values(variable)) is None
+        if is_loaded or name in data.coords or not variable.ndim:
             held = variable.values
             values = repr(held.tolist()) if held.dtype.kind == "O" else tokenize(held)
         else:

@@ -134,6 +134,8 @@ def test_the_token_of_grib_ignores_when_it_was_opened(tmp_path, monkeypatch):
     monkeypatch.setattr("cfgrib.dataset.__version__", "later")  # It is in `history`, with the time.
     second = sciuq.open_dataset(path)
     assert source_token(first) == source_token(second)
+    by_xarray = partial(xr.open_dataset, path, engine="cfgrib", indexpath="", chunks={})
+    assert source_token(by_xarray()) == source_token(by_xarray())
 
 
 @pytest.mark.parametrize("format", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
