@@ -1,5 +1,7 @@
 """Opening files, and finding cases in them. Nothing here imports torch."""
 
+from sciuq.data.accumulations import PERIOD
+from sciuq.data.area import cell_edges, is_axis, is_even
 from sciuq.data.axes import standard_name, standardize, with_cf_attributes
 from sciuq.data.cases import (
     FEWEST_CASES,
@@ -14,7 +16,8 @@ from sciuq.data.catalog import read_catalog
 from sciuq.data.describe import described
 from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
 from sciuq.data.layout import Layout
-from sciuq.data.lazy import source_token
+from sciuq.data.lazy import as_input, source_token
+from sciuq.data.levels import is_same_level, level_of, levels_in_hectopascals
 from sciuq.data.meshes import Data, as_dataset, is_data, moves, on_meshes_of
 from sciuq.data.needs import (
     Needs,
@@ -26,6 +29,7 @@ from sciuq.data.needs import (
     lead_offsets,
 )
 from sciuq.data.opening import open_dataset, open_paths
+from sciuq.data.periods import ASSUMED_PERIOD, HOUR, Period, in_hours, spacing_of
 from sciuq.data.sources import found
 from sciuq.data.timeline import Timeline, parse_step
 from sciuq.data.units import conversion, in_units
@@ -34,7 +38,10 @@ from sciuq.data.yaml_files import Names, Section, parsed, read_values, read_yaml
 from sciuq.data.zones import in_utc
 
 __all__ = [
+    "ASSUMED_PERIOD",
     "FEWEST_CASES",
+    "HOUR",
+    "PERIOD",
     "SURFACE_GEOPOTENTIAL",
     "Cases",
     "Data",
@@ -42,12 +49,15 @@ __all__ = [
     "Layout",
     "Names",
     "Needs",
+    "Period",
     "Section",
     "Timeline",
     "all_names",
     "as_dataset",
+    "as_input",
     "as_names",
     "cases_at",
+    "cell_edges",
     "check_enough",
     "conversion",
     "described",
@@ -57,12 +67,18 @@ __all__ = [
     "found",
     "global_grid",
     "history_offsets",
+    "in_hours",
     "in_memory",
     "in_units",
     "in_utc",
+    "is_axis",
     "is_data",
+    "is_even",
+    "is_same_level",
     "is_space",
     "lead_offsets",
+    "level_of",
+    "levels_in_hectopascals",
     "lookup",
     "match_labels",
     "moves",
@@ -80,6 +96,7 @@ __all__ = [
     "solved_cases",
     "source_token",
     "space_of",
+    "spacing_of",
     "standard_name",
     "standardize",
     "validated",

@@ -31,9 +31,18 @@ def is_unsummed(array: xr.DataArray) -> bool:
 
     Sunlight does not count: models read it hour by hour, whatever their step.
     """
-    alias = alias_of(array.name)
-    is_total = _is_marked(array) or alias == "tp"
-    return is_total and alias != "tisr" and "time" in array.dims and PERIOD not in array.attrs
+    is_unstated = "time" in array.dims and PERIOD not in array.attrs
+    return is_total(array) and alias_of(array.name) != "tisr" and is_unstated
+
+
+def is_total(array: xr.DataArray) -> bool:
+    """Whether ECMWF's name or attribute says so."""
+    return _is_marked(array) or alias_of(array.name) == "tp"
+
+
+def is_as_opened(array: xr.DataArray) -> bool:
+    """Whether it is a total of ERA5's, untouched: a user's sum keeps its attributes, not its encoding."""
+    return _is_marked(array) and "source" in array.encoding
 
 
 def summed(data: xr.Dataset, period: Any) -> xr.Dataset:
@@ -70,9 +79,7 @@ def check_summed(data: xr.Dataset, names: Any, step: Any) -> None:
         timeline = Timeline.of(data)
         an_hour_later = timeline.shift(timeline.index, _HOUR)
         is_hourly = (timeline.locate(an_hour_later) >= 0).any()
-        # A sum of the user's own keeps the file's attributes, but not its encoding.
-        is_as_opened = _is_marked(array) and "source" in array.encoding
-        if is_hourly or is_as_opened:
+        if is_hourly or is_as_opened(array):
             hours = f"{step / _HOUR:g}h"
             raise ValueError(
                 f"{array.name!r} is an accumulation, which in ERA5 covers one hour, but the model's "

@@ -132,9 +132,9 @@ class Grid:
         labels = {dim: (dim, self.coords[dim].values, data[dim].attrs) for dim in found}
         return data.isel(moved).assign_coords(labels)
 
-    def area(self) -> xr.DataArray:
-        """Each point's share of the area."""
-        return area_shares(self.sizes, self.coords)
+    def area(self, whole: xr.Dataset | None = None) -> xr.DataArray:
+        """Each point's share of the area. ``whole`` is data on a grid that this may be cut from."""
+        return area_shares(self.sizes, self.coords, whole)
 
 
 def global_grid(data: xr.Dataset, north_first: bool) -> dict[str, np.ndarray]:

@@ -11,7 +11,9 @@ import xarray as xr
 
 from sciuq.data.grid import Grid
 from sciuq.data.lazy import as_input
+from sciuq.data.levels import is_same_level, level_of
 from sciuq.data.needs import Needs, all_names, forcing_to_read
+from sciuq.data.periods import period_attrs
 from sciuq.data.units import in_units
 from sciuq.data.variables import lookup, require_variable
 from sciuq.exceptions import DataWarning, warn
@@ -51,6 +53,8 @@ class Layout:
             name: _lasting(chosen[name].attrs) if name in chosen else {}
             for name in all_names(needs)
         }
+        for name in outputs_held:
+            attrs[name] |= _level_and_period(require_variable(data, name), data)
         for name, unit in needs.units.items():
             attrs[name]["units"] = unit
         levelled = frozenset(str(name) for name in chosen if "level" in chosen[name].dims)
@@ -59,6 +63,8 @@ class Layout:
     def on(self, data: xr.Dataset, needs: Needs) -> Self:
         """This layout, or the same variables on the data's grid if that is another."""
         chosen = _chosen(data, needs.inputs)
+        for name in needs.inputs:
+            _warn_of_another_level(require_variable(data, name), self.attrs[name].get("level"))
         grid = Grid.of(self.grid.place(chosen))
         by_sample = [name for name, coord in data.coords.items() if "sample" in coord.dims]
         points_move = any(name in self.grid.coords.coords for name in by_sample)
@@ -217,6 +223,26 @@ def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
     # A coordinate, such as latitude, may serve as a static field; it adds nothing to the grid.
     fields = {name: array for name, array in arrays.items() if array.name not in data.coords}
     return xr.Dataset(fields)
+
+
+def _level_and_period(array: xr.DataArray, data: xr.Dataset) -> dict[str, Any]:
+    """Attributes for what the data says in its coordinates, which a forecast does not keep."""
+    level = None if "level" in array.dims else level_of(array)
+    return period_attrs(array, data) | ({} if level is None else {"level": level})
+
+
+def _warn_of_another_level(array: xr.DataArray, expected: Any) -> None:
+    level = level_of(array)
+    if (
+        level is not None
+        and isinstance(expected, int | float)
+        and not is_same_level(level, expected)
+    ):
+        warn(
+            f"{array.name!r} is at level {level:g}, but was at {expected:g} in the calibration, as "
+            "the forecast will say. Select that level, or calibrate on this one.",
+            DataWarning,
+        )
 
 
 def _lasting(attrs: Mapping[Any, Any]) -> dict[str, Any]:

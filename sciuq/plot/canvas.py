@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sciuq.store import LEAD
+from sciuq.verification import BEYOND_LABEL, beyond_calibration
 
 BLUE = "#1f4e79"  # the forecast
 ORANGE = "#d9541e"  # the truth, errors and flags
@@ -33,7 +34,20 @@ def legend(ax: Axes) -> None:
 
 
 def lead_axis(ax: Axes, leads: xr.DataArray) -> np.ndarray:
-    """Labels the x axis, and gives the leads' positions on it."""
+    """Labels the x axis, shades the leads past the calibration, and gives the leads' positions."""
+    positions = _labelled_leads(ax, leads)
+    beyond = beyond_calibration(leads)
+    is_shaded = any(patch.get_label() == BEYOND_LABEL for patch in ax.patches)
+    if beyond.any() and not is_shaded:
+        steps = np.diff(np.unique([0, *positions]))
+        half_step = steps.min() / 2
+        first = positions[beyond].min() - half_step
+        last = positions[beyond].max() + half_step
+        ax.axvspan(first, last, color=GREY, alpha=0.2, lw=0, zorder=0, label=BEYOND_LABEL)
+    return positions
+
+
+def _labelled_leads(ax: Axes, leads: xr.DataArray) -> np.ndarray:
     values = pd.Index(leads.values)
     if not isinstance(values, pd.TimedeltaIndex):
         ax.set_xlabel("lead")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from sciuq.data import Data, as_dataset, space_of, standard_name
+from sciuq.data import Data, as_dataset, space_of
 from sciuq.plot.canvas import (
     BLUE,
     GREY,
@@ -22,7 +22,7 @@ from sciuq.plot.canvas import (
     single,
 )
 from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, coverage_of, with_true_summaries
-from sciuq.verification import as_it_stands, case_dims, mean_of, spread_of, truth_for
+from sciuq.verification import as_it_stands, case_dims, mean_of, nearest_point, spread_of, truth_for
 
 _MOST_VALUES = 2**22  # that are ranked by spread, unless one case has more
 _MOST_MEMBERS = 100  # in a plume
@@ -41,8 +41,8 @@ def plume(
     """The last case's members, mean and bounds by lead, at one point.
 
     Args:
-        point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken. Left out, that with
-            the most spread at the last lead.
+        point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken, and one outside
+            the domain is refused. Left out, that with the most spread at the last lead.
     """
     ens = last_case(as_it_stands(ens))
     if LEAD not in ens.dims:
@@ -80,10 +80,10 @@ def plume(
 def _chosen_point(
     spread: xr.DataArray, point: Mapping[str, float] | None
 ) -> Mapping[Hashable, np.intp]:
-    """The indices of the nearest point that is not masked, or else of that with the most spread."""
-    preference = -_squared_distance(spread, point) if point else spread
-    preference = preference.where(spread.notnull()).fillna(-np.inf)
-    indices = np.unravel_index(np.argmax(preference.values), spread.shape)
+    """The indices of the nearest point, or else of that with the most spread."""
+    if point:
+        return nearest_point(spread, point)
+    indices = np.unravel_index(np.argmax(spread.fillna(-np.inf).values), spread.shape)
     return dict(zip(spread.dims, indices, strict=True))
 
 
@@ -94,21 +94,6 @@ def _point_title(field: xr.DataArray, where: Mapping[Hashable, np.intp]) -> str:
             value = coord.isel(where, missing_dims="ignore").item()
             labels.append(f"{key} {value:.4g}")
     return f"At {', '.join(labels)}" if labels else "At one point"
-
-
-def _squared_distance(field: xr.DataArray, point: Mapping[str, float]) -> xr.DataArray:
-    """In the coordinates' own units. Longitude goes the shorter way round."""
-    squares = xr.zeros_like(field, dtype=float)
-    for given, value in point.items():
-        key = given if given in field.coords else standard_name(given)
-        if key not in field.coords:
-            held = [str(name) for name, coord in field.coords.items() if coord.ndim]
-            raise ValueError(f"point names {given!r}, but the coordinates of space are {held}.")
-        apart = field[key] - value
-        if key == "longitude":
-            apart = (apart + 180) % 360 - 180
-        squares = squares + apart**2
-    return squares
 
 
 def error_by_spread(ens: xr.Dataset, name: str, truth: Data, *, ax: Axes | None = None) -> Figure:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from sciuq.data import Data, as_dataset, eastward, space_of
 from sciuq.plot.canvas import BLUE, PLAIN, last_case, single
 from sciuq.store import LEAD
-from sciuq.verification import as_it_stands, lead_labels, mean_of, spread_of, truth_for
+from sciuq.verification import as_it_stands, marked_lead_labels, mean_of, spread_of, truth_for
 
 _COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
 _PANEL_WIDTH = 4.0  # inches
@@ -41,7 +41,7 @@ def maps(ens: xr.Dataset, name: str, truth: Data | None = None) -> Figure:
     ens = last_case(as_it_stands(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
     panels = _panels(_fields(ens, name, truth))
     units = mean_of(ens, name).attrs.get("units", "")
-    ahead = f", +{lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
+    ahead = f", +{marked_lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
     figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="compressed")
     for column, panel in enumerate(panels, 1):
         draw = _on_earth if _is_on_earth(panel.field) else _on_plane

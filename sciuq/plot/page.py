@@ -12,18 +12,23 @@ from typing import Any
 
 import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sciuq.data import Data, as_dataset
+from sciuq.data import Data, Grid, as_dataset, moves
+from sciuq.exceptions import DataWarning, warn
 from sciuq.plot import scores as plots
 from sciuq.plot.cases import error_by_spread, novelty, plume
 from sciuq.plot.fields import maps
 from sciuq.store import FLAG, LEAD, MEMBER, MODEL_KEY, NOVELTY, coverage_of
 from sciuq.verification import (
     Forecast,
+    MaskedPointError,
     Thresholds,
+    beyond_note,
     case_dims,
     channels,
+    check_point,
     flagged,
     like,
     mean_of,
@@ -34,6 +39,7 @@ from sciuq.verification import (
     score_table,
     scores_from,
     summed,
+    with_marked_leads,
 )
 
 _MOST_COLUMNS = 4  # of plots, side by side
@@ -69,6 +75,8 @@ def report(
     """
     ens = scorable(ens)
     truth = as_dataset(truth)
+    if point and LEAD in ens.dims:
+        _check_point_early(ens, point)
     if baselines is None:
         past = truth.isel(time=truth.time < ens.time.min()) if case_dims(ens) == ["time"] else None
         baselines = plain_baselines(ens, truth, past)
@@ -80,7 +88,10 @@ def report(
         truth,
         scores=scores_from(sums, ens),
         baselines={label: scores_from(their_sums[label], other) for label, other in others.items()},
-        compared={label: ratios(sums, theirs) for label, theirs in their_sums.items()},
+        compared={
+            label: with_marked_leads(ratios(sums, theirs), ens)
+            for label, theirs in their_sums.items()
+        },
         point=point,
     )
     text = page.html(title)
@@ -88,6 +99,14 @@ def report(
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, encoding="utf-8")
     return page.scores
+
+
+def _check_point_early(ens: xr.Dataset, point: Mapping[str, float]) -> None:
+    """Before the scoring, where the grid alone can tell. The plume checks the rest."""
+    grid = Grid.of(ens)
+    selected = [name for name, coord in ens.coords.items() if not coord.ndim]
+    if not moves(ens, grid) and not selected:
+        check_point(grid, point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +151,8 @@ class _Page:
         facts["Members"] = ens.sizes.get(MEMBER, "none")
         if ens.attrs.get("calibrated") == 0:
             facts["Calibrated"] = "No: the spread is no measure of the error"
+        if beyond_note(self.scores):
+            facts["Calibration"] = beyond_note(self.scores)
         named = {"Noise": "noise", "Seed": "seed", "Model fingerprint": MODEL_KEY}
         return facts | {label: ens.attrs[key] for label, key in named.items() if key in ens.attrs}
 
@@ -160,7 +181,7 @@ class _Page:
         baselines = {label: theirs.sel(level) for label, theirs in self.baselines.items()}
         panels: list[Callable[..., Any]] = []
         if LEAD in ens.dims:
-            panels.append(partial(plume, ens, name, self.truth, point=self.point))
+            panels.append(partial(self._plume, ens, name))
         panels.append(partial(plots.scores_by_lead, {"forecast": scores} | baselines, name))
         panels.append(partial(plots.spread_skill, scores, name))
         panels.append(partial(error_by_spread, ens, name, self.truth))
@@ -168,6 +189,15 @@ class _Page:
             if f"{name}_{key}" in scores:
                 panels.append(partial(draw, scores, name))
         return panels
+
+    def _plume(self, ens: xr.Dataset, name: str, ax: Axes) -> None:
+        """One variable that is masked at the point, as the sea is over land, does not stop the report."""
+        try:
+            plume(ens, name, self.truth, point=self.point, ax=ax)
+        except MaskedPointError as error:
+            warn(f"The report has no plume of {name!r}. {error}", DataWarning)
+            ax.text(0.5, 0.5, "No plume: masked at the point", ha="center", transform=ax.transAxes)
+            ax.set_axis_off()
 
 
 def _last_case(ens: xr.Dataset) -> str:

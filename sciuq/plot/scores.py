@@ -17,7 +17,7 @@ from sciuq.plot.canvas import (
     score_of,
 )
 from sciuq.store import LEAD
-from sciuq.verification import lead_labels
+from sciuq.verification import marked_lead_labels
 
 _COLOURS = (BLUE, ORANGE, "#3b8f5a", GREY, "#8c5aa8", "#b8902c")  # of several lines
 _WAVENUMBER_TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
@@ -101,7 +101,8 @@ def spectra(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
         positive = values.where(values > 0)
         if positive.notnull().any():
             ax.loglog(power["wavenumber"], positive, style, color=colour, label=field)
-    ahead = f", +{lead_labels(power[LEAD])[0]}" if LEAD in power.coords else ""
+    ahead = f", +{marked_lead_labels(power[LEAD])[0]}" if LEAD in power.coords else ""
+    ahead = ahead.replace(" (", "\n(")  # A narrow panel has no room for the mark beside the lead.
     ax.set(title=f"Spectrum{ahead}", xlabel="waves across the domain", ylabel="variance")
     ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     ax.set_xticks([tick for tick in _WAVENUMBER_TICKS if tick <= power.sizes["wavenumber"]])

@@ -12,7 +12,7 @@ import xarray as xr
 from torch import nn
 
 from sciuq.adapters import Adapter, Channels, NeuralOperator, pinned, resolve_model
-from sciuq.data import Cases, Layout, Needs, check_enough, solved_cases
+from sciuq.data import Cases, Layout, Needs, check_enough, moves, solved_cases
 from sciuq.examples import moments, train
 from sciuq.forecaster import Forecaster, distill
 from sciuq.inference import check_feedback
@@ -24,7 +24,7 @@ from sciuq.recipe.parts import check_separate, cut, opened
 from sciuq.recipe.schema import Axis, Part, Recipe
 from sciuq.recipe.weights import load_weights
 from sciuq.store import check_zarr_names
-from sciuq.verification import checked_thresholds
+from sciuq.verification import check_point, checked_thresholds
 
 
 class Job:
@@ -149,6 +149,10 @@ class Job:
         checked_thresholds(self.recipe.report.thresholds, stored)
         check_zarr_names(stored)
         check_score_names(stored)
+        if self.recipe.report.point and self.needs.step is not None:
+            grid = self.layout.on(self.parts["forecast"], self.needs).grid
+            if not moves(self.parts["forecast"], grid):
+                check_point(grid, self.recipe.report.point)
 
     def _own_adapter(self) -> Adapter:
         _, adapter = resolve_model(self._untrained, None)

@@ -3,39 +3,52 @@
 from sciuq.verification.align import (
     as_it_stands,
     case_dims,
+    has_truth,
     mean_of,
     spread_of,
     truth_for,
     with_all_axes,
+    with_marked_leads,
 )
 from sciuq.verification.baselines import dressing, plain_baselines
 from sciuq.verification.comparison import compare, like, ratios
 from sciuq.verification.events import Thresholds, checked_thresholds
+from sciuq.verification.points import MaskedPointError, check_point, nearest_point
 from sciuq.verification.scores import Forecast, scorable, scores_from, summed, verify
 from sciuq.verification.tables import (
+    BEYOND_LABEL,
     aligned,
+    beyond_calibration,
+    beyond_note,
     channels,
     flagged,
-    lead_labels,
+    marked_lead_labels,
     ratio_table,
     score_table,
     scores_as_text,
 )
 
 __all__ = [
+    "BEYOND_LABEL",
     "Forecast",
+    "MaskedPointError",
     "Thresholds",
     "aligned",
     "as_it_stands",
+    "beyond_calibration",
+    "beyond_note",
     "case_dims",
     "channels",
+    "check_point",
     "checked_thresholds",
     "compare",
     "dressing",
     "flagged",
-    "lead_labels",
+    "has_truth",
     "like",
+    "marked_lead_labels",
     "mean_of",
+    "nearest_point",
     "plain_baselines",
     "ratio_table",
     "ratios",
@@ -48,4 +61,5 @@ __all__ = [
     "truth_for",
     "verify",
     "with_all_axes",
+    "with_marked_leads",
 ]

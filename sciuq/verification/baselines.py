@@ -10,7 +10,7 @@ import xarray as xr
 from sciuq.data import FEWEST_CASES, Timeline, space_of
 from sciuq.stats import masked_like
 from sciuq.store import LEAD, MEMBER, forecast_variables
-from sciuq.verification.align import case_dims, mean_of, truth_for
+from sciuq.verification.align import case_dims, has_truth, mean_of, truth_for
 
 _MOST_FIELDS = 1024  # of the past, that a climatology reads
 
@@ -22,12 +22,12 @@ def plain_baselines(
     means = [mean_of(ens, name) for name in forecast_variables(ens)]
     baselines = {}
     if LEAD in ens.dims:
-        starts = Timeline.of(truth).locate(ens.indexes["time"])
-        if (starts >= 0).all():
+        starts = ens.indexes["time"]
+        if all(has_truth(_at_start(mean), truth, starts).all() for mean in means):
             baselines["persistence"] = _forecast(ens, [_persistence(mean, truth) for mean in means])
     if past is not None:
         past_cases = math.prod(past.sizes.get(dim, 0) for dim in case_dims(ens))
-        if past_cases >= FEWEST_CASES:
+        if past_cases >= FEWEST_CASES and all(len(_past_labels(mean, past)) for mean in means):
             baselines["climatology"] = _forecast(ens, [_climatology(mean, past) for mean in means])
     return baselines
 
@@ -98,13 +98,19 @@ def _past_fields(mean: xr.DataArray, past: xr.Dataset) -> xr.DataArray:
     template = template.isel(dict.fromkeys(along, 0), drop=True)
     room = _MOST_FIELDS
     for dim in reversed(along):
-        labels = past.get_index(dim)
+        labels = _past_labels(mean, past) if dim == along[-1] else past.get_index(dim)
         positions = np.linspace(0, len(labels) - 1, max(1, room)).astype(int)
         labels = labels[np.unique(positions)]
         template = template.expand_dims({dim: labels})
         room //= len(labels)
     fields = truth_for(template, past)
     return fields.squeeze(LEAD, drop=True) if LEAD in mean.dims else fields
+
+
+def _past_labels(mean: xr.DataArray, past: xr.Dataset) -> pd.Index:
+    """The past's samples; or its times, but for those that lack part of the forecast's period."""
+    labels = past.get_index(case_dims(mean)[-1])
+    return labels[has_truth(_at_start(mean), past, labels)[:, 0]] if LEAD in mean.dims else labels
 
 
 def _monthly_groups(

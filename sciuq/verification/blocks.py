@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.stats import masked_like
-from sciuq.verification.events import EVENT_SUMS, PROBABILITIES, event_sums
+from sciuq.verification.events import EVENT_SUMS, PROBABILITIES, Event, event_sums
 from sciuq.verification.formulas import (
     fair_crps,
     fair_energy_score,
@@ -17,6 +17,7 @@ from sciuq.verification.formulas import (
     interval_score,
     rank_counts,
 )
+from sciuq.verification.rounding import Rounding, tie_width
 from sciuq.verification.spectra import FIELDS, Lines
 
 _BLOCK_BYTES = 2**22  # of members, that are scored at once
@@ -32,6 +33,9 @@ class Scoring(NamedTuple):
     """0 if the forecast is a mean and a spread."""
     thresholds: tuple[float, ...]
     lines: Lines | None
+    forecast_rounding: Rounding
+    bound_rounding: Rounding
+    truth_rounding: Rounding
 
     def axes(self) -> dict[str, dict[str, Any]]:
         """The sums of one case, in the order that they are packed, each with its labels."""
@@ -172,7 +176,8 @@ def _point_sums(
     }
     if scoring.coverage is not None:
         lower, upper = bounds
-        inside = (lower <= truth) & (truth <= upper)
+        tie = tie_width(scoring.bound_rounding, scoring.truth_rounding, filled_truth)
+        inside = (lower <= truth + tie) & (truth - tie <= upper)
         sums["covered"] = total(masked_like(inside, upper - lower))
         sums["interval"] = total(interval_score(lower, upper, filled_truth, scoring.coverage))
 
@@ -182,11 +187,18 @@ def _point_sums(
         weighted = errors * weights[:, None]
         sums["errors"] = weighted.sum(-1)
         sums["products"] = weighted @ errors.mT
-        counts["ranks"] = rank_counts(forecast, truth, weights)
+        tie = tie_width(scoring.forecast_rounding, scoring.truth_rounding, filled_truth)
+        counts["ranks"] = rank_counts(forecast, truth, weights, tie)
     if scoring.thresholds:
-        counts |= event_sums(
-            filled_forecast, filled_truth, weights, scoring.thresholds, bool(scoring.members)
-        )
+        events = [
+            Event(
+                value,
+                scoring.forecast_rounding.reached(value),
+                scoring.truth_rounding.reached(value),
+            )
+            for value in scoring.thresholds
+        ]
+        counts |= event_sums(filled_forecast, filled_truth, weights, events, bool(scoring.members))
     for name, values in counts.items():
         # A count cannot be NaN by itself. The transposes broadcast along the cases.
         sums[name] = masked_like(values.T, sums["crps"]).T

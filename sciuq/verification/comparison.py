@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import FEWEST_CASES, Data, Grid, as_dataset, conversion
-from sciuq.store import LEAD, forecast_variables
-from sciuq.verification.align import case_dims, mean_of
+from sciuq.data import FEWEST_CASES, Data, Grid, as_dataset, conversion, levels_in_hectopascals
+from sciuq.store import LEAD, SUMMARIES, forecast_variables
+from sciuq.verification.align import case_dims, mean_of, with_marked_leads
+from sciuq.verification.labels import at_level_of, check_same_place
 from sciuq.verification.scores import Forecast, scorable, summed
+from sciuq.verification.totals import check_same_period
 
 CONFIDENCE = 0.95
+_LEVEL_DECIMALS = 6  # so that 85,000 Pa is exactly 850 hPa
 _RESAMPLES = 1000  # of the bootstrap
 _FEWEST_BLOCKS = 4  # that give an interval
 _LEADS_IN_BLOCK = 3  # A block spans so many times the longest lead.
@@ -35,14 +38,16 @@ def compare(
     ens = scorable(ens)
     truth = as_dataset(truth)
     ours = summed(ens, truth)
-    theirs = summed(like(ens, other), truth)
-    return ratios(ours, theirs, block, seed)
+    other = like(ens, other)
+    theirs = summed(other, truth)
+    return with_marked_leads(ratios(ours, theirs, block, seed), ens, other)
 
 
 def like(ens: xr.Dataset, other: Forecast) -> xr.Dataset:
     """The other forecast's part that ``ens`` has too."""
     other = scorable(other)
     names = forecast_variables(ens)
+    other = _at_levels_of(ens, other)
     dims = [dim for dim in (*case_dims(ens), LEAD, "level") if dim in ens.indexes]
     for dim in dims:
         if dim not in other.indexes or len(ens.indexes[dim].difference(other.indexes[dim])):
@@ -54,14 +59,45 @@ def like(ens: xr.Dataset, other: Forecast) -> xr.Dataset:
     return other.sel({dim: ens.indexes[dim] for dim in dims})
 
 
+def _at_levels_of(ens: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
+    """The other forecast, with its levels in the units of ``ens``, or at the one level of that."""
+    if "level" not in other.indexes:
+        return other
+    if "level" in ens.indexes:
+        units = [forecast.level.attrs.get("units", "") for forecast in (other, ens)]
+        if not all(units) or units[0] == units[1]:
+            return other
+        factor, _ = conversion(*units) or (1, 0)
+        return other.assign_coords(level=(other.level.values * factor).round(_LEVEL_DECIMALS))
+    other = other.assign_coords(level=levels_in_hectopascals(other.level).variable)
+    selected = {}
+    for name in forecast_variables(ens):
+        theirs = mean_of(other, name)
+        level = at_level_of(mean_of(ens, name), theirs).coords.get("level")
+        if "level" not in theirs.dims or (level is None and theirs.sizes["level"] == 1):
+            continue
+        if level is None or level.item() not in other.indexes["level"]:
+            raise ValueError(
+                f"The other forecast of {name!r} is at the levels {other.level.values.tolist()}, "
+                "which do not name this one's. Select the same level from both."
+            )
+        for key in (name, *(f"{name}_{kind}" for kind in SUMMARIES)):
+            if key in other:
+                array = other[key].sel(level=level.item(), drop=True)
+                selected[key] = array.assign_attrs(level=level.item())
+    return other.assign(selected)
+
+
 def _check_comparable(ours: xr.DataArray, theirs: xr.DataArray) -> None:
-    """Both must be on one grid, and in one unit."""
+    """Both must be at one level, on one grid, over one period and in one unit."""
+    check_same_period(ours, theirs)
     grid = Grid.of(ours.to_dataset())
     same_size = all(theirs.sizes.get(dim) == size for dim, size in grid.sizes.items())
     if not (same_size and grid.holds(Grid.of(grid.place(theirs.to_dataset())))):
         raise ValueError(
             f"The other forecast of {ours.name!r} is not on {grid}. Select what both have."
         )
+    check_same_place(ours, theirs, "the other")
     units = [ours.attrs.get("units", ""), theirs.attrs.get("units", "")]
     if all(units) and units[0] != units[1] and conversion(*units) != (1, 0):
         raise ValueError(f"The two forecasts of {ours.name!r} are in {units}. Convert one.")

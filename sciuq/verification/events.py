@@ -1,7 +1,7 @@
 """The chance that a variable reaches a threshold: its Brier score and its reliability."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,14 @@ Thresholds: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[float] 
 PROBABILITIES = np.linspace(0, 1, 11).round(1)
 """The middles of the reliability's bins."""
 EVENT_SUMS = ("brier", "issued", "chance", "happened")
+
+
+class Event(NamedTuple):
+    """A threshold, with the least values that reach it as the forecast and the truth were rounded."""
+
+    threshold: float
+    in_forecast: float
+    in_truth: float
 
 
 def checked_thresholds(given: Thresholds, names: Sequence[str]) -> dict[str, tuple[float, ...]]:
@@ -38,7 +46,7 @@ def event_sums(
     forecast: np.ndarray,
     truth: np.ndarray,
     weights: np.ndarray,
-    thresholds: Sequence[float],
+    events: Sequence[Event],
     has_members: bool,
 ) -> dict[str, np.ndarray]:
     """`EVENT_SUMS`: ``(case, threshold)``, and all but the Brier score then by bin.
@@ -46,7 +54,7 @@ def event_sums(
     Args:
         forecast: ``(case, member, point)``, or a mean and a spread in place of members. It has no NaN.
     """
-    by_threshold = [_sums(forecast, truth, weights, value, has_members) for value in thresholds]
+    by_threshold = [_sums(forecast, truth, weights, event, has_members) for event in events]
     return {key: np.stack([sums[key] for sums in by_threshold], 1) for key in EVENT_SUMS}
 
 
@@ -54,16 +62,19 @@ def _sums(
     forecast: np.ndarray,
     truth: np.ndarray,
     weights: np.ndarray,
-    threshold: float,
+    event: Event,
     has_members: bool,
 ) -> dict[str, np.ndarray]:
     """At one threshold. A Gaussian's chance ``p`` has the plain score ``(p − o)²`` (Brier 1950)."""
-    happened = truth >= threshold
+    happened = truth >= event.in_truth
     if has_members:
-        chance = (forecast >= threshold).mean(1)
-        brier = fair_brier_score(forecast, truth, threshold)
+        reached = forecast >= event.in_forecast
+        chance = reached.mean(1)
+        brier = fair_brier_score(reached, happened)
     else:
-        chance = gaussian_chance(forecast[:, 0], forecast[:, 1], threshold)
+        mean, spread = forecast[:, 0], forecast[:, 1]
+        uncertain = gaussian_chance(mean, spread, event.threshold)
+        chance = np.where(spread > 0, uncertain, mean >= event.in_forecast)
         brier = (chance - happened) ** 2
     nearest_bin = np.floor(chance * (len(PROBABILITIES) - 1) + 0.5).astype(int)
     return {

@@ -63,31 +63,36 @@ def interval_score(
     return np.asarray(parts.total.values)
 
 
-def fair_brier_score(members: np.ndarray, truth: np.ndarray, threshold: float) -> np.ndarray:
+def fair_brier_score(reached: np.ndarray, happened: np.ndarray) -> np.ndarray:
     """``(p − o)² − p (1 − p) / (M − 1)``, at each point (Ferro 2014).
 
-    ``p`` is the share of the members at or above the threshold, and ``o`` is 1 if the truth is.
+    ``p`` is the share of the members that reached a threshold, and ``o`` is 1 if the truth did.
     """
-    brier = probability.brier_score_for_ensemble(
-        _labelled(members), _labelled(truth), "member", threshold, preserve_dims="all"
-    )
+    members = _labelled(reached.astype(float))
+    truth = _labelled(happened.astype(float))
+    brier = probability.brier_score_for_ensemble(members, truth, "member", 1, preserve_dims="all")
     return np.asarray(brier.squeeze("threshold").transpose("case", "point").values)
 
 
 def gaussian_chance(mean: np.ndarray, spread: np.ndarray, threshold: float) -> np.ndarray:
-    """``Φ((μ − threshold) / σ)``: of a value at or above the threshold. With no spread, 0 or 1."""
+    """``Φ((μ − threshold) / σ)``: of a value at or above the threshold."""
     z = (mean - threshold) / np.maximum(spread, _LEAST_SPREAD)
-    return np.where(spread > 0, ndtr(z), mean >= threshold)
+    return np.asarray(ndtr(z))
 
 
-def rank_counts(members: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def rank_counts(
+    members: np.ndarray, truth: np.ndarray, weights: np.ndarray, tie: np.ndarray | float
+) -> np.ndarray:
     """``(case, rank)``: the weight of the points at which the truth has each rank (Hamill 2001).
 
     A truth that ties with ``k`` members is shared among ``k + 1`` ranks. `scores` gives only
     normalised counts, which do not add.
+
+    Args:
+        tie: How far from the truth a member may lie, and tie with it.
     """
-    below = (members < truth[:, None]).sum(1)
-    tied = (members == truth[:, None]).sum(1)
+    below = (members < (truth - tie)[:, None]).sum(1)
+    tied = (members <= (truth + tie)[:, None]).sum(1) - below
     shares = weights / (tied + 1)
     counts = []
     for rank in range(members.shape[1] + 1):

@@ -9,7 +9,7 @@ import xarray as xr
 from sciuq.data import Data, as_dataset
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, forecast_variables, open_forecast
-from sciuq.verification.align import as_it_stands, case_dims
+from sciuq.verification.align import as_it_stands, case_dims, with_marked_leads
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.sums import case_sums
 
@@ -55,7 +55,10 @@ def verify(
     groups = None if by is None else _groups(ens, by)
     sums = summed(ens, as_dataset(truth), thresholds, spectra)
     if spectra and not all("power" in of_name for of_name in sums.values()):
-        warn("Spectra need a grid, with 4 points or more along it. There are none.", DataWarning)
+        warn(
+            "Spectra need a grid, with 4 or more evenly spaced points along it. There are none.",
+            DataWarning,
+        )
     return scores_from(sums, ens, groups)
 
 
@@ -94,7 +97,7 @@ def scores_from(
         grouped = cases if groups is None else cases.groupby(groups)
         totals = grouped.sum("case", skipna=False)
         result = result.assign(_scores(name, totals, ens))
-    return result
+    return with_marked_leads(result, ens)
 
 
 def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:

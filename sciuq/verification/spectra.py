@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.signal import periodogram
 
-from sciuq.data import Grid, eastward, space_of
+from sciuq.data import Grid, eastward, is_axis, is_even, space_of
 
 FIELDS = ("members", "mean", "truth")
 _FEWEST_POINTS = 4  # along a line
@@ -24,7 +24,7 @@ class Lines(NamedTuple):
 
     @classmethod
     def of(cls, forecast: xr.DataArray) -> Self | None:
-        """``None`` for a mesh, or for a few points."""
+        """``None`` for a mesh, for a few points, or for a line with a gap or uneven steps."""
         space = space_of(forecast)
         varies_by_sample = any(
             "sample" in coord.dims and set(space) & set(coord.dims)
@@ -37,8 +37,12 @@ class Lines(NamedTuple):
         if size < _FEWEST_POINTS:
             return None
         if dim != "longitude":
+            if is_axis(forecast, dim) and not is_even(np.abs(np.diff(forecast[dim].values))):
+                return None
             return cls(dim, np.arange(size), periodic=False)
         east = eastward(forecast.longitude.values)
+        if not is_even(np.diff(np.unique(east))):
+            return None
         # One more spacing closes a circle. Half of another allows for rounding.
         extent = np.ptp(east) * (size + 0.5) / (size - 1)
         return cls(dim, np.argsort(east), periodic=bool(extent > 360))

@@ -13,8 +13,9 @@ from dask.tokenize import tokenize
 from sciuq.data import Grid, space_of
 from sciuq.store import LEAD, MEMBER, as_output, coverage_of
 from sciuq.streaming import constant, gather, is_expensive, lazy, ref
-from sciuq.verification.align import case_dims, truth_for
+from sciuq.verification.align import case_dims, exact_truth_for
 from sciuq.verification.blocks import Scoring, block_sums, fitting_in_block
+from sciuq.verification.rounding import Rounding
 from sciuq.verification.spectra import Lines
 
 
@@ -50,7 +51,8 @@ def _planned(
     variables = [forecast.variable]
     if not members:
         variables.append(ens[f"{name}_spread"].variable)
-    variables.append(truth_for(forecast, truth).variable)
+    observed, truth_rounding = exact_truth_for(forecast, truth)
+    variables.append(observed.variable)
     if coverage:
         variables += [ens[f"{name}_lower"].variable, ens[f"{name}_upper"].variable]
     chunks = _chunks(forecast, kept) | dict.fromkeys(space, -1)
@@ -60,8 +62,12 @@ def _planned(
             for variable in variables
         ]
 
-    area = Grid.of(forecast.to_dataset()).area().transpose(*space).values.ravel()
-    scoring = Scoring(area, coverage, members, thresholds, lines)
+    area = Grid.of(forecast.to_dataset()).area(truth).transpose(*space).values.ravel()
+    rounding = Rounding.of(forecast.dtype)
+    bound_rounding = Rounding.of(variables[-1].dtype)
+    scoring = Scoring(
+        area, coverage, members, thresholds, lines, rounding, bound_rounding, truth_rounding
+    )
     coords = {dim: forecast[dim].variable for dim in kept if dim in forecast.indexes}
     return scoring, xr.DataArray(_lazy_sums(scoring, arrays, len(kept)), coords, (*kept, "sum"))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.store import FLAG, LEAD, forecast_variables
+from sciuq.store import BEYOND, FLAG, LEAD, forecast_variables
 
 # Each score's heading, and its format.
 _COLUMNS = {
@@ -19,6 +19,7 @@ _COLUMNS = {
     "coverage": ("Coverage", ".1%"),
     "interval_score": ("Interval score", ".4g"),
 }
+BEYOND_LABEL = "beyond calibration"
 _MOST_ROWS = 40  # leads, in one table
 
 
@@ -27,6 +28,28 @@ def lead_labels(leads: xr.DataArray) -> list[str]:
     if not isinstance(values, pd.TimedeltaIndex):
         return [f"{lead:g}" for lead in values]
     return [f"{hours:g} h" for hours in values / pd.Timedelta("1h")]
+
+
+def beyond_calibration(leads: xr.DataArray) -> np.ndarray:
+    """Whether each lead lies past the calibration."""
+    if BEYOND not in leads.coords:
+        return np.zeros(leads.size, bool)
+    return np.atleast_1d(leads[BEYOND].values).astype(bool)
+
+
+def marked_lead_labels(leads: xr.DataArray) -> list[str]:
+    labelled = zip(lead_labels(leads), beyond_calibration(leads), strict=True)
+    return [f"{label} ({BEYOND_LABEL})" if beyond else label for label, beyond in labelled]
+
+
+def beyond_note(scores: xr.Dataset) -> str:
+    if LEAD not in scores.coords or not beyond_calibration(scores[LEAD]).any():
+        return ""
+    beyond = scores[LEAD][beyond_calibration(scores[LEAD])]
+    return (
+        f"Leads from {lead_labels(beyond.min())[0]} on lie beyond the calibration. Their spread is "
+        "extrapolated, and no coverage is guaranteed."
+    )
 
 
 def channels(ens: xr.Dataset) -> Iterator[tuple[str, str, dict[str, float]]]:
@@ -90,6 +113,8 @@ def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
     for name, title, level in channels(ens):
         table = score_table(scores.sel(level), name)
         lines += ["", _printable(title), *aligned(table, str.rjust)]
+    if beyond_note(scores):
+        lines += ["", beyond_note(scores)]
     return "\n".join([*lines, "", flagged(ens)])
 
 
@@ -116,5 +141,5 @@ def _some_leads(scores: xr.Dataset) -> xr.Dataset:
 
 def _rows(scores: xr.Dataset, columns: list[list[str]]) -> list[list[str]]:
     if LEAD in scores.dims:
-        columns = [["Lead", *lead_labels(scores[LEAD])], *columns]
+        columns = [["Lead", *marked_lead_labels(scores[LEAD])], *columns]
     return [list(row) for row in zip(*columns, strict=True)]

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import Grid, Layout, Needs, Timeline, match_labels, samples_of
+from sciuq.data import Grid, Layout, Needs, match_labels, samples_of
 from sciuq.exceptions import DataWarning, warn
 from sciuq.formats import Calibration
 from sciuq.postprocess import AdaptiveConformal, tabulated_misses
 from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor, with_true_summaries
-from sciuq.verification import case_dims, truth_for, with_all_axes
+from sciuq.verification import case_dims, has_truth, truth_for, with_all_axes
 
 
 class _Batch(NamedTuple):
@@ -84,7 +84,7 @@ def _batches(
     bounds["factor"] = 1.0 if factor is None else factor.fillna(1)
     if "sample" in bounds.dims:
         bounds = bounds.isel(sample=bounds.indexes["sample"].isin(samples_of(truth)))
-    for lead, part in _by_lead(bounds, needs, truth):
+    for lead, part in _by_lead(name, bounds, needs, truth):
         if part.lower.size:
             if "sample" not in part.dims:  # What has been counted need not be read.
                 keys = [_key(name, lead, str(time)) for time in part.indexes["time"]]
@@ -94,14 +94,14 @@ def _batches(
 
 
 def _by_lead(
-    bounds: xr.Dataset, needs: Needs, truth: xr.Dataset
+    name: str, bounds: xr.Dataset, needs: Needs, truth: xr.Dataset
 ) -> Iterator[tuple[int, xr.Dataset]]:
     """Each lead, counting from 0, with the starts whose truth has come, in order."""
     if needs.step is None:
         yield 0, bounds
         return
     bounds, leads = bounds.sortby("time"), list(pd.Index(bounds[LEAD].values))
-    arrived = Timeline.of(truth).window(bounds.indexes["time"], leads) >= 0
+    arrived = has_truth(bounds.lower.rename(name), truth, bounds.indexes["time"])
     for column, lead in enumerate(leads):
         part = bounds.isel({LEAD: [column], "time": arrived[:, column]})
         yield round(lead / needs.step) - 1, part

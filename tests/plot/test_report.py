@@ -12,6 +12,7 @@ from matplotlib.collections import QuadMesh
 from toys import Mixer, globe, weather
 
 import sciuq
+from sciuq.verification import scores_as_text
 from sciuq.verification.baselines import dressing, plain_baselines
 
 DAY = np.timedelta64(1, "D")
@@ -162,3 +163,46 @@ def test_a_store_follows_cf(stored):
         assert array.attrs["long_name"]
         units.Unit(array.attrs.get("units", "1"))
         assert not any(key.startswith("GRIB") for key in array.attrs)
+
+
+def test_leads_past_the_calibration_are_marked(tmp_path):
+    truth = weather(8)
+    ens = ensemble(truth).assign_coords(beyond_calibration=("prediction_timedelta", [False, True]))
+    scores = sciuq.report(ens, truth, tmp_path / "page.html", baselines={})
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "<td>24 h</td>" in page
+    assert "<td>48 h (beyond calibration)</td>" in page
+    assert "Leads from 48 h on lie beyond" in scores_as_text(ens, scores)
+    assert sciuq.compare(ens, ens, truth).beyond_calibration.values.tolist() == [False, True]
+    last = sciuq.verify(ens.isel(prediction_timedelta=1), truth)
+    assert last.beyond_calibration.values.tolist() == [True]
+    for figure in (sciuq.plot.plume(ens, "a"), sciuq.plot.spread_skill(scores, "a")):
+        (shade,) = figure.axes[0].patches
+        assert (shade.get_label(), shade.get_x()) == ("beyond calibration", 36)
+
+
+def test_a_plume_outside_the_domain_is_refused():
+    ens = ensemble(weather(8))
+    pacific = ens.assign_coords(longitude=[165.0, 175.0, -175.0, -165.0])
+    mesh = ens.stack(point=["latitude", "longitude"]).reset_index("point")
+    plane = ens.rename(latitude="y", longitude="x")
+    for forecast, inside, outside, extent in (
+        (ens, (42, 355), (40.7, -74), "longitude from -20 to 10"),
+        (pacific, (40, 180), (40, 0), "longitude from 165 to -165"),
+        (mesh, (50, 5), (40.7, -74), "latitude from 20 to 60"),
+        (plane, (20, 12), (40, 350), "x from -20 to 10"),
+    ):
+        keys = ("y", "x") if forecast is plane else ("latitude", "longitude")
+        sciuq.plot.plume(forecast, "a", point=dict(zip(keys, inside, strict=True)))
+        with pytest.raises(ValueError, match=f"outside the forecast's domain.*{extent}"):
+            sciuq.plot.plume(forecast, "a", point=dict(zip(keys, outside, strict=True)))
+
+
+def test_a_plume_at_a_masked_point_is_not_moved_far():
+    ens = ensemble(weather(8))
+    point = {"latitude": 40, "longitude": -20}
+    with pytest.warns(sciuq.exceptions.DataWarning, match="a neighbour is shown"):
+        figure = sciuq.plot.plume(ens.where(ens.longitude > -20), "a", point=point)
+    assert figure.axes[0].get_title() == "At latitude 40, longitude -10"
+    with pytest.raises(ValueError, match="masked at latitude 40, longitude -20"):
+        sciuq.plot.plume(ens.where(ens.longitude > 0), "a", point=point)
