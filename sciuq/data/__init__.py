@@ -1,7 +1,7 @@
 """Opening files, and finding cases in them. Nothing here imports torch."""
 
 from sciuq.data.accumulations import PERIOD
-from sciuq.data.area import cell_edges, is_axis, is_even
+from sciuq.data.area import cell_edges, is_axis, is_evenly_spaced
 from sciuq.data.axes import standard_name, standardize, with_cf_attributes
 from sciuq.data.cases import (
     FEWEST_CASES,
@@ -73,7 +73,7 @@ __all__ = [
     "in_utc",
     "is_axis",
     "is_data",
-    "is_even",
+    "is_evenly_spaced",
     "is_same_level",
     "is_space",
     "lead_offsets",

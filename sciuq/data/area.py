@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 _EVEN = 0.02
 """Spacings that differ by less than this share are the same, as those of float32 labels are."""
+_ROUNDED = 0.1
+"""Rounding moves a label by less than this share of the spacing."""
 _SMOOTH = 1.15
 """The spacings round a gap differ by less than this factor, as a Gaussian grid's do."""
 _GAP = 1.75
@@ -40,9 +42,11 @@ def area_shares(
     for dim in sizes:
         if not is_axis(coords, dim) or sizes[dim] < 2:
             continue
-        has_whole = whole is not None and is_axis(whole, dim)
-        lengths = _lengths(coords[dim], whole[dim] if whole is not None and has_whole else None)
-        if dim == "latitude" or not is_even(lengths):
+        if dim != "latitude" and is_evenly_spaced(coords[dim]) and sizes[dim] > 2:
+            continue
+        whole_axis = whole[dim] if whole is not None and is_axis(whole, dim) else None
+        lengths = _lengths(coords[dim], whole_axis)
+        if dim == "latitude" or not _are_alike(lengths):
             weights = weights * xr.Variable(dim, lengths)
     return weights / weights.sum()
 
@@ -60,7 +64,16 @@ def is_axis(coords: xr.Dataset | xr.DataArray, dim: str) -> bool:
     return is_measured and not is_placed_by_others and bool(np.isfinite(labels).all())
 
 
-def is_even(spacings: np.ndarray) -> bool:
+def is_evenly_spaced(axis: xr.DataArray) -> bool:
+    """Also if its labels were rounded, to float32 or to a few decimals."""
+    rising = np.unique(_positions(axis))
+    if len(rising) < 3:
+        return True
+    even, step = np.linspace(rising[0], rising[-1], len(rising), retstep=True)
+    return bool(np.abs(rising - even).max() <= _ROUNDED * step)
+
+
+def _are_alike(spacings: np.ndarray) -> bool:
     return not spacings.size or bool(np.ptp(spacings) <= _EVEN * spacings.min())
 
 
@@ -71,7 +84,7 @@ def cell_edges(axis: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
         return rising[places], rising[places]
     padded = np.pad(rising, 1, mode="reflect", reflect_type="odd")
     spacings = np.diff(rising)
-    if axis.name == "longitude" and not is_even(spacings):
+    if axis.name == "longitude" and not _are_alike(spacings):
         across = rising[0] + 360 - rising[-1]
         if across < _GAP * max(spacings[0], spacings[-1]):  # The axis circles the globe.
             padded[[0, -1]] = rising[0] - across, rising[-1] + across
@@ -121,19 +134,21 @@ def _positions(axis: xr.DataArray) -> np.ndarray:
 
 def _places_in(whole: xr.DataArray, axis: xr.DataArray) -> np.ndarray | None:
     """Where each label is on the whole axis, if that has them all."""
-    apart = axis.values.astype(float)[:, None] - whole.values
-    if axis.name == "longitude":
-        apart = (apart + 180) % 360 - 180
+    held = _positions(whole)
+    wanted = axis.values.astype(float)
     lower, upper = cell_edges(whole)
-    places = np.abs(apart).argmin(1)
-    found = np.abs(apart).min(1) <= _EVEN * (upper - lower)[places]
+    if axis.name == "longitude":
+        wanted = (wanted - lower.min()) % 360 + lower.min()
+    order = np.argsort(held)
+    places = order[np.searchsorted(upper[order], wanted).clip(max=len(held) - 1)]
+    found = np.abs(held[places] - wanted) <= _EVEN * (upper - lower)[places]
     return np.asarray(places) if found.all() else None
 
 
 def _is_grid_of_its_own(axis: xr.DataArray) -> bool:
     """Whether it is evenly spaced or has a coarser part, so that a finer grid tells nothing of it."""
     spacings = np.diff(np.unique(_positions(axis)))
-    return len(spacings) > 1 and (is_even(spacings) or _has_coarser_part(spacings))
+    return len(spacings) > 1 and (is_evenly_spaced(axis) or _has_coarser_part(spacings))
 
 
 def _has_coarser_part(spacings: np.ndarray) -> bool:
@@ -146,7 +161,7 @@ def _has_coarser_part(spacings: np.ndarray) -> bool:
 
 def _without_gaps(spacings: np.ndarray) -> np.ndarray:
     """The spacings, with that of the grid round each gap in place of the gap."""
-    if is_even(spacings):
+    if _are_alike(spacings):
         return spacings
     if _is_scattered(spacings):
         return np.full_like(spacings, spacings.min())

@@ -41,6 +41,8 @@ class Period(NamedTuple):
             return cls(None, None)
         if PERIOD in array.attrs:
             return cls(method, _stated(array))
+        if ASSUMED_PERIOD in array.attrs:
+            return cls(method, None)
         bounded = None if data is None else _from_bounds(data)
         if bounded:
             return cls(method, *bounded)
@@ -91,12 +93,11 @@ def _method(array: xr.DataArray) -> str | None:
 
 
 def _stated(array: xr.DataArray) -> pd.Timedelta | None:
+    """``None`` for a period of no fixed length, such as a month."""
     try:
         length = parse_step(array.attrs[PERIOD])
     except ValueError:
-        raise ValueError(
-            f"The {PERIOD} of {array.name!r} is {array.attrs[PERIOD]!r}. Write it as in '6h'."
-        ) from None
+        return None
     return length if isinstance(length, pd.Timedelta) else None
 
 

@@ -42,6 +42,7 @@ def maps(ens: xr.Dataset, name: str, truth: Data | None = None) -> Figure:
     panels = _panels(_fields(ens, name, truth))
     units = mean_of(ens, name).attrs.get("units", "")
     ahead = f", +{marked_lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
+    ahead = ahead.replace(" (", "\n(")  # A narrow map has no room for the mark beside the lead.
     figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="compressed")
     for column, panel in enumerate(panels, 1):
         draw = _on_earth if _is_on_earth(panel.field) else _on_plane

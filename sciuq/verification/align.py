@@ -127,7 +127,7 @@ def _on_grid_of(
     observed = as_input(require_variable(truth, name), along, {})
     rounding = Rounding.of(require_variable(truth, name).dtype)._replace(summed=summed)
     converted = in_units(observed.astype(float), template.attrs.get("units"))
-    units = observed.attrs.get("units"), converted.attrs.get("units")
+    units = observed.attrs.get("units", ""), converted.attrs.get("units", "")
     if units[0] != units[1]:
         factor, offset = conversion(*units) or (1, 0)
         rounding = rounding._replace(factor=factor, offset=offset)

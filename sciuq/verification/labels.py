@@ -48,7 +48,7 @@ def check_same_place(forecast: xr.DataArray, other: xr.DataArray, what: str) -> 
     for key, label in other.coords.items():
         is_place = is_space(key) and key not in _NOT_PLACES and label.dtype.kind not in "Mm"
         is_shared = is_place and label.size == 1 and key in forecast.coords
-        if is_shared and not _is_at(forecast[key], label):
+        if is_shared and all(map(is_space, label.dims)) and not _is_at(forecast[key], label):
             refuse(str(key), forecast[key].values, label.item())
 
 
@@ -75,7 +75,7 @@ def _is_at(ours: xr.DataArray, label: xr.DataArray) -> bool:
     values = ours.values.ravel()
     if ours.dtype.kind not in "fiu" or label.dtype.kind not in "fiu":
         return bool((values.astype(str) == label.values.astype(str).item()).all())
-    units = ours.attrs.get("units"), label.attrs.get("units")
+    units = ours.attrs.get("units", ""), label.attrs.get("units", "")
     if all(units) and units[0] != units[1]:
         factor, offset = conversion(*units) or (1, 0)
         values = values * factor + offset

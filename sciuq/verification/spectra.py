@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.signal import periodogram
 
-from sciuq.data import Grid, eastward, is_axis, is_even, space_of
+from sciuq.data import Grid, eastward, is_axis, is_evenly_spaced, space_of
 
 FIELDS = ("members", "mean", "truth")
 _FEWEST_POINTS = 4  # along a line
@@ -34,15 +34,13 @@ class Lines(NamedTuple):
             return None
         dim = "longitude" if "longitude" in space else space[-1]
         size = forecast.sizes[dim]
-        if size < _FEWEST_POINTS:
+        if size < _FEWEST_POINTS or (
+            is_axis(forecast, dim) and not is_evenly_spaced(forecast[dim])
+        ):
             return None
         if dim != "longitude":
-            if is_axis(forecast, dim) and not is_even(np.abs(np.diff(forecast[dim].values))):
-                return None
             return cls(dim, np.arange(size), periodic=False)
         east = eastward(forecast.longitude.values)
-        if not is_even(np.diff(np.unique(east))):
-            return None
         # One more spacing closes a circle. Half of another allows for rounding.
         extent = np.ptp(east) * (size + 0.5) / (size - 1)
         return cls(dim, np.argsort(east), periodic=bool(extent > 360))

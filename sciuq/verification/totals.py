@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import ASSUMED_PERIOD, HOUR, PERIOD, Period, in_hours, require_variable, spacing_of
+from sciuq.data import (
+    ASSUMED_PERIOD,
+    HOUR,
+    PERIOD,
+    Period,
+    Timeline,
+    in_hours,
+    require_variable,
+    spacing_of,
+)
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store import LEAD
 
@@ -43,25 +52,34 @@ def parts_of(forecast: xr.DataArray, truth: xr.Dataset) -> Parts:
     observed = require_variable(truth, name)
     ours = Period.of(forecast)
     theirs = Period.of(observed, truth)
+    if ours.method is None and theirs.method is None:
+        return Parts()
     if ours.method and theirs.method and ours.method != theirs.method:
         raise ValueError(
             f"The forecast of {name!r} is a {ours.method} over time, but the truth is a "
             f"{theirs.method}. Convert one, or correct its cell_methods attribute."
         )
-    spacing = spacing_of(truth.get_index("time"))
+    spacing = spacing_of(Timeline.of(truth).index)
     if ours.length is None:
         _check_assumed(forecast, theirs.length, spacing)
     elif theirs.length is None:
         _check_unstated(name, ours.length, spacing, is_total=ours.method == "sum")
-    elif ours.length != theirs.length or theirs.end:
+    elif ours.length != theirs.length:
         return _joined(name, ours, theirs)
+    elif theirs.end and PERIOD in forecast.attrs:
+        warn(
+            f"The forecast's periods of {name!r} end at their times, but the truth's end "
+            f"{in_hours(theirs.end)} after theirs. Unless the model's data was labelled so too, add "
+            "that to the truth's times.",
+            DataWarning,
+        )
     return Parts()
 
 
 def _joined(name: str, ours: Period, theirs: Period) -> Parts:
-    can_join = ours.method in ("sum", "mean") or ours.length == theirs.length
     assert ours.length is not None
-    if ours.length % theirs.length or not can_join:
+    assert theirs.length is not None
+    if ours.length % theirs.length or ours.method not in ("sum", "mean"):
         raise ValueError(
             f"The forecast of {name!r} is a {ours.method} over {in_hours(ours.length)}, which cannot "
             f"be made of the truth's, over {in_hours(theirs.length)}. Give truth over the forecast's "

@@ -136,6 +136,11 @@ def test_mistakes_about_the_cluster_are_explained(run):
         ("steps: 2, ", "", "give both channels.step and forecast.steps"),
         ("[a, b]", "[a, b", "not valid YAML"),
         ("[a, b]", "[a, c]", "'c' is missing"),
+        (
+            "channels:",
+            "report: {point: {lat: 41, lon: -74}}\nchannels:",
+            "longitude from -20 to 10",
+        ),
         ("2001-02]", "2001-03]", "calibrate and forecast periods overlap"),
         ("2001-02]", "2001-02-16]", "Too few cases"),
         ("2001-03-01, 2001-03-10", "2011, 2012", "holds no data"),
