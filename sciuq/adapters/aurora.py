@@ -1,6 +1,7 @@
 """Aurora's calling convention. `wrap` chooses it by itself."""
 
 import dataclasses
+import datetime
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -20,6 +21,13 @@ _UNITS = {
     "msl": "Pa",
     "q": "kg kg**-1",
 }
+
+
+class _UniversalTime(datetime.datetime):
+    """Aurora compares its times with naive ones, yet reads them by ``timestamp()``, in the local zone."""
+
+    def timestamp(self) -> float:
+        return datetime.datetime.timestamp(self.replace(tzinfo=datetime.UTC))
 
 
 class Aurora:
@@ -123,7 +131,7 @@ def _batch(model: Any, inputs: Inputs) -> Any:
         metadata=Metadata(
             lat=torch.tensor(latitude),
             lon=torch.tensor(longitude),
-            time=tuple(now),
+            time=tuple(_UniversalTime.combine(time, time.time()) for time in now),
             atmos_levels=tuple(inputs.grid.level.values.tolist()),
             rollout_step=inputs.call,
         ),

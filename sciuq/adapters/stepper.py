@@ -118,17 +118,19 @@ class Stepper:
         return next_fields, output
 
     def misscaled(self, fields: Tensor) -> list[str]:
-        """The inputs, of no units that the adapter states, that lie far from its mean of them."""
+        """The physical inputs that lie far from the adapter's mean of them."""
         needs = self.needs
         far = []
         for name, field in self.named(needs.inputs, fields, 2).items():
-            scaled = name in needs.mean and name in needs.std and name not in needs.units
-            physical = "units" in self.layout.attrs[name] and "latitude" in self.layout.grid.sizes
-            if scaled and physical:
+            if name in needs.mean and name in needs.std and "latitude" in self.layout.grid.sizes:
                 anomaly = (field - self._mean[name]) / self._std[name]
                 if anomaly.mean().abs() > _FAR:
                     far.append(name)
         return far
+
+    def in_physical_units(self, names: Sequence[str], scaled: Tensor) -> Tensor:
+        """Undoes the adapter's scaling of these variables' channels, ``(channel, *space)``."""
+        return self._by_channel(names, self._mean) + self._by_channel(names, self._std) * scaled
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
         """Splits the channels on ``axis`` by variable. One without levels loses that axis."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from sciuq.data import Layout
-from sciuq.inference import Recording
+from sciuq.inference import InputSummary, Recording, Response
 from sciuq.noise import SOURCES, Noise, PerturbationLibrary, Resampling, is_built_in, tag_of
 from sciuq.postprocess import (
     METHODS,
@@ -50,6 +50,14 @@ class Calibration:
     layout: Layout | None
     """``None`` if it was fitted on plain tensors."""
     model_fingerprint: str
+    response: Response | None = None
+    """The model's to its probe. Earlier formats have none, nor has a model that could not take it."""
+    inputs: InputSummary | None = None
+    """Of a Dataset's inputs. The probe is drawn from it."""
+    example: State | None = None
+    """Of a calibration on tensors: its first case, which is the probe."""
+    notes: tuple[str, ...] = ()
+    """What was done about faults in the calibration cases."""
     unused_noise: Mapping[str, str] = field(default_factory=dict)
     """By its tag, why a source that was considered is not among the noise."""
     constants: Mapping[str, Any] = field(default_factory=dict)
@@ -92,6 +100,10 @@ class Calibration:
             "scope": self.scope.state(),
             "layout": self.layout and self.layout.to_json(),
             "model_fingerprint": self.model_fingerprint,
+            "response": self.response and self.response.state(),
+            "inputs": self.inputs and self.inputs.state(),
+            "example": self.example,
+            "notes": self.notes,
             "unused_noise": dict(self.unused_noise),
             "constants": dict(self.constants),
             "former_digest": self.former_digest,
@@ -107,6 +119,10 @@ class Calibration:
             scope=Scope.from_state(state["scope"]),
             layout=state["layout"] and Layout.from_json(state["layout"]),
             model_fingerprint=state["model_fingerprint"],
+            response=state["response"] and Response.from_state(state["response"]),
+            inputs=state["inputs"] and InputSummary.from_state(state["inputs"]),
+            example=state["example"],
+            notes=tuple(state["notes"]),
             unused_noise=state["unused_noise"],
             constants=state["constants"],
             former_digest=state["former_digest"],

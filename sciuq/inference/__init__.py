@@ -1,23 +1,25 @@
 """Runs a model, on Datasets or on tensors, and fits nothing. Internal to sciuq."""
 
 from sciuq.inference.budget import BUDGET, affordable, within_budget
+from sciuq.inference.channels import channel_names, channels_in, members_as_channels
 from sciuq.inference.collect import Collector, Recording
 from sciuq.inference.collect_dataset import DatasetCollector
 from sciuq.inference.collect_tensors import (
     TensorCollector,
-    channel_names,
-    channels_in,
-    members_as_channels,
     tensor_diagnostics,
     tensor_inputs,
 )
 from sciuq.inference.devices import fault_of, is_for_workers
+from sciuq.inference.examination import Examination, examine, response_of, warn_of_tied_rows
 from sciuq.inference.graph import Rollout, check_feedback, padded
-from sciuq.inference.identity import fingerprint, structure
+from sciuq.inference.guard import ModelGuard
+from sciuq.inference.identity import fingerprint
 from sciuq.inference.moments import Moments
+from sciuq.inference.probe import DatasetProbe, Probe, Response, TensorProbe
 from sciuq.inference.reader import Reader, flattened_times
 from sciuq.inference.residual import PdeResidual
-from sciuq.inference.step import Engine, Start, State, warn_of_faults
+from sciuq.inference.step import Engine, Start, State, rows_per_call, warn_of_faults
+from sciuq.inference.summary import InputSummary
 from sciuq.inference.tensors import Call, gathered, recorded_control, sample
 
 __all__ = [
@@ -25,19 +27,27 @@ __all__ = [
     "Call",
     "Collector",
     "DatasetCollector",
+    "DatasetProbe",
     "Engine",
+    "Examination",
+    "InputSummary",
+    "ModelGuard",
     "Moments",
     "PdeResidual",
+    "Probe",
     "Reader",
     "Recording",
+    "Response",
     "Rollout",
     "Start",
     "State",
     "TensorCollector",
+    "TensorProbe",
     "affordable",
     "channel_names",
     "channels_in",
     "check_feedback",
+    "examine",
     "fault_of",
     "fingerprint",
     "flattened_times",
@@ -46,10 +56,12 @@ __all__ = [
     "members_as_channels",
     "padded",
     "recorded_control",
+    "response_of",
+    "rows_per_call",
     "sample",
-    "structure",
     "tensor_diagnostics",
     "tensor_inputs",
     "warn_of_faults",
+    "warn_of_tied_rows",
     "within_budget",
 ]

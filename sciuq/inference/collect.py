@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,8 @@ class Collector(ABC):
 
     channels: list[str]
     """Their names, for messages."""
+    labels: list[str]
+    """The cases' names, likewise."""
     output_shape: tuple[int, ...]
     """Of one case at one model call."""
     clock: np.ndarray | None = None
@@ -46,6 +48,10 @@ class Collector(ABC):
         Args:
             recording: An existing calibration's. Left out, one is chosen for a new calibration.
         """
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> Self:
+        """The collector of some of the cases."""
 
     @abstractmethod
     def members(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
@@ -42,6 +42,7 @@ from sciuq.streaming import Output, Results, Unit, ref, stream
 LONG_HISTORY = 32
 """A model that reads this many times finds a series' level for itself, and such levels drift."""
 _AVERAGED_BLOCKS = 64  # of cases, which give the attention statistics' mean at every point
+_MASK_CASES = 8  # spread over the calibration, from which the mask of a large grid is taken
 _STATE_BYTES, _STATE_ROWS = 2**25, 1024  # of the initial states that are read at once
 
 
@@ -72,15 +73,15 @@ class DatasetCollector(Collector):
         residual: PdeResidual | None,
         coarsening: Coarsening,
     ) -> None:
-        self._engine, self._cases, self._steps = engine, cases, steps
+        self.engine, self._cases, self._steps = engine, cases, steps
         self._reader = Reader(engine.stepper, residual, coarsening)
         self._offsets: list[np.ndarray] = []
-        self.channels = engine.stepper.channels
+        self.channels, self.labels = engine.stepper.channels, cases.labels
         self.output_shape = (len(self.channels), *engine.stepper.shape)
         self.clock, self.moving, self.coarsening = cases.clock, cases.moving, coarsening
 
     def collect(self, recording: Recording | None = None) -> tuple[list[CalibrationSet], Recording]:
-        stepper = self._engine.stepper
+        stepper = self.engine.stepper
         points = np.arange(len(self._reader.area()))
         if recording is None:
             recording = self._chosen_recording()
@@ -91,6 +92,7 @@ class DatasetCollector(Collector):
         runs = self._control_runs(reader, self._cases, self._steps, recording.layers, points)
 
         design, calls, self._offsets = self._design(recording.cycles), [], []
+        missing_points = self._missing_points(runs[0])
         for call, run in enumerate(runs):
             control, truth = by_point(run.diagnostics.control), run.truth
             if self.coarsening:  # A point's values are moved to stand about its cell's mean.
@@ -117,15 +119,20 @@ class DatasetCollector(Collector):
                     design=design,
                     input_order=input_order(stepper),
                     attention=attention,
+                    missing_points=missing_points,
                 )
             )
         self.check_truth(calls)
         return calls, recording
 
+    def take(self, rows: np.ndarray) -> Self:
+        cases = self._cases.take(rows)
+        return type(self)(self.engine, cases, self._steps, self._reader.residual, self.coarsening)
+
     def members(
         self, noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int
     ) -> np.ndarray:
-        engine = replace(self._engine, runner=self._engine.runner.using(noise))
+        engine = replace(self.engine, runner=self.engine.runner.using(noise))
         rollout = Rollout(engine, self._cases.take(rows), calls, members, SEED, self._reader)
         points = math.prod(self._reader.shape())
         drawn = np.empty((len(rows), members, calls, len(self.channels), points), np.float32)
@@ -147,7 +154,7 @@ class DatasetCollector(Collector):
         return drawn
 
     def initial_states(self, rows: np.ndarray) -> np.ndarray:
-        engine, cases = self._engine, self._cases.take(rows)
+        engine, cases = self.engine, self._cases.take(rows)
         fields = cases.initial(cases.block(engine.rows(_STATE_BYTES, _STATE_ROWS))).compute()
         filled = engine.filled(fields, cases.needs.inputs, cases.labels)
         return (filled / engine.stepper.unit).numpy()
@@ -157,6 +164,16 @@ class DatasetCollector(Collector):
             return None
         run = self._first_call(replace(self._reader, coarsening=Coarsening()), rows)
         return np.asarray(run.truth - run.sampled_control)
+
+    def _missing_points(self, first: _ControlRun) -> np.ndarray | None:
+        """Among cells, the points that have no truth in any of a few cases."""
+        if not self.coarsening or np.isfinite(first.truth - first.sampled_control).all():
+            return None
+        missing = np.ones(self.output_shape, bool)
+        for row in stratified_rows(len(self._cases), _MASK_CASES):
+            errors = np.asarray(self.uncoarsened_errors(row[None]))
+            missing &= np.isnan(errors).reshape(missing.shape)
+        return missing
 
     def _design(self, cycles: tuple[int, ...]) -> Design:
         cases, history = self._cases, self._cases.needs.history
@@ -191,7 +208,7 @@ class DatasetCollector(Collector):
     def _first_call(
         self, reader: Reader, rows: np.ndarray, layers: tuple[str, ...] = ()
     ) -> _ControlRun:
-        steps = min(self._steps, self._engine.stepper.leads)
+        steps = min(self._steps, self.engine.stepper.leads)
         reader, cases = replace(reader, residual=None), self._cases.take(rows)
         return self._control_runs(reader, cases, steps, layers, points=np.arange(0))[0]
 
@@ -201,7 +218,7 @@ class DatasetCollector(Collector):
         """By call, with the attention statistics at these points."""
         leads, calls = reader.stepper.leads, reader.stepper.calls(steps)
         rollout = Rollout(
-            self._engine, cases, calls, 0, SEED, reader, layers, reader.attention_sites
+            self.engine, cases, calls, 0, SEED, reader, layers, reader.attention_sites
         )
         starts, control = rollout.starts, rollout.control
         truths = [

@@ -1,15 +1,21 @@
-"""Collects a calibration set from batches of tensors, and reads one call on tensors likewise.
+"""Collects a calibration set from batches of tensors, and reads one call on tensors likewise."""
 
-A tensor is taken as ``(case, channel, *space)``. With fewer than three axes it has one channel.
-"""
-
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
+from sciuq.inference.channels import (
+    as_array,
+    as_channels,
+    channel_names,
+    channels_in,
+    members_as_channels,
+    space_of,
+)
 from sciuq.inference.collect import (
     MOST_LAYERS,
     SEED,
@@ -27,8 +33,9 @@ from sciuq.stats import Design, by_point
 
 class TensorCollector(Collector):
     def __init__(self, runner: Runner, loader: Iterable[Any]) -> None:
-        self._runner = runner
-        self._call, self._targets, self._batch_size = gathered(loader)
+        self.runner = runner
+        self.call, self._targets, self._batch_size = gathered(loader)
+        self.labels = [str(row) for row in range(len(self._targets))]
         self.output_shape = tuple(self._targets.shape[1:])
         self.channels = channel_names(channels_in(self.output_shape))
 
@@ -40,7 +47,7 @@ class TensorCollector(Collector):
             layers = chosen_readings(self._every_layer, len(self), MOST_LAYERS)
             recording = Recording(layers, attention_sites=(), cycles=())
         diagnostics = self._diagnostics(np.arange(len(self)), recording.layers)
-        inputs = tensor_inputs(self._call, diagnostics)
+        inputs = tensor_inputs(self.call, diagnostics)
         data = CalibrationSet(
             inputs=inputs,
             truth=as_channels(self._targets),
@@ -50,22 +57,28 @@ class TensorCollector(Collector):
         self.check_truth([data])
         return [data], recording
 
+    def take(self, rows: np.ndarray) -> Self:
+        some = copy.copy(self)
+        some.call, some._targets = self.call.take(rows), self._targets[rows]
+        some.labels = [self.labels[row] for row in rows]
+        return some
+
     def members(
         self, noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int
     ) -> np.ndarray:
-        runner, results = self._runner.using(noise), []
+        runner, results = self.runner.using(noise), []
         for some, batch in self._batches(rows):
             drawn = sample(runner, batch, [str(row) for row in some], members, SEED)
             results.append(members_as_channels(drawn))
         return np.concatenate(results)[:, :, None]
 
     def initial_states(self, rows: np.ndarray) -> np.ndarray | None:
-        main = self._call.main
-        return None if main is None else _as_array(main[rows])
+        main = self.call.main
+        return None if main is None else as_array(main[rows])
 
     def _batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Call]]:
         for some in np.array_split(rows, math.ceil(len(rows) / self._batch_size)):
-            yield some, self._call.take(some).map(lambda x: x.to(self._runner.device))
+            yield some, self.call.take(some).map(lambda x: x.to(self.runner.device))
 
     def _every_layer(self, rows: np.ndarray) -> Hidden:
         return self._diagnostics(rows, EVERY_LAYER).hidden
@@ -73,7 +86,7 @@ class TensorCollector(Collector):
     def _diagnostics(self, rows: np.ndarray, layers: Sequence[str]) -> Diagnostics:
         parts = []
         for some, batch in self._batches(rows):
-            control, hidden = recorded_control(self._runner, batch, layers)
+            control, hidden = recorded_control(self.runner, batch, layers)
             _check_like(control, self._targets[some])
             parts.append(tensor_diagnostics(batch, control, hidden))
         return joined_diagnostics(parts)
@@ -84,7 +97,7 @@ def tensor_diagnostics(call: Call, control: Tensor, hidden: Hidden) -> Diagnosti
     inputs, main = _recent(call)[:, 0], call.main
     if main is not None and main.ndim > 1 and inputs.size:
         inputs = inputs.reshape(main.shape)
-    outputs = as_channels(control).reshape(len(control), -1, *_space_of(control))
+    outputs = as_channels(control).reshape(len(control), -1, *space_of(control))
     return Diagnostics(np.nan_to_num(inputs, posinf=0, neginf=0), outputs, hidden)
 
 
@@ -100,38 +113,11 @@ def tensor_inputs(call: Call, diagnostics: Diagnostics) -> PredictorInputs:
     )
 
 
-def channels_in(output_shape: tuple[int, ...]) -> int:
-    """Of a tensor whose cases have this shape."""
-    return output_shape[0] if len(output_shape) > 1 else 1
-
-
-def channel_names(count: int) -> list[str]:
-    return [f"channel {index}" for index in range(count)]
-
-
-def as_channels(y: Tensor) -> np.ndarray:
-    """``(case, channel, point)``."""
-    return _as_array(y).reshape(len(y), -1, math.prod(_space_of(y)))
-
-
-def members_as_channels(members: Tensor) -> np.ndarray:
-    """From ``(member, case, ...)`` to ``(case, member, channel, point)``."""
-    return np.stack([as_channels(member) for member in members], axis=1)
-
-
-def _space_of(y: Tensor) -> tuple[int, ...]:
-    return tuple(y.shape[2:] if y.ndim > 2 else y.shape[1:])
-
-
-def _as_array(x: Tensor) -> np.ndarray:
-    return x.detach().float().cpu().numpy()
-
-
 def _recent(call: Call) -> np.ndarray:
     main = call.main
     if main is None or main.shape[:1] != (len(call),):
         return np.empty((len(call), 1, 0), np.float32)
-    return flattened_times(_as_array(main)[:, None])
+    return flattened_times(as_array(main)[:, None])
 
 
 def _input_order(inputs: PredictorInputs) -> tuple[int, ...] | None:

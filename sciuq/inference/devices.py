@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -52,12 +52,17 @@ def is_for_workers(device: str | torch.device) -> bool:
     return str(device) == "cuda" and active_client() is not None
 
 
-def model_broadcast(model: nn.Module, device: torch.device) -> Broadcast:
-    """A model that a worker will load straight onto its own device of this kind."""
-    return Broadcast(model, pack=_packed, unpack=partial(_unpacked, str(device)))
+def model_broadcast(model: nn.Module, device: torch.device, check: Callable[[], None]) -> Broadcast:
+    """A model that a worker will load straight onto its own device of this kind.
+
+    Args:
+        check: Raises if the model must not be sent as it now is.
+    """
+    return Broadcast(model, pack=partial(_packed, check), unpack=partial(_unpacked, str(device)))
 
 
-def _packed(model: nn.Module) -> bytes:
+def _packed(check: Callable[[], None], model: nn.Module) -> bytes:
+    check()
     torch.save(model, file := io.BytesIO(), pickle_module=cloudpickle)
     return file.getvalue()
 

@@ -17,6 +17,7 @@ from sciuq.adapters import Stepper
 from sciuq.data import forcing_to_read
 from sciuq.exceptions import DataWarning, ModelWarning, warn
 from sciuq.inference.devices import all_threads, model_broadcast, torch_threads
+from sciuq.inference.guard import Guard
 from sciuq.noise import (
     AttentionRecorder,
     Draws,
@@ -90,6 +91,7 @@ class Engine:
     """Where the model is to run. If this machine lacks it, the workers have it."""
     weights: int
     """How many the model has."""
+    guard: Guard
     layers: tuple[str, ...] = ()
     """The hidden layers to record."""
     attention_sites: tuple[str, ...] = ()
@@ -109,20 +111,17 @@ class Engine:
         """The model, and the fields that its noise resamples: what a worker should get only once."""
         libraries = [library_of(source) for source in self.runner.noise if resampled_by(source)]
         model = self.broadcast_cache.get(
-            self.runner.model, partial(model_broadcast, device=self.device)
+            self.runner.model, partial(model_broadcast, device=self.device, check=self.guard.check)
         )
         return [model, *(self.broadcast_cache.get(library) for library in libraries)]
 
     @property
     def batch(self) -> int:
         """The most rows in one model call."""
-        size = self.batch_size or self.rows(_CALL_BYTES, _CALL_ROWS)
-        return size if self.stepper.needs.batched else 1
+        return rows_per_call(self.stepper, self.batch_size)
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
-        needs = self.stepper.needs
-        size = needs.history * self.stepper.layout.row_bytes(needs.inputs)
-        return max(1, min(most_rows, most_bytes // size))
+        return _rows_within(self.stepper, most_bytes, most_rows)
 
     def start(
         self,
@@ -132,6 +131,7 @@ class Engine:
         clock: np.ndarray | None,
         points: int | None = None,
     ) -> Start:
+        self.guard.check()
         needs, (outputs, inputs) = self.stepper.needs, self.stepper.fed_back
         fields, static = fields[..., :points], static[..., :points]
         masked = np.zeros((len(fields), len(self.stepper.channels), 1, *fields.shape[3:]), bool)
@@ -141,12 +141,7 @@ class Engine:
             self.filled(static, needs.static, labels),
         )
         for name in self.stepper.misscaled(filled[0]):
-            warn(
-                f"{name!r} is in {self.stepper.layout.attrs[name]['units']!r}, and lies far from the "
-                "adapter's mean of it. If the model was trained in other units, give the adapter "
-                f"units={{{name!r}: ...}}, and sciuq converts to them.",
-                DataWarning,
-            )
+            warn(_misscaled(name, self.stepper.layout.attrs[name].get("units")), DataWarning)
         return Start(*filled, masked, labels, clock, points)
 
     def step(
@@ -260,6 +255,28 @@ class Engine:
             hidden.append(layers.hidden)
             attention.append(sites.statistics)
         return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(attention)
+
+
+def rows_per_call(stepper: Stepper, batch_size: int | None) -> int:
+    """The most that one model call is given."""
+    if not stepper.needs.batched:
+        return 1
+    return batch_size or _rows_within(stepper, _CALL_BYTES, _CALL_ROWS)
+
+
+def _rows_within(stepper: Stepper, most_bytes: int, most_rows: int) -> int:
+    """How many cases' inputs fit in so many bytes; one at least."""
+    case_bytes = stepper.needs.history * stepper.layout.row_bytes(stepper.needs.inputs)
+    return max(1, min(most_rows, most_bytes // case_bytes))
+
+
+def _misscaled(name: str, units: str | None) -> str:
+    taken = f"is in {units!r}" if units else "states no units"
+    return (
+        f"{name!r} {taken}, and lies far from the adapter's mean of it. Check the data's 'units' "
+        "attribute. If the model was trained in other units, give the adapter "
+        f"units={{{name!r}: ...}}, and sciuq converts to them."
+    )
 
 
 def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:

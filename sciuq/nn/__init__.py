@@ -19,11 +19,11 @@ from sciuq.nn.poisson import log_doubt as log_doubt
 from sciuq.nn.poisson import log_phi as log_phi
 from sciuq.nn.upstream import ATEN_COPIES as ATEN_COPIES
 from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
-from sciuq.nn.upstream import MOVED_BY_MODE as MOVED_BY_MODE
 from sciuq.nn.upstream import tree_flatten as tree_flatten
 from sciuq.nn.upstream import tree_leaves as tree_leaves
 from sciuq.nn.upstream import tree_map as tree_map
 from sciuq.nn.upstream import tree_map_only as tree_map_only
 from sciuq.nn.upstream import uncompiled as uncompiled
+from sciuq.nn.upstream import version_of as version_of
 
 __all__ = ["LevyAttention", "levy_attention", "sample_levy_attention", "stochastic_attention"]

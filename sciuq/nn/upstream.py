@@ -3,31 +3,24 @@
 tests/nn/test_torch_upstream.py has a test for each, which says what changed if one fails.
 """
 
-from torch import nn
+from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "ATEN_COPIES",
     "ATEN_SOFTMAXES",
-    "MOVED_BY_MODE",
     "avoid_fast_path",
     "tree_flatten",
     "tree_leaves",
     "tree_map",
     "tree_map_only",
     "uncompiled",
+    "version_of",
 ]
 
 ATEN_SOFTMAXES = ("_softmax", "_safe_softmax")
 ATEN_COPIES = ("_to_copy",)
 """What an exported model calls in place of ``softmax`` and of ``Tensor.to``."""
-
-MOVED_BY_MODE = (
-    nn.modules.dropout._DropoutNd,
-    nn.modules.batchnorm._NormBase,
-    nn.MultiheadAttention,
-)
-"""The layers whose result depends on ``training``."""
 
 
 def avoid_fast_path(attention: nn.MultiheadAttention) -> None:
@@ -38,3 +31,8 @@ def avoid_fast_path(attention: nn.MultiheadAttention) -> None:
 def uncompiled(model: nn.Module) -> nn.Module:
     """The module inside ``torch.compile``'s wrapper, which would hide its operations."""
     return dict(model.named_children()).get("_orig_mod", model)
+
+
+def version_of(tensor: Tensor) -> int:
+    """How often it has been changed in place. A tensor made in inference mode keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version

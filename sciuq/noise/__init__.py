@@ -17,15 +17,18 @@ from sciuq.noise.library import PerturbationLibrary as PerturbationLibrary
 from sciuq.noise.library import Resampling as Resampling
 from sciuq.noise.library import library_of as library_of
 from sciuq.noise.library import resampled_by as resampled_by
+from sciuq.noise.mode import device_of as device_of
+from sciuq.noise.mode import frozen as frozen
+from sciuq.noise.mode import in_evaluation as in_evaluation
+from sciuq.noise.mode import left_in_training as left_in_training
+from sciuq.noise.mode import on_device as on_device
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.reach import Unreached as Unreached
 from sciuq.noise.registry import SOURCES as SOURCES
 from sciuq.noise.registry import is_built_in as is_built_in
-from sciuq.noise.runner import M as M
 from sciuq.noise.runner import Runner as Runner
-from sciuq.noise.runner import device_of as device_of
-from sciuq.noise.runner import frozen as frozen
-from sciuq.noise.runner import in_evaluation as in_evaluation
+from sciuq.noise.scratch import M as M
+from sciuq.noise.scratch import scratch_copy as scratch_copy
 from sciuq.noise.softmax import overloads as overloads
 from sciuq.noise.source import Draws, Noise, Site
 from sciuq.noise.source import NotCaseMajor as NotCaseMajor

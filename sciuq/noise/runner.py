@@ -2,25 +2,24 @@
 
 import contextlib
 import copy
-import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from sciuq.exceptions import FallbackWarning, ModelWarning, warn
-from sciuq.nn import MOVED_BY_MODE
+from sciuq.exceptions import FallbackWarning, warn
 from sciuq.noise.attention import Attention
 from sciuq.noise.fields import Initial
 from sciuq.noise.intercept import Interceptor
+from sciuq.noise.mode import device_of
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.reach import Unreached, hidden_attention, unreached
+from sciuq.noise.scratch import scratch_copy
 from sciuq.noise.source import Draws, Noise, NotCaseMajor, Site
 from sciuq.noise.weights import Weights, weight_matrices
 
 T = TypeVar("T")
-M = TypeVar("M", bound=nn.Module)
 
 FALLBACKS: tuple[Noise, ...] = (Attention(), Quadrature(), Weights(), Initial())
 
@@ -43,6 +42,8 @@ class Runner:
         self.model = model
         self.sites = sites
         self.autocast = autocast
+        self.on_scratch = False
+        """Whether each call gets a scratch copy, because the model updates its buffers."""
         self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
         # Paths, not ids, which would not hold for a copy of the model on a worker.
         self._weight_sites = [Site("weight", path) for path in weight_matrices(model)]
@@ -86,16 +87,17 @@ class Runner:
             Unreached: A source had no site.
         """
         inner = self._inner()
+        model = scratch_copy(self.model) if self.on_scratch else self.model
         if not inner:
             with torch.no_grad(), self._precision():
-                return forward(self.model)
+                return forward(model)
         weights = self.weights()
         if len(draws) > 1 and weights:
             raise NotCaseMajor  # Cases that shared one draw of the weights would err together.
-        modules = {id(module): path for path, module in self.model.named_modules()}
+        modules = {id(module): path for path, module in model.named_modules()}
         mode = Interceptor(inner, draws, modules, weights)
         with torch.no_grad(), self._precision(), mode:
-            result = forward(self.model)
+            result = forward(model)
         self._check_reach(inner, mode.sites)
         return result
 
@@ -146,32 +148,3 @@ def _acts_inside(source: Noise) -> bool:
 
 def _acts_outside(source: Noise) -> bool:
     return source.accepts(Site("input")) or source.accepts(Site("output"))
-
-
-def device_of(model: nn.Module) -> torch.device:
-    tensors = itertools.chain(model.parameters(), model.buffers())
-    return next((tensor.device for tensor in tensors), torch.device("cpu"))
-
-
-def frozen(model: nn.Module, device: torch.device | None) -> nn.Module:
-    """The model or, if it is training or on another device, a twin that is not."""
-    if device is not None and torch.empty(0, device=device).device != device_of(model):
-        model = copy.deepcopy(model).to(device)
-    sensitive = (module for module in model.modules() if isinstance(module, MOVED_BY_MODE))
-    if not model.training and not any(module.training for module in sensitive):
-        return model
-    warn(
-        "The model is in training mode, where dropout is random and batch normalisation changes "
-        "it, so sciuq runs a copy in evaluation mode. Call model.eval() first.",
-        ModelWarning,
-    )
-    return in_evaluation(model)
-
-
-def in_evaluation(model: M, share: Callable[[Tensor], Tensor] = lambda x: x) -> M:
-    """A twin in evaluation mode, with what ``share`` gives for each of the model's tensors."""
-    shared = {id(x): share(x) for x in itertools.chain(model.parameters(), model.buffers())}
-    twin = copy.deepcopy(model, shared)
-    for module in twin.modules():  # Not eval(), which a model may override to edit its weights.
-        module.training = False
-    return twin

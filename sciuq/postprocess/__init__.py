@@ -7,6 +7,8 @@ from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
 from sciuq.postprocess.conformal import check_coverage, conformal_threshold
 from sciuq.postprocess.inputs import Diagnostics, PredictorInputs, at_call
 from sciuq.postprocess.methods import DEFAULT_METHOD, METHODS, steps_of
+from sciuq.postprocess.outliers import CONSTANTS as OUTLIER_CONSTANTS
+from sciuq.postprocess.outliers import blown_up_cases, blown_up_members, replace_members
 from sciuq.postprocess.pipeline import Pipeline, fit_error_scales, fit_postprocessors
 from sciuq.postprocess.prediction import MemberTransform, Prediction
 from sciuq.postprocess.protocols import (
@@ -23,6 +25,7 @@ from sciuq.postprocess.variance_head import VarianceHead
 __all__ = [
     "DEFAULT_METHOD",
     "METHODS",
+    "OUTLIER_CONSTANTS",
     "AdaptiveConformal",
     "AttentionSample",
     "CalibrationSet",
@@ -38,10 +41,13 @@ __all__ = [
     "Step",
     "VarianceHead",
     "at_call",
+    "blown_up_cases",
+    "blown_up_members",
     "check_coverage",
     "conformal_threshold",
     "fit_error_scales",
     "fit_postprocessors",
+    "replace_members",
     "steps_of",
     "tabulated_misses",
 ]

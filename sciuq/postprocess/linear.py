@@ -20,6 +20,7 @@ from sciuq.stats import (
     Ridge,
     Stateful,
     VarianceRegression,
+    at_three_scales,
     log_variance_anomaly,
     nonzero,
     seasonal_terms,
@@ -109,6 +110,8 @@ class ChannelRegressions(ChannelErrors):
         bias = self.pooled.at_each_point(self.errors)
         variance = self.pooled.at_each_point((self.errors - bias) ** 2)
         size = np.sqrt(variance + 1e-6 * bias**2)
+        # A point with no truth takes its neighbours' size, as it takes their coefficients.
+        size = at_three_scales(size, design.area * self.valid.mean(0), design.shape).local
         self._size = np.maximum(size, nonzero(1e-5 * size.max()))
 
         of_mean = [feature[:, channel] for feature in features.of_mean]

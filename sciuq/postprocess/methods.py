@@ -13,6 +13,7 @@ METHODS: dict[str, tuple[str, ...]] = {
         "conformal:Conformal",
         "mbm:MemberByMember",
         "rescaling:PerturbationRescaling",
+        "imputation:Imputation",
         "variance_head:VarianceHead",
     ),
     "emos": ("emos:Emos",),

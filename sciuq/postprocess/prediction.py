@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
+from sciuq.postprocess.gaps import Donors, Gaps
 from sciuq.stats import nonzero
 
 LEVELS = np.linspace(0, 1, 2001)
@@ -84,11 +86,13 @@ class MemberTransform:
     """``(channel, point)``: what is added for each unit of a perturbation's area mean."""
     target: TargetSize | None = None
     gain: np.ndarray | float = 1.0
+    gaps: Gaps | None = None
 
     def __call__(self, members: np.ndarray, area: np.ndarray) -> np.ndarray:
         """Members ``(case, member, channel, point)``. This is a member's whole cost, so it is lean."""
         perturbations = members - self.control[:, None]
         perturbations *= self.inflation[:, None]
+        self._impute(perturbations)
         known = np.isfinite(perturbations)
         if known.all():
             filled, known_area = perturbations, area.sum()
@@ -96,6 +100,8 @@ class MemberTransform:
             filled = np.where(known, perturbations, 0)
             known_area = nonzero(np.einsum("...p,p", known, area))
         area_means = np.einsum("...p,p", filled, area)[..., None]
+        for case, channel, points, _, _ in self._donors:  # The pattern was fitted without them.
+            area_means[case, :, channel, 0] -= filled[case, :, channel][:, points] @ area[points]
 
         factor = self.gain
         if self.target is not None:
@@ -105,9 +111,19 @@ class MemberTransform:
             factor = factor * (ratio ** self.target.exponent[:, None])[..., None]
 
         perturbations += self.area_pattern * area_means.astype(np.float32)
+        self._impute(perturbations)
         perturbations *= np.asarray(factor, np.float32)
         perturbations += self.centre[:, None]
         return np.asarray(perturbations)
+
+    def _impute(self, perturbations: np.ndarray) -> None:
+        for case, channel, points, donors, ratios in self._donors:
+            own = perturbations[case, :, channel]
+            own[:, points] = own[:, donors] * ratios
+
+    @cached_property
+    def _donors(self) -> list[Donors]:
+        return [] if self.gaps is None else self.gaps.donors(self.control)
 
     def widened(self, factor: np.ndarray, about: np.ndarray) -> Self:
         """With each member's distance from ``about`` multiplied by a factor ``(channel, point)``."""

@@ -54,6 +54,8 @@ class CalibrationSet:
     input_order: tuple[int, ...] | None = None
     """For each output channel, the input channel that it continues; ``None`` unless each has one."""
     attention: AttentionSample | None = None
+    missing_points: np.ndarray | None = None
+    """If the rest is of cells: ``(channel, *shape)``, true at the points that have no truth."""
     held_out: Prediction = field(default_factory=Prediction)
     """What the steps so far predict for each case, from fits that never saw it."""
     steps: tuple[Step, ...] = ()

@@ -1,6 +1,6 @@
 """`Forecaster.calibrate`: collects the cases, has the steps fitted, and chooses the noise between."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,13 +15,19 @@ from sciuq.inference import (
     BUDGET,
     Collector,
     DatasetCollector,
+    DatasetProbe,
+    InputSummary,
+    Probe,
     TensorCollector,
+    TensorProbe,
+    examine,
     warn_of_faults,
     within_budget,
 )
-from sciuq.noise import Noise, describe_noise, weight_matrices
+from sciuq.noise import describe_noise, weight_matrices
 from sciuq.postprocess import (
     DEFAULT_METHOD,
+    OUTLIER_CONSTANTS,
     CalibrationSet,
     HeldOutCrps,
     Prediction,
@@ -34,11 +40,11 @@ from sciuq.stats import shared_constants
 from sciuq.streaming import bars, messages
 from sciuq.workflows import libraries, tuning
 from sciuq.workflows.arguments import check_counts, check_timeless
+from sciuq.workflows.runs import Runs
 from sciuq.workflows.wrapped import Wrapped
 
 MEMBERS = 6
 """That are run for each case, unless the user says."""
-_PARTS = 12  # in which the members are run, for the progress bar
 
 
 def calibrated(
@@ -57,6 +63,7 @@ def calibrated(
         raise ValueError(
             "There is no noise to calibrate. Wrap the model with some, or leave noise out."
         )
+    own = replace(own, calibration=None)
     collector: Collector
     if is_data(data):
         data = as_dataset(data)
@@ -90,6 +97,7 @@ def _tensor_collector(own: Wrapped, batches: Iterable[Any]) -> TensorCollector:
         )
     collector = TensorCollector(own.control_runner(), batches)
     check_enough(len(collector))
+    own.examine_on_tensors(collector.runner, collector.call, rows_are_cases=True)
     return collector
 
 
@@ -108,9 +116,11 @@ def _fitted(
             progress.advance(bar, amount)
 
         stage("Running the model without noise")
-        collected, recording = collector.collect()
-        check_control(collector, collected)
+        runs = Runs(collector)
+        collected, recording = runs.control()
+        collector = runs.collector
         design, cases = collected[0].design, len(collected[0])
+        check_enough(cases)
 
         stage("Learning how large each case's error is, and where")
         _warn_if_too_few(cases)
@@ -126,7 +136,7 @@ def _fitted(
         del typical, tuner  # The members need the room.
 
         stage(f"Running {members} members on {cases} cases, with {describe_noise(noise)}", cases)
-        calls = with_members(collector, calls, noise, members, advance)
+        calls = runs.with_members(calls, noise, members, advance)
         first = calls[0]
         assert first.members is not None
         warn_of_faults(first.members, np.isnan(first.inputs.control), collector.channels)
@@ -146,39 +156,37 @@ def _fitted(
         coarsening=collector.coarsening,
         reads_residual=own.residual is not None,
     )
-    return Calibration(
+    fitted = Calibration(
         noise=noise,
         pipeline=pipeline,
         scope=scope,
         layout=layout,
         model_fingerprint=own.fingerprint,
         unused_noise=unused,
+        notes=tuple(runs.notes),
         constants=_constants(members),
     )
+    return _with_probe(fitted, own, collector, first)
 
 
-def check_control(collector: Collector, calls: Sequence[CalibrationSet]) -> None:
-    collector.check_finite([data.inputs.control for data in calls], "Without any noise, the")
-
-
-def with_members(
-    collector: Collector,
-    calls: Sequence[CalibrationSet],
-    noise: Sequence[Noise],
-    members: int,
-    advance: Callable[[int], None] | None = None,
-) -> list[CalibrationSet]:
-    """With ``advance``, they are run in parts, and it is told how many cases each had."""
-    cases, *field = calls[0].truth.shape
-    ensemble = np.empty((cases, members, len(calls), *field), np.float32)
-    parts = min(_PARTS, cases // 5) if advance else 1
-    for rows in np.array_split(np.arange(cases), parts):
-        ensemble[rows] = collector.members(noise, rows, members, len(calls))
-        if advance:
-            advance(len(rows))
-    by_call = [ensemble[:, :, call] for call in range(len(calls))]
-    collector.check_finite(by_call, f"With {describe_noise(noise)}, the")
-    return [replace(data, members=x) for data, x in zip(calls, by_call, strict=True)]
+def _with_probe(
+    fitted: Calibration, own: Wrapped, collector: Collector, first_call: CalibrationSet
+) -> Calibration:
+    """With the model's response to a probe, by which `load` will know it."""
+    probe: Probe | None = None
+    if isinstance(collector, DatasetCollector):
+        assert first_call.inputs.diagnostics is not None
+        fitted = replace(fitted, inputs=InputSummary.of(first_call.inputs.diagnostics.inputs))
+        model = collector.engine.runner.model
+        if own.runs_here:
+            probe = DatasetProbe(collector.engine.stepper, fitted.inputs)
+    else:
+        assert isinstance(collector, TensorCollector)
+        fitted = replace(fitted, example=TensorProbe(collector.call).state())
+        model = collector.runner.model
+        if fitted.example:
+            probe = TensorProbe.from_state(fitted.example)
+    return replace(fitted, response=examine(model, probe, batched=False).response)
 
 
 def _at_typical_scale(data: CalibrationSet) -> CalibrationSet:
@@ -203,6 +211,7 @@ def _constants(members: int) -> dict[str, Any]:
     return {
         "members": members,
         "statistics": shared_constants(),
+        "outliers": asdict(OUTLIER_CONSTANTS),
         "budget": asdict(BUDGET),
         "tuning": asdict(tuning.CONSTANTS),
         "tuning_score": asdict(HeldOutCrps.constants),

@@ -59,7 +59,7 @@ def _status(fitted: Calibration) -> list[str]:
         lines.append(f"with harmonics of {' and '.join(_CYCLES[i] for i in scope.cycles)}")
     else:
         lines.append("with no harmonics: the cases go round neither the year nor the day")
-    return lines
+    return [*lines, *fitted.notes]
 
 
 def _table(rows: Mapping[str, str]) -> list[str]:

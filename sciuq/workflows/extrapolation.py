@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sciuq.exceptions import ExtrapolationWarning, warn
+from sciuq.adapters import Stepper
+from sciuq.exceptions import DataWarning, ExtrapolationWarning, warn
 from sciuq.formats import Calibration
 from sciuq.inference import channels_in
 from sciuq.postprocess import Prediction, PredictorInputs, Recalibration
@@ -36,6 +37,24 @@ def warn_if_out_of_distribution(fitted: Calibration, prediction: Prediction) -> 
             "widened, but by a guess. To be sure of the spread, use update or calibrate on such cases.",
             ExtrapolationWarning,
         )
+
+
+def warn_of_far_inputs(fitted: Calibration, stepper: Stepper, inputs: np.ndarray) -> None:
+    """Of a physical field, among ``(case, channel, *space)``, that looks to be in other units."""
+    if fitted.inputs is None or inputs.shape[1] != len(fitted.inputs.mean):
+        return
+    layout = stepper.layout
+    far = fitted.inputs.far_channels(inputs)
+    for name, channels in layout.slices([*stepper.needs.inputs, *stepper.needs.static]).items():
+        units = layout.attrs[name].get("units")
+        is_physical = units or "latitude" in layout.grid.coords
+        if is_physical and far[channels].any():
+            expected = f", which were in {units!r}" if units else ""
+            warn(
+                f"{name!r} lies far from all its values in the calibration{expected}. If it is in "
+                "other units, convert it, or give it a 'units' attribute so that sciuq does.",
+                DataWarning,
+            )
 
 
 def tensors_are_pooled(

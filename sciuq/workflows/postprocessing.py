@@ -10,6 +10,7 @@ from sciuq.formats import Calibration
 from sciuq.inference import Reader, Start, State, flattened_times, warn_of_faults
 from sciuq.postprocess import MemberTransform, Prediction, PredictorInputs
 from sciuq.stats import by_point, harmonics, masked_like
+from sciuq.workflows.extrapolation import warn_of_far_inputs
 
 
 class BlockPrediction(NamedTuple):
@@ -47,6 +48,8 @@ class RolloutPostProcessor:
         assert self.calibration is not None
         reader = self.reader
         diagnostics, spread = reader.diagnostics(start, before, control), reader.spread(control)
+        if previous is None:
+            warn_of_far_inputs(self.calibration, reader.stepper, diagnostics.inputs)
         inputs = PredictorInputs(
             control=by_point(diagnostics.control),
             shape=reader.shape(start.points),
@@ -72,7 +75,7 @@ class RolloutPostProcessor:
         transform = block.prediction.required_transform()
         if not self.reader.coarsening:
             return transform
-        gain = transform.gain
+        gain, gaps = transform.gain, transform.gaps
         return replace(
             transform,
             control=block.control,
@@ -80,6 +83,7 @@ class RolloutPostProcessor:
             inflation=self._at_points(transform.inflation),
             area_pattern=self._at_points(transform.area_pattern),
             gain=self._at_points(gain) if isinstance(gain, np.ndarray) else gain,
+            gaps=gaps and gaps._replace(scale=self._at_points(gaps.scale)),
         )
 
     def members(self, start: Start, state: State, transform: MemberTransform | None) -> np.ndarray:

@@ -31,6 +31,7 @@ def sampled(own: Wrapped, call: Call, members: int, seed: int) -> Any:
     runner = own.runner(fitted)
     if own.device:
         call = call.map(lambda x: x.to(runner.device))
+    own.examine_on_tensors(runner, call, rows_are_cases=fitted is not None)
     labels = [str(row) for row in range(len(call))]
     drawn = runner.choosing(lambda chosen: sample(chosen, call, labels, members, seed))
     if not isinstance(drawn, Tensor) or drawn.ndim < 2 or not drawn.numel() or drawn.is_complex():

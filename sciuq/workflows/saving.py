@@ -3,10 +3,10 @@
 import os
 from dataclasses import replace
 
-from sciuq.adapters import adapter_to_json, matching_adapter
+from sciuq.adapters import Stepper, adapter_to_json, matching_adapter
 from sciuq.distillation import Design, Student
-from sciuq.formats import Saved, save_calibration
-from sciuq.inference import PdeResidual
+from sciuq.formats import Calibration, Saved, save_calibration
+from sciuq.inference import DatasetProbe, PdeResidual, Probe, TensorProbe, response_of
 from sciuq.workflows.arguments import checked_residual
 from sciuq.workflows.wrapped import Wrapped
 
@@ -32,7 +32,9 @@ def restored(own: Wrapped, saved: Saved, residual: PdeResidual | None) -> Wrappe
     if saved.adapter and adapter:
         adapter = matching_adapter(saved.adapter, adapter)
     residual = checked_residual(residual)
-    return replace(own, adapter=adapter, calibration=saved.calibration, residual=residual)
+    own = replace(own, adapter=adapter, calibration=saved.calibration, residual=residual)
+    _check_response(own)
+    return own
 
 
 def _check_residual(saved: Saved, residual: PdeResidual | None) -> None:
@@ -54,3 +56,28 @@ def _check_model(own: Wrapped, fingerprint: str) -> None:
             f"The calibration is for a model with the fingerprint {fingerprint}, and this one has "
             f"{own.fingerprint}. Load the weights it was fitted with, or calibrate again."
         )
+
+
+def _check_response(own: Wrapped) -> None:
+    """The same weights fit a model with other heads, another activation, or its norms elsewhere."""
+    fitted = own.calibration
+    if fitted is None or fitted.response is None or not own.runs_here:
+        return
+    probe = _saved_probe(own, fitted)
+    response = probe and response_of(own.local_model(), probe)
+    if response and not fitted.response.matches(response):
+        raise ValueError(
+            "This model has the weights that the calibration was fitted with, but computes something "
+            "else on a test input. Build it with the same settings, such as its number of heads, its "
+            "activation and the order of its norms, or calibrate again."
+        )
+
+
+def _saved_probe(own: Wrapped, fitted: Calibration) -> Probe | None:
+    if fitted.layout is None or own.adapter is None:
+        return TensorProbe.from_state(fitted.example) if fitted.example else None
+    try:
+        needs = own.needs(fitted.layout.grid.coords)
+    except Exception:  # A user's adapter may need the data. Each forecast makes this check too.
+        return None
+    return DatasetProbe(Stepper(own.adapter, needs, fitted.layout, fitted.leads), fitted.inputs)

@@ -9,12 +9,13 @@ import xarray as xr
 
 from sciuq.data import Data, as_dataset, is_data, solved_cases
 from sciuq.formats import Calibration
-from sciuq.inference import Collector, DatasetCollector, TensorCollector, affordable
+from sciuq.inference import DatasetCollector, TensorCollector, affordable
 from sciuq.postprocess import AdaptiveConformal, CalibrationSet, Pipeline, Recalibration
 from sciuq.shift import ModelSpread
-from sciuq.workflows.calibrate import MEMBERS, check_control, with_members
+from sciuq.workflows.calibrate import MEMBERS
 from sciuq.workflows.extrapolation import tensors_are_pooled
 from sciuq.workflows.online import after_online_steps
+from sciuq.workflows.runs import Runs
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -41,9 +42,11 @@ def updated(own: Wrapped, truth: Data | Iterable[Any], issued: xr.Dataset | None
 
 def _recalibrated_on_tensors(own: Wrapped, fitted: Calibration, batches: Iterable[Any]) -> Pipeline:
     collector = TensorCollector(own.runner(own.fitted(on_tensors=True)), batches)
-    calls, _ = collector.collect(fitted.recording)
+    own.examine_on_tensors(collector.runner, collector.call, rows_are_cases=True)
+    runs = Runs(collector)
+    calls, _ = runs.control(fitted.recording)
     pooled = tensors_are_pooled(fitted, collector.output_shape, calls[0].inputs)
-    return _recalibrated(fitted, collector, calls, pooled)
+    return _recalibrated(fitted, runs, calls, pooled)
 
 
 def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Pipeline:
@@ -58,17 +61,16 @@ def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Datase
         )
     coarsening = postprocessor.reader.coarsening
     cases = affordable(cases, steps, MEMBERS, coarsening)
-    collector = DatasetCollector(engine, cases, steps, own.residual, coarsening)
-    calls, _ = collector.collect(fitted.recording)
-    return _recalibrated(fitted, collector, calls, postprocessor.pooled)
+    runs = Runs(DatasetCollector(engine, cases, steps, own.residual, coarsening))
+    calls, _ = runs.control(fitted.recording)
+    return _recalibrated(fitted, runs, calls, postprocessor.pooled)
 
 
 def _recalibrated(
-    fitted: Calibration, collector: Collector, calls: list[CalibrationSet], pooled: bool
+    fitted: Calibration, runs: Runs, calls: list[CalibrationSet], pooled: bool
 ) -> Pipeline:
     """With the scale of the spread and the bounds taken from these cases alone."""
-    check_control(collector, calls)
-    calls = with_members(collector, calls, fitted.noise, MEMBERS)
+    calls = runs.with_members(calls, fitted.noise, MEMBERS)
     calls = [replace(data, inputs=replace(data.inputs, pooled=pooled)) for data in calls]
     original = fitted.pipeline.without(Recalibration, AdaptiveConformal)
     # As in calibrate, a case that the model knows to be hard counts no more than another.

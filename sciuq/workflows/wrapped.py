@@ -15,11 +15,30 @@ from sciuq.data import Layout, Needs, moves
 from sciuq.distillation import Student
 from sciuq.exceptions import UncalibratedWarning, warn
 from sciuq.formats import Calibration, digest
-from sciuq.inference import Engine, PdeResidual, Reader, fault_of, fingerprint, structure
-from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, resampled_by
+from sciuq.inference import (
+    Call,
+    DatasetProbe,
+    Engine,
+    Examination,
+    ModelGuard,
+    PdeResidual,
+    Probe,
+    Reader,
+    Response,
+    TensorProbe,
+    examine,
+    fault_of,
+    fingerprint,
+    response_of,
+    rows_per_call,
+    warn_of_tied_rows,
+)
+from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, on_device, resampled_by
 from sciuq.stats import Coarsening
 from sciuq.workflows.extrapolation import warn_of_later_leads, warn_of_other_points
 from sciuq.workflows.postprocessing import RolloutPostProcessor
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +115,66 @@ class Wrapped:
         return self._runner(noise)
 
     def engine(self, runner: Runner, needs: Needs, layout: Layout, leads: int) -> Engine:
+        """Examines the model, and names it by its weights, its attributes and what it computes."""
         assert self.adapter is not None
         device, fitted = self.device or runner.device, self.calibration
+        stepper = Stepper(self.adapter, needs, layout, leads)
+        probe = DatasetProbe(stepper, fitted.inputs if fitted else None) if self.runs_here else None
+        examination = _examined(runner, probe, batched=rows_per_call(stepper, self.batch_size) > 1)
+        batch_size = self.batch_size
+        if examination.ties_rows:
+            batch_size = 1
+            warn_of_tied_rows(
+                "sciuq runs one case a call. Use running statistics, or pass batch_size=1."
+            )
+
+        response = examination.response
+        behaviour = response and response.digest()
+        comparable = fitted is not None and layout is fitted.layout
+        if comparable and self.responds_as_calibrated(response):
+            behaviour = "as calibrated"  # Unlike a digest, this is the same on every machine.
         token = tokenize(
-            (self.fingerprint, structure(self.model), device.type, str(self.autocast)),
-            (adapter_identity(self.adapter), layout.to_json(), leads, self.batch_size),
+            (self.fingerprint, examination.attributes, behaviour, device.type, str(self.autocast)),
+            (adapter_identity(self.adapter), layout.to_json(), leads, batch_size),
             (digest(fitted) if fitted else self.noise is None, self.residual, __version__),
         )
-        stepper = Stepper(self.adapter, needs, layout, leads)
-        weights = sum(weight.numel() for weight in self.model.parameters())
-        return Engine(runner, stepper, self.batch_size, token, device, weights)
+        return Engine(
+            runner=runner,
+            stepper=stepper,
+            batch_size=batch_size,
+            token=token,
+            device=device,
+            weights=sum(weight.numel() for weight in self.model.parameters()),
+            guard=ModelGuard(runner.model, self.fingerprint, probe, examination),
+        )
+
+    def examine_on_tensors(self, runner: Runner, call: Call, rows_are_cases: bool) -> None:
+        """Warns of what spoils the members of this call.
+
+        Args:
+            rows_are_cases: If not, the first axis may be time, along which a model may well mix.
+        """
+        examination = _examined(runner, TensorProbe(call), batched=len(call) > 1)
+        normalises = any(isinstance(module, _BATCH_NORMS) for module in runner.model.modules())
+        if examination.ties_rows and (rows_are_cases or normalises):
+            warn_of_tied_rows("a case's members do too. Use running statistics.")
+        if self.calibration and self.calibration.example:
+            probe = TensorProbe.from_state(self.calibration.example)
+            self.responds_as_calibrated(response_of(runner.model, probe))
+
+    def responds_as_calibrated(self, response: Response | None) -> bool:
+        """For the calibration's probe. If it does not, and has the same weights, this warns."""
+        fitted = self.calibration
+        if fitted is None or fitted.response is None or response is None:
+            return False
+        matches = fitted.response.matches(response)
+        if not matches and fitted.model_fingerprint == self.fingerprint:
+            warn(
+                "The model has the weights that it was calibrated with, but computes something else: "
+                "a setting, a hook or its code has changed. Undo that, or calibrate again.",
+                UncalibratedWarning,
+            )
+        return matches
 
     def postprocessor(
         self, engine: Engine, fitted: Calibration | None, pooled: bool, single_pass: bool = False
@@ -135,6 +204,22 @@ class Wrapped:
         engine = self.engine(self.runner(fitted), needs, layout, leads)
         return engine, self.postprocessor(engine, fitted, pooled, single_pass)
 
+    @property
+    def runs_here(self) -> bool:
+        """Whether this machine has the model's device, and not only a cluster's workers."""
+        return self.device is None or not fault_of(self.device)
+
+    def local_model(self) -> nn.Module:
+        """On its device, if that is here."""
+        return on_device(self.model, self.device if self.runs_here else None)
+
     def _runner(self, noise: tuple[Noise, ...] | None) -> Runner:
-        here = None if self.device is None or fault_of(self.device) else self.device
-        return Runner(frozen(self.model, here), noise, self.sites, self.autocast)
+        return Runner(frozen(self.local_model()), noise, self.sites, self.autocast)
+
+
+def _examined(runner: Runner, probe: Probe | None, batched: bool) -> Examination:
+    """Warns of what it finds, and keeps the runner from changing the model."""
+    examination = examine(runner.model, probe, batched)
+    examination.warn()
+    runner.on_scratch = bool(examination.updated_buffers)
+    return examination

@@ -9,7 +9,7 @@ import sciuq
 from sciuq import Channels
 from sciuq.adapters import Stepper
 from sciuq.data import Layout
-from sciuq.exceptions import DataWarning
+from sciuq.exceptions import DataWarning, UncalibratedWarning
 from sciuq.inference.collect_dataset import input_order
 from sciuq.noise import Initial
 
@@ -21,7 +21,11 @@ def bare(function, adapter, data, **options):
 
 def seen_by_model(adapter, data, outputs=1, **options):
     seen = []
-    bare(lambda x: seen.append(x.clone()) or x[:, :outputs], adapter, data, **options)
+    uq = sciuq.wrap(Function(lambda x: seen.append(x.clone()) or x[:, :outputs]), adapter, noise=[])
+    with pytest.warns(UncalibratedWarning):
+        ens = uq.forecast(data, **{"steps": 1, "members": 1} | options)
+    seen.clear()  # of the probe
+    ens.compute()
     return seen
 
 
@@ -78,7 +82,7 @@ def test_scaling_is_by_level_and_by_label(counting):
 
 
 def test_increments_apply_to_fed_back_outputs_alone(counting):
-    scaling = {"mean": {"msl": 7, "rain": 3}, "std": {"msl": 10, "rain": 2}}
+    scaling = {"mean": {"msl": 6007, "rain": 3}, "std": {"msl": 10, "rain": 2}}
     adapter = Channels(["msl"], ["rain", "msl"], step="1D", increments=True, **scaling)
     ens = bare(lambda x: torch.ones_like(x).repeat(1, 2, 1, 1), adapter, counting, steps=2)
     assert ens.msl[0, 0, :, 0, 0].values.tolist() == [6011, 6021]

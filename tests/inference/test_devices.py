@@ -31,7 +31,7 @@ def test_batch_size_bounds_each_call(data):
     model, sizes = Mixer(1, 1), set()
     model.register_forward_pre_hook(lambda _, args: sizes.add(len(args[0])))
     raw(sciuq.wrap(model, PRESSURE, batch_size=5).forecast, data, steps=1, members=12)
-    assert sizes == {5, 2}
+    assert sizes == {5, 2} | {1, 2}  # The probe has one case, and then two.
 
 
 def test_bad_devices_and_precisions_are_explained():
@@ -43,8 +43,8 @@ def test_bad_devices_and_precisions_are_explained():
 
 def test_another_device_gets_a_copy_of_the_model():
     model = Mixer(1, 1)
-    runner = sciuq.wrap(model, device="meta")._wrapped.quiet_runner()
-    assert runner.device.type == "meta"
+    copy = sciuq.wrap(model, device="meta")._wrapped.local_model()
+    assert copy.out.weight.device.type == "meta"
     assert model.out.weight.device.type == "cpu"
 
 

@@ -57,15 +57,9 @@ def test_aten_copy(name):
     assert torch.equal(result, x.double()), changed(f"the arguments of aten.{name}")
 
 
-def test_dropout_base_class():
-    for layer in (nn.Dropout(), nn.Dropout2d(), nn.AlphaDropout()):
-        assert isinstance(layer, upstream.MOVED_BY_MODE), changed("the subclasses of _DropoutNd")
-
-
-def test_norm_base_class():
-    for layer in (nn.BatchNorm2d(1), nn.SyncBatchNorm(1), nn.InstanceNorm1d(1)):
-        assert isinstance(layer, upstream.MOVED_BY_MODE), changed("the subclasses of _NormBase")
-    assert not isinstance(nn.LayerNorm(1), upstream.MOVED_BY_MODE), changed("LayerNorm's base")
+def test_the_count_of_a_tensors_changes():
+    before = upstream.version_of(x := torch.zeros(2))
+    assert upstream.version_of(x.add_(1)) == before + 1, changed("Tensor._version")
 
 
 def test_the_module_inside_a_compiled_one():

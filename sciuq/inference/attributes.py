@@ -1,0 +1,152 @@
+"""Describes what a model holds beside its weights: attributes, buffers, hooks and code.
+
+No such description is whole, which is why models are also told apart by a probe.
+"""
+
+import enum
+import functools
+import hashlib
+import logging
+import numbers
+from collections.abc import Callable, Mapping
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sciuq.nn import version_of
+
+Attributes: TypeAlias = dict[tuple[str, str], object]
+"""By the module's path and the attribute's name, a description that can be compared and printed."""
+
+_DEPTH = 6  # to which containers and objects are opened
+_PLAIN = (type(None), bool, numbers.Number, str, bytes, range, slice, enum.Enum, torch.dtype)
+_OPAQUE = (logging.Logger, ModuleType)
+
+
+def tensor_bytes(tensor: Tensor) -> memoryview:
+    dense = tensor.detach().cpu().to_dense().resolve_conj().contiguous()
+    return dense.reshape(-1).view(torch.uint8).numpy().data
+
+
+def digest_of(tensor: Tensor) -> str:
+    return hashlib.sha256(tensor_bytes(tensor)).hexdigest()
+
+
+def lasting_attributes(model: nn.Module) -> Attributes:
+    """The same in every process. The weights are left to the fingerprint."""
+    weights = {id(value) for value in model.state_dict(keep_vars=True).values()}
+
+    def content(tensor: Tensor) -> object:
+        if id(tensor) in weights or tensor.is_meta:
+            return tuple(tensor.shape)
+        return tuple(tensor.shape), digest_of(tensor)
+
+    describe = _Describer(model, content)
+    attributes = describe.attributes()
+    code = {kind: describe.methods(kind) for kind in set(map(type, model.modules()))}
+    for path, module in model.named_modules():
+        attributes[path, "its code"] = code[type(module)]
+    return attributes
+
+
+def quick_attributes(model: nn.Module) -> Attributes:
+    """Tells within one process, and without reading the weights, whether a model has changed."""
+    kinds = {(path, "its class"): type(module) for path, module in model.named_modules()}
+    return {**_Describer(model, _stamp).attributes(), **kinds}
+
+
+def differences(one: Attributes, other: Attributes) -> set[tuple[str, str]]:
+    return {key for key in one.keys() | other.keys() if one.get(key) != other.get(key)}
+
+
+def _stamp(tensor: Tensor) -> object:
+    """Its identity and its count of changes; and two values, since ``.data`` evades that count."""
+    if tensor.is_meta or tensor.layout != torch.strided or not tensor.numel():
+        return id(tensor)
+    ends = [tensor[(index,) * tensor.ndim].item() for index in (0, -1)]
+    return id(tensor), version_of(tensor), repr(ends)
+
+
+class _Describer:
+    """Turns any value into nested tuples of text. It names no class, so a rename changes nothing."""
+
+    def __init__(self, model: nn.Module, tensor: Callable[[Tensor], object]) -> None:
+        self._model, self._tensor = model, tensor
+        self._paths = {id(module): path for path, module in model.named_modules()}
+
+    def attributes(self) -> Attributes:
+        attributes: Attributes = {}
+        for path, module in self._model.named_modules():
+            for name, value in list(vars(module).items()):
+                if isinstance(value, dict):
+                    if not value:
+                        continue
+                    if "hooks" in name:  # Their keys count every hook that the process has made.
+                        value = list(value.values())
+                attributes[path, name] = self.value(value, _DEPTH)
+        return attributes
+
+    def methods(self, kind: type) -> str:
+        """A digest of the functions of a class and its bases, below ``nn.Module``."""
+        bases = [base for base in kind.__mro__ if base not in nn.Module.__mro__]
+        members = [member for base in bases for member in vars(base).values()]
+        functions = [getattr(member, "__func__", member) for member in members]
+        code = [self.value(x.__code__, _DEPTH) for x in functions if isinstance(x, FunctionType)]
+        return hashlib.sha256(repr(code).encode()).hexdigest()
+
+    def value(self, value: Any, depth: int) -> object:
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if id(value) in self._paths:
+            return self._paths[id(value)]
+        if isinstance(value, BuiltinFunctionType | np.ufunc | type):
+            return value.__name__
+        if not depth or isinstance(value, _OPAQUE):
+            return None
+        parts = [self.value(part, depth - 1) for part in _parts(value)]
+        return tuple(sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts)
+
+
+def _parts(value: Any) -> list[Any]:
+    """What a container, a function or an object is made of."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, Mapping):
+        return [part for pair in list(value.items()) for part in pair]
+    if isinstance(value, CodeType):
+        numbers_and_code = [x for x in value.co_consts if not isinstance(x, str)]
+        return [value.co_code, *value.co_names, *numbers_and_code]
+    if isinstance(value, FunctionType):
+        enclosed = [_contents(cell) for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *enclosed]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, nn.Module):  # One that is held in a plain list, and so is no submodule.
+        return [type(value).forward, *vars(value).values()]
+    members = [x for base in type(value).__mro__ for x in vars(base).values()]
+    slots = [x.__name__ for x in members if isinstance(x, MemberDescriptorType)]
+    held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return _parts(held | dict(getattr(value, "__dict__", {})))
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # Its variable has not been assigned.
+        return None

@@ -1,0 +1,73 @@
+"""Puts a model on its device and in evaluation mode, without changing the user's."""
+
+import copy
+import inspect
+import itertools
+from collections.abc import Callable
+from types import CodeType
+
+import torch
+from torch import Tensor, nn
+
+from sciuq.exceptions import ModelWarning, warn
+from sciuq.noise.scratch import M
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensors = itertools.chain(model.parameters(), model.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+def on_device(model: nn.Module, device: torch.device | None) -> nn.Module:
+    """The model or, if it is on another device, a copy that is not."""
+    if device is None or torch.empty(0, device=device).device == device_of(model):
+        return model
+    return copy.deepcopy(model).to(device)
+
+
+def left_in_training(model: nn.Module) -> str | None:
+    """The path of a module in training mode: the model itself, or a part whose code reads the mode.
+
+    Other parts are passed over, since a model may build them as it runs, and then they are training.
+    """
+    for path, module in model.named_modules():
+        if module.training and (module is model or _reads_its_mode(type(module))):
+            return path
+    return None
+
+
+def _reads_its_mode(kind: type) -> bool:
+    if issubclass(kind, torch.jit.ScriptModule):
+        return True
+    bases = [base for base in kind.__mro__ if base not in nn.Module.__mro__]
+    members = [member for base in bases for member in vars(base).values()]
+    functions = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+    return any(_names_training(function.__code__) for function in functions)
+
+
+def _names_training(code: CodeType) -> bool:
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return "training" in code.co_names or any(map(_names_training, inner))
+
+
+def frozen(model: nn.Module) -> nn.Module:
+    """The model or, if any part of it is training, a twin that is not."""
+    training = left_in_training(model)
+    if training is None:
+        return model
+    subject = f"The model's submodule {training}" if training else "The model"
+    warn(
+        f"{subject} is in training mode, where dropout is random and batch normalisation changes "
+        "it, so sciuq runs a copy in evaluation mode. Call model.eval() first.",
+        ModelWarning,
+    )
+    return in_evaluation(model)
+
+
+def in_evaluation(model: M, share: Callable[[Tensor], Tensor] = lambda x: x) -> M:
+    """A twin in evaluation mode, with what ``share`` gives for each of the model's tensors."""
+    shared = {id(x): share(x) for x in itertools.chain(model.parameters(), model.buffers())}
+    twin = copy.deepcopy(model, shared)
+    for module in twin.modules():  # Not eval(), which a model may override to edit its weights.
+        module.training = False
+    return twin

@@ -1,0 +1,79 @@
+"""Runs the cases for `calibrate` and `update`, and keeps the runs that blew up out of the fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sciuq.exceptions import DataWarning, ModelWarning, SciuqWarning, warn
+from sciuq.inference import Collector, Recording
+from sciuq.noise import Noise, describe_noise
+from sciuq.postprocess import CalibrationSet, blown_up_cases, blown_up_members, replace_members
+
+_PARTS = 12  # in which the members are run, for the progress bar
+_NAMED = 3  # cases, in a message
+
+
+class Runs:
+    """Those of one fit.
+
+    Attributes:
+        collector: It has only the cases that are kept.
+        notes: What was done about faults in them.
+    """
+
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+        self.notes: list[str] = []
+
+    def control(self, recording: Recording | None = None) -> tuple[list[CalibrationSet], Recording]:
+        """As `Collector.collect`, of the sound cases."""
+        calls, chosen = self.collector.collect(recording)
+        controls = [data.inputs.control for data in calls]
+        self.collector.check_finite(controls, "Without any noise, the")
+        blown_up = blown_up_cases(calls)
+        if not blown_up.any():
+            return calls, chosen
+        labels = np.array(self.collector.labels)[blown_up][:_NAMED].tolist()
+        self._note(
+            f"{blown_up.sum()} of {len(blown_up)} cases are left out, because the model's error in "
+            "them is far beyond any other",
+            f"Check the data and the model at {labels}. The bounds do not allow for such cases.",
+            DataWarning,
+        )
+        self.collector = self.collector.take(np.flatnonzero(~blown_up))
+        return self.collector.collect(recording)
+
+    def with_members(
+        self,
+        calls: Sequence[CalibrationSet],
+        noise: Sequence[Noise],
+        members: int,
+        advance: Callable[[int], None] | None = None,
+    ) -> list[CalibrationSet]:
+        """With ``advance``, they are run in parts, and it is told how many cases each had."""
+        cases, *field = calls[0].truth.shape
+        ensemble = np.empty((cases, members, len(calls), *field), np.float32)
+        parts = min(_PARTS, cases // 5) if advance else 1
+        for rows in np.array_split(np.arange(cases), parts):
+            ensemble[rows] = self.collector.members(noise, rows, members, len(calls))
+            if advance:
+                advance(len(rows))
+        by_call = [ensemble[:, :, call] for call in range(len(calls))]
+        self.collector.check_finite(by_call, f"With {describe_noise(noise)}, the")
+        calls = [replace(data, members=x) for data, x in zip(calls, by_call, strict=True)]
+
+        blown_up = blown_up_members(calls)
+        if blown_up.any():
+            self._note(
+                f"{blown_up.sum()} of {blown_up.size} members blew up, and are left out of the fit",
+                f"Members of a forecast will blow up as often. Use weaker noise than "
+                f"{describe_noise(noise)}, or give the adapter limits.",
+                ModelWarning,
+            )
+            replace_members(calls, blown_up)
+        return calls
+
+    def _note(self, what: str, cure: str, category: type[SciuqWarning]) -> None:
+        self.notes.append(what)
+        warn(f"{what}. {cure}", category)
