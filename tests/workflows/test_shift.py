@@ -205,6 +205,16 @@ class Faulty(nn.Module):
         return 2 * x + 0.01 * size * torch.sin(1e3 * x)
 
 
+def interval_scores(lower, upper, truth):
+    """Of 90% bounds, by case."""
+    misses = (lower - truth).clip(min=0) + (truth - upper).clip(min=0)
+    return (upper - lower + 20 * misses).mean("x").values
+
+
+def in_standard_errors(differences):
+    return differences.mean() / differences.std(ddof=1) * np.sqrt(len(differences))
+
+
 def test_a_pde_residual_sharpens_the_bounds_and_must_be_supplied_again(tmp_path):
     def residual(inputs, prediction):
         assert prediction.u.dims == inputs.a.dims == ("sample", "x")
@@ -216,9 +226,17 @@ def test_a_pde_residual_sharpens_the_bounds_and_must_be_supplied_again(tmp_path)
         wrapped.calibrate(lines(150, error=1e-4), members=2, pde_residual=given)
         for given in (None, residual)
     )
-    without, with_it = (sciuq.verify(predicted(uq, test), test) for uq in (plain, told))
-    assert with_it.u_interval_score < 0.8 * without.u_interval_score
-    assert with_it.u_coverage > 0.85
+    without, with_it = (predicted(uq, test) for uq in (plain, told))
+    assert covered(with_it, test) > 0.85
+
+    # The residual gives each case's size of error, so the best bounds are a multiple of that size.
+    errors = model(torch.tensor(test.a.values)).numpy() - test.u
+    sizes = np.sqrt((errors**2).mean("x"))
+    half_width = sizes * np.quantile(abs(errors) / sizes, 0.9)
+    best = interval_scores(test.u + errors - half_width, test.u + errors + half_width, test.u)
+    without, with_it = (interval_scores(x.u_lower, x.u_upper, test.u) for x in (without, with_it))
+    assert in_standard_errors(without - with_it) > 4
+    assert in_standard_errors(with_it - best) < 4
 
     told.save(tmp_path)
     with pytest.raises(ValueError, match="pde_residual="):
