@@ -1,5 +1,10 @@
 """earth2studio both ways, with the real package and random weights."""
 
+import importlib
+import inspect
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +15,15 @@ import sciuq
 from sciuq.noise import Attention, Initial
 
 pytest.importorskip("earth2studio", reason="needs the earth2studio extra")
+
+
+def two_frames():
+    return [inspect.getframeinfo(frame, 0) for frame in (sys._getframe(1), sys._getframe(2))]
+
+
+# For each extra that it lacks, it reads the whole stack to find its caller. Here that takes minutes.
+with mock.patch("inspect.stack", two_frames):
+    importlib.import_module("earth2studio.run")
 
 from earth2studio import run
 from earth2studio.io import XarrayBackend
