@@ -131,7 +131,8 @@ class Engine:
         clock: np.ndarray | None,
         points: int | None = None,
     ) -> Start:
-        self.guard.check()
+        with self.lock:  # A first call, in another thread, may be adding caches to the model.
+            self.guard.check()
         needs, (outputs, inputs) = self.stepper.needs, self.stepper.fed_back
         fields, static = fields[..., :points], static[..., :points]
         masked = np.zeros((len(fields), len(self.stepper.channels), 1, *fields.shape[3:]), bool)

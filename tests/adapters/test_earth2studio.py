@@ -1,6 +1,5 @@
 """earth2studio both ways, with the real package and random weights."""
 
-import importlib
 import inspect
 import sys
 from unittest import mock
@@ -23,13 +22,11 @@ def two_frames():
 
 # For each extra that it lacks, it reads the whole stack to find its caller. Here that takes minutes.
 with mock.patch("inspect.stack", two_frames):
-    importlib.import_module("earth2studio.run")
-
-from earth2studio import run
-from earth2studio.io import XarrayBackend
-from earth2studio.models.px import FCN, Persistence
-from earth2studio.perturbation import Zero
-from earth2studio.utils.coords import coord_array
+    from earth2studio import run
+    from earth2studio.io import XarrayBackend
+    from earth2studio.models.px import FCN, Persistence
+    from earth2studio.perturbation import Zero
+    from earth2studio.utils.coords import coord_array
 
 DATA = from_greenwich(globe(16, ["t2m"], ["u"]), north_first=True).assign_coords(level=[100, 500])
 SPACE = {"lat": DATA.latitude.values, "lon": DATA.longitude.values}
