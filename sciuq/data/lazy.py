@@ -44,11 +44,18 @@ def in_chunks(array: xr.DataArray, chunks: Mapping[Any, int]) -> xr.DataArray:
     if stored is None:
         if unwrapped(unread) is None:
             variable = variable.copy(deep=False, data=variable.data)
-        return array.copy(deep=False, data=variable.chunk(chunks).data)
+        return _holding(array, variable.chunk(chunks).data)
     sizes = tuple(chunks.get(dim, -1) for dim in variable.dims)
     name = f"open-{tokenize(stored.token(), sizes)}"
     meta = np.empty((0,) * stored.ndim, stored.dtype)
-    return array.copy(deep=False, data=da.from_array(stored, sizes, name=name, meta=meta))
+    return _holding(array, da.from_array(stored, sizes, name=name, meta=meta))
+
+
+def _holding(array: xr.DataArray, values: da.Array) -> xr.DataArray:
+    """Not a copy, which would load the values if the array is an index, such as the latitude."""
+    result = xr.DataArray(values, array.coords, array.dims, array.name, array.attrs)
+    result.encoding = array.encoding
+    return result
 
 
 def as_input(

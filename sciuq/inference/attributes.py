@@ -47,8 +47,8 @@ def lasting_attributes(model: nn.Module) -> Attributes:
     weights = {id(value) for value in model.state_dict(keep_vars=True).values()}
 
     def content(tensor: Tensor) -> object:
-        if id(tensor) in weights or tensor.is_meta:
-            return tuple(tensor.shape)
+        if id(tensor) in weights or not _is_readable(tensor):
+            return tensor.numel()
         return tuple(tensor.shape), digest_of(tensor)
 
     describe = _Describer(model, content)
@@ -69,9 +69,15 @@ def differences(one: Attributes, other: Attributes) -> set[tuple[str, str]]:
     return {key for key in one.keys() | other.keys() if one.get(key) != other.get(key)}
 
 
+def _is_readable(tensor: Tensor) -> bool:
+    """A subclass may have no values, as those in an exported graph's records do not."""
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
 def _stamp(tensor: Tensor) -> object:
     """Its identity and its count of changes; and two values, since ``.data`` evades that count."""
-    if tensor.is_meta or tensor.layout != torch.strided or not tensor.numel():
+    if not _is_readable(tensor) or not tensor.numel():
         return id(tensor)
     ends = [tensor[(index,) * tensor.ndim].item() for index in (0, -1)]
     return id(tensor), version_of(tensor), repr(ends)

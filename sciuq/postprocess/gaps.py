@@ -28,7 +28,9 @@ class Gaps(NamedTuple):
 
     def donors(self, control: np.ndarray) -> list[Donors]:
         """For those of the points that the control has."""
-        found = []
+        found: list[Donors] = []
+        if any(missing.size != control.shape[-1] for missing in self.missing.values()):
+            return found  # These are cells, as in `update`. A forecast imputes their points.
         for case, (channel, missing) in itertools.product(
             range(len(control)), self.missing.items()
         ):

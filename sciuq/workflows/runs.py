@@ -27,11 +27,14 @@ class Runs:
         self.notes: list[str] = []
 
     def control(self, recording: Recording | None = None) -> tuple[list[CalibrationSet], Recording]:
-        """As `Collector.collect`, of the sound cases."""
+        """As `Collector.collect`, of the sound cases.
+
+        With a recording they are `update`'s, and a truth far beyond the rest may be the very shift.
+        """
         calls, chosen = self.collector.collect(recording)
         controls = [data.inputs.control for data in calls]
         self.collector.check_finite(controls, "Without any noise, the")
-        blown_up = blown_up_cases(calls)
+        blown_up = blown_up_cases(calls, trust_truth=recording is not None)
         if not blown_up.any():
             return calls, chosen
         labels = np.array(self.collector.labels)[blown_up][:_NAMED].tolist()

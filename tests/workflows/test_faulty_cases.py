@@ -11,6 +11,7 @@ import sciuq
 from sciuq.exceptions import DataWarning, ModelWarning
 from sciuq.inference import budget
 from sciuq.noise import Initial, Residual
+from sciuq.postprocess import outliers
 
 ADAPTER = sciuq.Channels(["a"], step="1D")
 
@@ -65,6 +66,14 @@ def test_cases_whose_control_blows_up_are_left_out():
         uq = sciuq.wrap(Function(unstable), ADAPTER, noise=Initial(0.5)).calibrate(PAST)
     for members in (0, 30):
         assert typical(spread(uq, members)) == pytest.approx(ERROR, rel=TOLERANCE)
+
+
+def test_a_heavy_tail_is_no_blow_up():
+    """Sizes that rise evenly in logarithm, to 60 times the usual, and then one that stands apart."""
+    ratios = np.geomspace(0.1, 60, 40)[:, None]
+    assert not outliers._outlying(ratios, limit=10).any()
+    assert outliers._outlying(np.vstack([ratios[:25], [25]]), limit=10).sum() == 1
+    assert outliers._outlying(10 * ratios, limit=10).sum() == (ratios >= 10).sum()
 
 
 @pytest.mark.parametrize("in_cells", [False, True])
