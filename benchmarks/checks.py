@@ -9,6 +9,7 @@ import argparse
 import pkgutil
 import tempfile
 import time
+import warnings
 from collections import Counter
 from contextlib import ExitStack
 from unittest import mock
@@ -80,4 +81,5 @@ def main(members):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, default=MEMBERS)
+    warnings.filterwarnings("ignore", "Leads")
     main(parser.parse_args().members)

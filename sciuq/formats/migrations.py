@@ -76,6 +76,7 @@ def from_records(tree: Record, arrays: Mapping[str, np.ndarray]) -> State:
         "layout": old["layout"],
         "model_fingerprint": old["fingerprint"],
         "response": None,
+        "independent_rows": False,
         "inputs": None,
         "example": None,
         "notes": (),

@@ -52,6 +52,8 @@ class Calibration:
     model_fingerprint: str
     response: Response | None = None
     """The model's to its probe. Earlier formats have none, nor has a model that could not take it."""
+    independent_rows: bool = False
+    """Whether the probe showed that a case's result does not depend on its batch."""
     inputs: InputSummary | None = None
     """Of a Dataset's inputs. The probe is drawn from it."""
     example: State | None = None
@@ -101,6 +103,7 @@ class Calibration:
             "layout": self.layout and self.layout.to_json(),
             "model_fingerprint": self.model_fingerprint,
             "response": self.response and self.response.state(),
+            "independent_rows": self.independent_rows,
             "inputs": self.inputs and self.inputs.state(),
             "example": self.example,
             "notes": self.notes,
@@ -120,6 +123,7 @@ class Calibration:
             layout=state["layout"] and Layout.from_json(state["layout"]),
             model_fingerprint=state["model_fingerprint"],
             response=state["response"] and Response.from_state(state["response"]),
+            independent_rows=state["independent_rows"],
             inputs=state["inputs"] and InputSummary.from_state(state["inputs"]),
             example=state["example"],
             notes=tuple(state["notes"]),

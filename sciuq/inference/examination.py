@@ -66,12 +66,15 @@ def response_of(model: nn.Module, probe: Probe) -> Response | None:
         return _respond(scratch_copy(model), probe)
 
 
-def examine(model: nn.Module, probe: Probe | None, batched: bool) -> Examination:
+def examine(
+    model: nn.Module, probe: Probe | None, batched: bool, independent: Response | None = None
+) -> Examination:
     """It takes one call, and more only if the model is batched, draws numbers or changes itself.
 
     Args:
         probe: ``None`` if the model cannot run on this machine.
         batched: Whether cases will share a call.
+        independent: The response of a model whose rows are known to be independent.
     """
     twin = scratch_copy(model)
     if probe is None:
@@ -81,6 +84,7 @@ def examine(model: nn.Module, probe: Probe | None, batched: bool) -> Examination
     saved_buffers = {name: x for name, x in _buffers(twin).items() if name in saved}
     with _generator_kept() as generator:
         first = second = _respond(twin, probe)
+        batched = batched and not (first and independent and first.matches(independent))
         # What a first call changes may be a cache. What a second one changes will always change.
         warm, buffers, attributes = quick_attributes(twin), _buffers(twin), lasting_attributes(twin)
         if batched or warm != fresh or not torch.equal(generator, torch.get_rng_state()):

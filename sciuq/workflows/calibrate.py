@@ -174,10 +174,11 @@ def _with_probe(
 ) -> Calibration:
     """With the model's response to a probe, by which `load` will know it."""
     probe: Probe | None = None
+    batched = False
     if isinstance(collector, DatasetCollector):
         assert first_call.inputs.diagnostics is not None
         fitted = replace(fitted, inputs=InputSummary.of(first_call.inputs.diagnostics.inputs))
-        model = collector.engine.runner.model
+        model, batched = collector.engine.runner.model, collector.engine.batch > 1
         if own.runs_here:
             probe = DatasetProbe(collector.engine.stepper, fitted.inputs)
     else:
@@ -186,7 +187,9 @@ def _with_probe(
         model = collector.runner.model
         if fitted.example:
             probe = TensorProbe.from_state(fitted.example)
-    return replace(fitted, response=examine(model, probe, batched=False).response)
+    examination = examine(model, probe, batched)
+    independent = batched and not examination.ties_rows
+    return replace(fitted, response=examination.response, independent_rows=independent)
 
 
 def _at_typical_scale(data: CalibrationSet) -> CalibrationSet:

@@ -120,7 +120,9 @@ class Wrapped:
         device, fitted = self.device or runner.device, self.calibration
         stepper = Stepper(self.adapter, needs, layout, leads)
         probe = DatasetProbe(stepper, fitted.inputs if fitted else None) if self.runs_here else None
-        examination = _examined(runner, probe, batched=rows_per_call(stepper, self.batch_size) > 1)
+        batched = rows_per_call(stepper, self.batch_size) > 1
+        independent = fitted.response if fitted and fitted.independent_rows else None
+        examination = _examined(runner, probe, batched, independent)
         batch_size = self.batch_size
         if examination.ties_rows:
             batch_size = 1
@@ -217,9 +219,11 @@ class Wrapped:
         return Runner(frozen(self.local_model()), noise, self.sites, self.autocast)
 
 
-def _examined(runner: Runner, probe: Probe | None, batched: bool) -> Examination:
+def _examined(
+    runner: Runner, probe: Probe | None, batched: bool, independent: Response | None = None
+) -> Examination:
     """Warns of what it finds, and keeps the runner from changing the model."""
-    examination = examine(runner.model, probe, batched)
+    examination = examine(runner.model, probe, batched, independent)
     examination.warn()
     runner.on_scratch = bool(examination.updated_buffers)
     return examination

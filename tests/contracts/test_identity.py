@@ -3,6 +3,7 @@
 import copy
 import functools
 import types
+from unittest import mock
 
 import dask
 import numpy as np
@@ -228,6 +229,19 @@ def test_batch_statistics_warn_and_each_case_runs_alone(model, data):
     xr.testing.assert_equal(ens, forecast(model, data, batch_size=1).compute())
     with pytest.warns(ModelWarning, match="depends on the other cases"):
         sciuq.wrap(model, noise=Initial(0.1)).calibrate([(x := randn(20, 1, 2, 3), x)])
+
+
+def test_a_calibrated_model_is_probed_with_one_case_unless_it_ties_its_rows(data):
+    few, model = data.isel(time=slice(20)), Mixer(1, 1)
+    uq = sciuq.wrap(model, ADAPTER, noise=Initial(0.1)).calibrate(few)
+    with mock.patch.object(F, "linear", side_effect=F.linear) as linear:
+        uq.forecast(data, steps=1)
+    assert {len(call.args[0]) for call in linear.call_args_list} == {1}
+
+    with pytest.warns(ModelWarning, match="depends on the other cases"):
+        uq = sciuq.wrap(Centred().eval(), ADAPTER, noise=Initial(0.1)).calibrate(few)
+    with pytest.warns(ModelWarning, match="depends on the other cases"):
+        uq.forecast(data, steps=1)
 
 
 def test_a_models_own_randomness_warns_and_leaves_the_generator(data):
