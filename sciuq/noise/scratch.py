@@ -12,7 +12,7 @@ M = TypeVar("M", bound=nn.Module)
 def scratch_copy(model: M) -> M:
     """In evaluation mode, with modules, buffers and containers of its own. The weights are shared.
 
-    Unlike a deep copy it costs little, and works on a model that holds a lock or a session.
+    Unlike a deep copy it costs little, and works on a model that holds a lock or an open file.
     TorchScript's modules keep their state out of reach, and so are shared whole.
     """
     modules = [
