@@ -5,7 +5,9 @@ PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # pip compiles no bytecode, which halves its time. What is imported must then be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test
+SELECTED := -m "not slow"
+
+.PHONY: demo test test-all
 
 demo: .venv/core
 	$(BIN)/sciuq demo --overwrite
@@ -15,7 +17,10 @@ test: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECTED)
+
+test-all: SELECTED :=
+test-all: test
 
 # torch goes first, at its pinned version, so that nothing else pulls another build.
 .venv/core: pyproject.toml constraints.txt

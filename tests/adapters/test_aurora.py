@@ -53,6 +53,7 @@ def era5():
     )
 
 
+@pytest.mark.slow
 def test_the_recipe_runs_it_from_a_checkpoint(era5, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     era5.to_netcdf("era5.nc")

@@ -50,6 +50,7 @@ def test_chronos_bolt(bolt, tmp_path):
         np.testing.assert_allclose(bare[name], expected.T, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_timesfm(timesfm, tmp_path):
     data = tides(60).isel(station=0, drop=True)
     bare = check_family(timesfm, Series(context=45), data, tmp_path, steps=6, noise=Attention())

@@ -89,6 +89,7 @@ def test_an_interrupted_run_resumes_on_workers(run, tmp_path, capfd):
     assert sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").a.notnull().all()
 
 
+@pytest.mark.slow
 def test_a_recipe_resumes_its_distillation_and_runs_the_student_on_workers(run, tmp_path, capfd):
     text = MINE.replace("depth: 1", "depth: 2").replace(
         "weights: model.safetensors", "train: {period: [2001-01, 2001-02-10], updates: 2}"
@@ -166,6 +167,7 @@ def test_mistakes_are_explained(run, old, new, message):
     ids=lambda path: path.stem,
 )
 @pytest.mark.usefixtures("untuned")
+@pytest.mark.slow
 def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, monkeypatch):
     recipe = read_values(path)
     recipe["model"]["arguments"] |= {"width": 8, "depth": 1, "heads": 1}
@@ -230,6 +232,7 @@ def test_the_stations_recipe_runs_at_a_small_size(run, tmp_path):
     assert "a single pass" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_recipe_with_leads_takes_a_single_pass(run, tmp_path):
     assert not run(MINE.replace("members: 3", "members: 0"))
     page = (tmp_path / "out" / "report.html").read_text("utf-8")

@@ -58,6 +58,7 @@ def dying(saved):
     return saved_forecast(saved)
 
 
+@pytest.mark.slow
 def test_a_killed_writers_lease_expires_and_it_resumes(
     calibrated, saved, url, options, undisturbed
 ):

@@ -54,6 +54,7 @@ def test_a_writer_that_is_killed_again_and_again_gets_there(saved, store, undist
 
 
 @pytest.mark.parametrize("planned", [None, small(0, range(5)).time], ids=["whole", "starts"])
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_replacement_mixes_nothing(tmp_path, planned):
     sciuq.write(small(0), tmp_path / "old", planned=planned)
     shutil.copytree(tmp_path / "old", tmp_path / "new")

@@ -77,6 +77,7 @@ def test_a_refit_has_a_scale_for_each_variable_and_lead(daily, stormy):
     )
 
 
+@pytest.mark.slow
 def test_the_daily_cycle_covers_in_the_long_run(daily, stormy):
     uq, issued = daily, []
     for today in range(60):
