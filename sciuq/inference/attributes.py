@@ -24,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from sciuq.nn import version_of
+from sciuq.noise import own_members
 
 Attributes: TypeAlias = dict[tuple[str, str], object]
 """By the module's path and the attribute's name, a description that can be compared and printed."""
@@ -104,9 +105,7 @@ class _Describer:
 
     def methods(self, kind: type) -> str:
         """A digest of the functions of a class and its bases, below ``nn.Module``."""
-        bases = [base for base in kind.__mro__ if base not in nn.Module.__mro__]
-        members = [member for base in bases for member in vars(base).values()]
-        functions = [getattr(member, "__func__", member) for member in members]
+        functions = [getattr(member, "__func__", member) for member in own_members(kind)]
         code = [self.value(x.__code__, _DEPTH) for x in functions if isinstance(x, FunctionType)]
         return hashlib.sha256(repr(code).encode()).hexdigest()
 

@@ -36,11 +36,16 @@ def left_in_training(model: nn.Module) -> str | None:
     return None
 
 
+def own_members(kind: type) -> list[object]:
+    """What a module's class and its bases define, below ``nn.Module``."""
+    bases = [base for base in kind.__mro__ if base not in nn.Module.__mro__]
+    return [member for base in bases for member in vars(base).values()]
+
+
 def _reads_its_mode(kind: type) -> bool:
     if issubclass(kind, torch.jit.ScriptModule):
         return True
-    bases = [base for base in kind.__mro__ if base not in nn.Module.__mro__]
-    members = [member for base in bases for member in vars(base).values()]
+    members = own_members(kind)
     functions = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
     return any(_names_training(function.__code__) for function in functions)
 
@@ -51,7 +56,7 @@ def _names_training(code: CodeType) -> bool:
 
 
 def frozen(model: nn.Module) -> nn.Module:
-    """The model or, if any part of it is training, a twin that is not."""
+    """The model or, if it is `left_in_training`, a twin in evaluation mode."""
     training = left_in_training(model)
     if training is None:
         return model
