@@ -13,6 +13,9 @@ from sciuq.store.names import (
     MEMBER,
     MODEL_KEY,
     NOVELTY,
+    PROBABILITY,
+    QUANTILE,
+    SIMULTANEOUS_KEY,
     SUMMARIES,
     VERSION_KEY,
     as_output,
@@ -20,6 +23,7 @@ from sciuq.store.names import (
     coverage_of,
     forecast_variables,
     online_factor,
+    threshold_dim,
 )
 from sciuq.store.naming import check_netcdf_names, check_zarr_names
 from sciuq.store.netcdf import netcdf_attrs
@@ -37,6 +41,9 @@ __all__ = [
     "MEMBER",
     "MODEL_KEY",
     "NOVELTY",
+    "PROBABILITY",
+    "QUANTILE",
+    "SIMULTANEOUS_KEY",
     "SUMMARIES",
     "VERSION_KEY",
     "Damaged",
@@ -57,6 +64,7 @@ __all__ = [
     "online_factor",
     "open_forecast",
     "plan_of",
+    "threshold_dim",
     "with_provenance",
     "with_true_summaries",
     "write",

@@ -16,6 +16,12 @@ CASES = ("sample", "time")
 """The dimensions along which cases may lie."""
 MEMBER = "number"
 LEAD = "prediction_timedelta"
+QUANTILE = "quantile"
+"""The dimension of the predictive quantiles, and the suffix of an output's."""
+PROBABILITY = "probability"
+"""The suffix of an output's chances of a value at or above each threshold."""
+SIMULTANEOUS_KEY = "simultaneous"
+"""An attribute, 1, of bounds that hold a variable's whole field at once."""
 NOVELTY = "novelty"
 FLAG = "out_of_distribution"
 BEYOND = "beyond_calibration"
@@ -47,6 +53,11 @@ def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None
     axes = {dim: axis for axis, dim in enumerate(variable.dims)}
     case_axes = tuple(axes.get(dim) for dim in CASES)
     return Output(variable.data, case_axes, axes.get(LEAD), consume)
+
+
+def threshold_dim(name: str) -> str:
+    """The dimension of an output's chances. Each has its own, since thresholds are in its units."""
+    return f"{name}_threshold"
 
 
 def online_factor(name: str) -> str:
