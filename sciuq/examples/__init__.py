@@ -3,6 +3,7 @@
 from sciuq.examples.burgers import simulate_burgers
 from sciuq.examples.darcy import simulate_darcy
 from sciuq.examples.plates import simulate_plates
+from sciuq.examples.rain import simulate_rain
 from sciuq.examples.sphere import simulate_sphere
 from sciuq.examples.station_model import StationModel
 from sciuq.examples.stations import station_cases
@@ -16,6 +17,7 @@ __all__ = [
     "simulate_burgers",
     "simulate_darcy",
     "simulate_plates",
+    "simulate_rain",
     "simulate_sphere",
     "station_cases",
 ]
