@@ -164,8 +164,15 @@ def is_space(dim: Hashable) -> bool:
 
 
 def space_of(array: xr.DataArray) -> list[str]:
-    """An array's space dimensions, in its order."""
-    return [str(dim) for dim in array.dims if is_space(dim)]
+    """An array's space dimensions, in its order.
+
+    The quantiles of ``t_quantile`` and the thresholds of ``t_probability`` are not among them. The
+    array's name tells, since a model's own grid may have an axis called ``quantile``.
+    """
+    output, _, suffix = str(array.name).rpartition("_")
+    own_axes = {"quantile": "quantile", "probability": f"{output}_threshold"}
+    own_axis = own_axes.get(suffix) if output else None
+    return [str(dim) for dim in array.dims if is_space(dim) and dim != own_axis]
 
 
 def match_labels(held: xr.DataArray, wanted: xr.DataArray) -> np.ndarray:
