@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.stats import norm
 from toys import Mixer, weather
 
 import sciuq
+from sciuq.store import with_provenance
 
 
 def forecast(uq, seed=0):
@@ -30,6 +32,40 @@ def small(value, starts=(0, 1)):
     times = pd.date_range("2001", periods=5)[list(starts)]
     values = value + np.add.outer(starts, np.arange(3.0))
     return xr.Dataset({"a": (("time", "x"), values)}, {"time": times}).chunk(time=1)
+
+
+@functools.cache
+def rain(quantiles=(0.1, 0.5, 0.9), thresholds=(0.1, 10.0)):
+    """A forecast with no model behind it, of ``max(0, z)²`` for a Gaussian ``z``. Point 0 is fixed."""
+    rng = np.random.default_rng(0)
+    coords = {
+        "time": pd.date_range("2001", periods=2),
+        "prediction_timedelta": pd.to_timedelta([1, 2], "D"),
+        "x": np.arange(8.0),
+    }
+    centre = xr.DataArray(rng.normal(-1, 2, (2, 2, 8)), coords).where(coords["x"] > 0, 1.5)
+    scale = 2 * (centre.x > 0)
+
+    def amount(deviations):
+        return ((centre + scale * deviations).clip(min=0) ** 2).assign_attrs(units="mm")
+
+    noise = xr.DataArray(rng.normal(size=(6, 2, 2, 8)), {"number": np.arange(6)} | coords)
+    members = amount(noise).astype(np.float32)
+    level = xr.DataArray(list(quantiles), {"quantile": list(quantiles)})
+    threshold = xr.DataArray(list(thresholds), {"r_threshold": list(thresholds)})
+    threshold.r_threshold.attrs["units"] = "mm"
+    distance = (np.sqrt(threshold) - centre) / scale
+    variables = {
+        "r": members,
+        "r_mean": members.mean("number", keep_attrs=True),
+        "r_spread": members.std("number", ddof=1, keep_attrs=True),
+        "r_lower": amount(norm.ppf(0.05)).assign_attrs(coverage=0.9),
+        "r_upper": amount(norm.ppf(0.95)).assign_attrs(coverage=0.9),
+        "r_quantile": amount(level.copy(data=norm.ppf(level))),
+        "r_probability": distance.copy(data=norm.sf(distance)).assign_attrs(units="1"),
+    }
+    ens = xr.Dataset(variables).transpose("time", ..., "prediction_timedelta", "x")
+    return with_provenance(ens.astype(np.float32).chunk(), ["r"]).compute(scheduler="synchronous")
 
 
 def files(store):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sciuq.store.names import CASES, MEMBER, SUMMARIES
+from sciuq.store.names import CASES, MEMBER, SUMMARIES, own_axes
 
 SIZE_KEY = "ensemble_size"
 """The attribute of a mean and a spread that tells how many members they are of."""
@@ -28,7 +28,10 @@ def with_provenance(ens: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
     """A new forecast, in which the summaries of these outputs record their axes and the number of members."""
     ens = ens.copy()
     keys = [f"{name}_{kind}" for name in names for kind in SUMMARIES]
-    for key in (key for key in keys if key in ens):
+    own_axis = {key: axis for name in names for key, axis in own_axes(name).items()}
+    for key in (*keys, *own_axis):
+        if key not in ens.data_vars or key in names:  # An output may be called x_probability.
+            continue
         summary = ens[key]
         # An average over one point changes nothing. Cases differ from one forecast to the next.
         axes = {
@@ -36,6 +39,8 @@ def with_provenance(ens: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
             for dim, size in summary.sizes.items()
             if dim in CASES or size > 1
         }
+        if key in own_axis:  # This tells it from a user's own variable of that name.
+            axes.setdefault(own_axis[key], None)
         summary.attrs[AXES_KEY] = json.dumps(axes)
         summary.encoding[_CHUNKS_KEY] = {dim: max(own) for dim, own in summary.chunksizes.items()}
         if MEMBER in ens.dims and key.endswith(("_mean", "_spread")):
@@ -43,11 +48,24 @@ def with_provenance(ens: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
     return ens
 
 
+def recorded_axes(summary: xr.DataArray) -> dict[str, list[float] | None]:
+    """The axes that a summary had when it was forecast, with the lattice of each even one."""
+    return dict(json.loads(summary.attrs.get(AXES_KEY, "{}")))
+
+
+def is_recomputed(summary: xr.DataArray) -> bool:
+    """Whether a forecast's summary has been through arithmetic, a mask or a cast.
+
+    xarray drops a variable's encoding whenever it makes new values, and keeps it in a selection.
+    """
+    return AXES_KEY in summary.attrs and not summary.encoding
+
+
 def averaged_axes(summary: xr.DataArray) -> list[str]:
     """The axes that a summary was reduced, coarsened or interpolated along, as far as labels show."""
     only_selected = _CHUNKS_KEY in summary.encoding
     averaged = []
-    for dim, lattice in json.loads(summary.attrs.get(AXES_KEY, "{}")).items():
+    for dim, lattice in recorded_axes(summary).items():
         if dim in summary.coords:
             if lattice and _is_between_labels(summary[dim], lattice, only_selected):
                 averaged.append(dim)
@@ -106,6 +124,14 @@ def among_members(
     farthest = math.sqrt((size - 1) * (size - count) / (count * size))
     tolerance = (farthest + _NEGLIGIBLE) * old_spread + ROUNDING * np.abs(old_mean)
     return not (np.abs(mean - old_mean) > tolerance).any()
+
+
+def is_whole(members: xr.DataArray, summary: xr.DataArray) -> bool:
+    """Whether these are the members that a summary was made of, by their count and their labels."""
+    labels = members.get_index(MEMBER)
+    if SIZE_KEY not in summary.attrs:
+        return sorted(labels) == list(range(len(labels)))
+    return bool(labels.is_unique and len(labels) == summary.attrs[SIZE_KEY])
 
 
 def _lattice(axis: xr.DataArray) -> list[float] | None:

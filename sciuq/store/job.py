@@ -207,4 +207,7 @@ def first_difference(stored: Mapping[str, Any], given: Mapping[Any, Any]) -> str
     for key, value in given.items():
         if key in stored and not np.array_equal(stored[key], value):
             return f"its {key} is {stored[key]}, not {value}"
-    return "its starts, members, leads, variables, inputs, adapter or later edits differ"
+    return (
+        "its starts, members, leads, variables, bounds, quantiles, thresholds, inputs, adapter or "
+        "later edits differ"
+    )

@@ -1,6 +1,6 @@
 """The names in an ensemble dataset, which follow WeatherBench 2's layout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import xarray as xr
@@ -48,6 +48,33 @@ def check_output_names(names: Sequence[str]) -> None:
         )
 
 
+def check_distribution_names(
+    names: Sequence[str], coords: Iterable[Hashable], *, quantiles: bool, thresholds: Iterable[str]
+) -> None:
+    """Raises if the quantiles or the chances that are asked for would take a name that is in use.
+
+    Args:
+        names: The outputs that the forecast holds.
+        coords: The dimensions and the coordinates of its grid.
+        quantiles: Whether any are asked for.
+        thresholds: The outputs that have some.
+    """
+    generated = set()
+    if quantiles:
+        generated.add(QUANTILE)
+        generated.update(f"{name}_{QUANTILE}" for name in names)
+    for name in thresholds:
+        generated.add(threshold_dim(name))
+        generated.add(f"{name}_{PROBABILITY}")
+    clashes = sorted(generated & {*names, *coords})
+    if clashes:
+        raise ValueError(
+            f"The quantiles or the chances need the names {clashes}, which outputs or coordinates "
+            "have already. Give those other names, with open_dataset(..., rename=...) and in the "
+            "adapter, or ask for no quantiles or thresholds."
+        )
+
+
 def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None = None) -> Output:
     """A lazy variable, to be computed by case and by lead."""
     axes = {dim: axis for axis, dim in enumerate(variable.dims)}
@@ -58,6 +85,11 @@ def as_output(variable: xr.Variable, consume: Callable[[Any, Index], Any] | None
 def threshold_dim(name: str) -> str:
     """The dimension of an output's chances. Each has its own, since thresholds are in its units."""
     return f"{name}_threshold"
+
+
+def own_axes(name: str) -> dict[str, str]:
+    """The names of an output's quantiles and chances, each with the axis that only it has."""
+    return {f"{name}_{QUANTILE}": QUANTILE, f"{name}_{PROBABILITY}": threshold_dim(name)}
 
 
 def online_factor(name: str) -> str:

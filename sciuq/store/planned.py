@@ -9,11 +9,23 @@ import xarray as xr
 
 from sciuq.data import Timeline, in_utc
 from sciuq.store.content import NUMERIC_KINDS, Content
-from sciuq.store.names import BEYOND, CALIBRATION_KEY, CASES, LEAD, MODEL_KEY, online_factor
+from sciuq.store.names import (
+    BEYOND,
+    CALIBRATION_KEY,
+    CASES,
+    LEAD,
+    MODEL_KEY,
+    SIMULTANEOUS_KEY,
+    online_factor,
+)
 from sciuq.upstream import as_zarr_attribute
 
-_FIXED_ATTRIBUTES = ("units", "coverage")
-"""Those of a variable that may not change from start to start."""
+_FIXED_ATTRIBUTES = {
+    "units": "the units",
+    "coverage": "the coverage",
+    SIMULTANEOUS_KEY: "the simultaneous coverage",
+}
+"""Those of a variable that may not change from start to start, as a message calls them."""
 
 
 def ready_for_plan(ens: xr.Dataset) -> xr.Dataset:
@@ -116,9 +128,9 @@ def mismatch(stored: xr.Dataset, data: xr.Dataset) -> str | None:
     coordinates_first = sorted(data.variables, key=lambda name: name not in data.coords)
     for name in coordinates_first:
         old, new = stored.variables[name], data.variables[name]
-        for key in _FIXED_ATTRIBUTES:
+        for key, meaning in _FIXED_ATTRIBUTES.items():
             if old.attrs.get(key) != new.attrs.get(key):
-                return f"the {key} of {name!r}"
+                return f"{meaning} of {name!r}"
         if "time" not in new.dims and not old.equals(new):
             return f"the values of {name!r}"
         if name != "time" and "time" in new.dims and _form(old) != _form(new):
