@@ -84,9 +84,9 @@ def test_the_page_on_distilling_runs(data, tmp_path, monkeypatch):
     assert "a kernel in place of 2 blocks" in repr(sciuq.load("student", names["model"]))
 
 
-def test_the_example_on_tensors_runs():
+def test_the_page_on_wrapping_runs():
     names = {}
-    exec(blocks("docs/wrapping.md", "python")[0], names)
+    exec("".join(blocks("docs/wrapping.md", "python")), names)
     assert names["members"].shape == (16, 64, 5, 8)
 
 

@@ -18,6 +18,7 @@ from sciuq.adapters.saving import matching_adapter as matching_adapter
 from sciuq.adapters.series import Series
 from sciuq.adapters.stepper import Stepper as Stepper
 from sciuq.adapters.stormer import Stormer
+from sciuq.adapters.transforms import transformed as transformed
 from sciuq.data import Needs
 
 __all__ = [

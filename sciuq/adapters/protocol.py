@@ -1,7 +1,7 @@
 """What sciuq asks of an adapter, and what it hands to one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
@@ -39,6 +39,8 @@ class Inputs:
     """How many calls of this rollout came before."""
     memory: dict[str, Any]
     """Whatever the adapter put here in the call before, for the same cases."""
+    increment_std: Mapping[str, Tensor] = field(default_factory=dict)
+    """Like ``std``, but only for the variables that `Needs` gave one."""
 
 
 @runtime_checkable

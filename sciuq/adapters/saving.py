@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from sciuq.adapters.aurora import Aurora
-from sciuq.adapters.channels import Channels
+from sciuq.adapters.channels import OPTIONAL_SETTINGS, Channels
 from sciuq.adapters.climax import ClimaX
 from sciuq.adapters.earth2studio import Earth2Studio
 from sciuq.adapters.neuralop import NeuralOperator
@@ -83,9 +83,10 @@ def _differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str
         return [f"its kind, which was {saved['kind']}"]
 
     def text(adapter: Mapping[str, Any], name: str) -> str:
-        return json.dumps(adapter["settings"][name], sort_keys=True)
+        return json.dumps(adapter["settings"].get(name), sort_keys=True)
 
-    return [name for name in saved["settings"] if text(given, name) != text(saved, name)]
+    names = dict.fromkeys([*saved["settings"], *OPTIONAL_SETTINGS])
+    return [name for name in names if text(given, name) != text(saved, name)]
 
 
 def _encode(value: Any, name: str, callables: list[str]) -> Any:
@@ -96,7 +97,7 @@ def _encode(value: Any, name: str, callables: list[str]) -> Any:
         return {key: _encode(item, f"{name}[{key!r}]", callables) for key, item in value.items()}
     if isinstance(value, timedelta | np.timedelta64):
         return pd.Timedelta(value).isoformat()
-    if callable(value):
+    if callable(value) or (isinstance(value, tuple) and any(map(callable, value))):
         callables.append(name)
         return "code"
     if isinstance(value, np.ndarray | np.generic):

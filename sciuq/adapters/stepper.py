@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sciuq.adapters.protocol import Adapter, Inputs
+from sciuq.adapters.transforms import Transform, parse_transforms
 from sciuq.data import Grid, Layout, Needs, all_names, forcing_to_read, in_memory
 from sciuq.store import check_output_names
 
@@ -29,7 +30,7 @@ class Stepper:
         shape: One channel's ``(lead, *space)``.
         area: The weight of each of its values. They sum to 1.
         fed_back: The output channels that are inputs too, and the input channels that they become.
-        unit: The standard deviation by which each input channel is scaled.
+        unit: The standard deviation by which each input channel is scaled, once it is transformed.
         least: Each output channel's lower limit.
         greatest: Its upper limit.
     """
@@ -47,6 +48,10 @@ class Stepper:
         names = all_names(needs)
         self._mean = {name: self._on_grid(name, needs.mean.get(name, 0)) for name in names}
         self._std = {name: self._on_grid(name, needs.std.get(name, 1)) for name in names}
+        self._increment_std = {
+            name: self._on_grid(name, value) for name, value in needs.increment_std.items()
+        }
+        self._transforms = parse_transforms(needs.transforms)
         self.unit = self._by_channel(needs.inputs, self._std)
         self.least = self._limit(side=0, default=-math.inf)
         self.greatest = self._limit(side=1, default=math.inf)
@@ -91,6 +96,7 @@ class Stepper:
             times=times,
             call=call,
             memory=memory,
+            increment_std={name: value.to(device) for name, value in self._increment_std.items()},
         )
 
     def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
@@ -104,24 +110,49 @@ class Stepper:
         by_lead = torch.cat(packed, dim=2)
         return by_lead[:, : self.leads].transpose(1, 2)
 
-    def advanced(self, fields: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
-        """The next call's fields, and the output within its limits."""
+    def advanced(
+        self, fields: Tensor, output: Tensor, predicted: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The next call's fields, and the output within its limits.
+
+        Args:
+            predicted: The output before noise was added to it, if any was.
+        """
+        predicted = output if predicted is None else predicted
         output = output.clamp(self.least.to(output), self.greatest.to(output))
         if self.needs.direct:
             return fields, output
+        readable = self._each(Transform.fed_back, self.needs.outputs, 1, output, predicted)
         output_channels, input_channels = self.fed_back
         # An input that the model does not predict keeps its last value.
         ahead = fields[:, -1:].repeat_interleave(self.leads, dim=1)
-        ahead[:, :, input_channels] = output[:, output_channels].transpose(1, 2)
+        ahead[:, :, input_channels] = readable[:, output_channels].transpose(1, 2)
         history = fields.shape[1]
         next_fields = torch.cat([fields[:, self.leads :], ahead[:, -history:]], dim=1)
         return next_fields, output
+
+    def checked(self, names: Sequence[str], data: Tensor) -> Tensor:
+        """Data, ``(case, ..., channel, *space)``, as its transforms take it. It raises if they cannot."""
+        if self._transforms.keys().isdisjoint(names):
+            return data
+        axis = data.ndim - len(self.layout.grid.shape) - 1
+        parts = zip(names, self._split(names, data, axis), strict=True)
+        return torch.cat([self._checked(name, part) for name, part in parts], axis)
+
+    def transformed(self, fields: Tensor) -> Tensor:
+        """The inputs, ``(case, history, channel, *space)``, as the model has them before scaling."""
+        return self._each(Transform.forward, self.needs.inputs, 2, fields)
+
+    def untransformed(self, transformed: Tensor, otherwise: Tensor) -> Tensor:
+        """Undoes `transformed`. A value that could not be transformed again is left ``otherwise``."""
+        fields = self._each(Transform.inverse, self.needs.inputs, 2, transformed)
+        return self._each(Transform.in_domain, self.needs.inputs, 2, fields, otherwise)
 
     def misscaled(self, fields: Tensor) -> list[str]:
         """The physical inputs that lie far from the adapter's mean of them."""
         needs = self.needs
         far = []
-        for name, field in self.named(needs.inputs, fields, 2).items():
+        for name, field in self.named(needs.inputs, self.transformed(fields), 2).items():
             if name in needs.mean and name in needs.std and "latitude" in self.layout.grid.sizes:
                 anomaly = (field - self._mean[name]) / self._std[name]
                 if anomaly.mean().abs() > _FAR:
@@ -129,18 +160,41 @@ class Stepper:
         return far
 
     def in_physical_units(self, names: Sequence[str], scaled: Tensor) -> Tensor:
-        """Undoes the adapter's scaling of these variables' channels, ``(channel, *space)``."""
-        return self._by_channel(names, self._mean) + self._by_channel(names, self._std) * scaled
+        """Undoes the adapter's scaling and transforms of these variables, ``(channel, *space)``."""
+        mean = self._by_channel(names, self._mean)
+        std = self._by_channel(names, self._std)
+        return self._each(Transform.inverse, names, 0, mean + std * scaled)
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
         """Splits the channels on ``axis`` by variable. One without levels loses that axis."""
         if not names:
             return {}
-        parts = packed.split([self.layout.width(name) for name in names], axis)
+        parts = self._split(names, packed, axis)
         return {
             name: part if name in self.layout.levelled else part.squeeze(axis)
             for name, part in zip(names, parts, strict=True)
         }
+
+    def _split(self, names: Sequence[str], packed: Tensor, axis: int) -> Sequence[Tensor]:
+        return packed.split([self.layout.width(name) for name in names], axis)
+
+    def _each(
+        self, method: Callable[..., Tensor], names: Sequence[str], axis: int, *packed: Tensor
+    ) -> Tensor:
+        """The first tensor, with ``method(transform, *parts)`` for each variable that has a transform."""
+        if self._transforms.keys().isdisjoint(names):
+            return packed[0]
+        splits = [self._split(names, tensor, axis) for tensor in packed]
+        results = []
+        for name, *parts in zip(names, *splits, strict=True):
+            transform = self._transforms.get(name)
+            results.append(parts[0] if transform is None else method(transform, *parts))
+        return torch.cat(results, axis)
+
+    def _checked(self, name: str, data: Tensor) -> Tensor:
+        if name not in self._transforms:
+            return data
+        return self._transforms[name].checked(name, data, self._mean[name], self._std[name])
 
     def _packed(self, outputs: Mapping[str, Tensor], key: str, name: str, rows: int) -> Tensor:
         """``(case, lead, channel, *space)``: the output ``key``, in the shape of the variable ``name``."""
@@ -166,7 +220,7 @@ class Stepper:
                 time: self._on_grid(name, in_memory(function(time))) for time in times.unique()
             }
             rows = [by_time[time].expand(self.layout.shape(name)) for time in times]
-            computed[name] = torch.stack(rows).to(device)
+            computed[name] = self._checked(name, torch.stack(rows)).to(device)
         return computed
 
     def _on_grid(self, name: str, value: Any) -> Tensor:

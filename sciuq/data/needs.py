@@ -20,8 +20,9 @@ from sciuq.limits import COUNTS
 class Needs:
     """What a model reads from a Dataset, and what it predicts.
 
-    The arguments that `Channels` also has mean the same, but that ``mean`` and ``std`` are only
-    handed to the adapter, which does its own scaling. ``std`` also sets the unit of initial noise.
+    The arguments that `Channels` also has mean the same, but that the adapter does its own scaling:
+    ``mean``, ``std`` and ``increment_std`` are only handed to it, and it applies ``transforms`` itself.
+    ``transforms`` and ``std`` also set the unit of initial noise.
 
     Args:
         leads: How many steps one call predicts.
@@ -44,6 +45,8 @@ class Needs:
     leads: int = 1
     direct: bool = False
     batched: bool = True
+    transforms: Mapping[str, Any] = field(default_factory=dict)
+    increment_std: Mapping[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         def settle(**values: Any) -> None:
@@ -63,6 +66,7 @@ class Needs:
         )
         self._check()
         settle(mean=self._statistic("mean", self.mean), std=self._statistic("std", self.std))
+        settle(transforms=dict(self.transforms), increment_std=self._increment_std())
 
     def _check(self) -> None:
         if not self.inputs or not self.outputs:
@@ -83,7 +87,12 @@ class Needs:
             raise TypeError("forcing is a list of names, or a map from names to functions of time.")
         if self.forcing and self.leads > 1:
             raise ValueError("Forcing is read for one time a call. Use leads=1, or no forcing.")
-        for label, known in (("units", all_names(self)), ("limits", self.outputs)):
+        if not isinstance(self.transforms, Mapping):
+            raise TypeError(
+                f"transforms maps each name to a transform, as in {{{self.inputs[0]!r}: 'log1p'}}."
+            )
+        names = all_names(self)
+        for label, known in (("units", names), ("transforms", names), ("limits", self.outputs)):
             unknown = [name for name in getattr(self, label) if name not in known]
             if unknown:
                 raise ValueError(
@@ -92,21 +101,36 @@ class Needs:
 
     def _statistic(self, label: str, given: Mapping[Any, Any]) -> dict[str, Any]:
         """The means or the deviations of this model's variables, checked and loaded."""
-        if not isinstance(given, Mapping):
-            raise TypeError(
-                f"{label} maps each name to a value, as in {{{self.inputs[0]!r}: 1.0}}."
-            )
+        self._require_map(label, given)
         unused = [name for name in given if name not in all_names(self)]
         absent = [name for name in self.inputs if name not in given]
         if unused and absent:  # Either alone may be meant. Together they look like a misspelling.
             raise ValueError(
                 f"{label} has nothing for {absent}, but has {unused}. Correct its names."
             )
-        values = {name: in_memory(given[name]) for name in all_names(self) if name in given}
-        for name, value in values.items():
-            if np.isnan(value).all() or (label == "std" and (value <= 0).any()):
-                raise ValueError(f"The {label} of {name!r} is NaN, or not positive. Correct it.")
-        return values
+        return _loaded(label, given, all_names(self))
+
+    def _increment_std(self) -> dict[str, Any]:
+        """The scales of the predicted changes, checked and loaded."""
+        given = self.increment_std
+        self._require_map("increment_std", given)
+        changing = [name for name in self.outputs if name in self.inputs]
+        others = [name for name in given if name not in changing]
+        # A file of statistics lists the static fields and the forcing too.
+        is_whole_file = isinstance(given, xr.Dataset) and all(name in given for name in changing)
+        if others and not (changing and is_whole_file):
+            raise ValueError(
+                f"increment_std names {others}, but only a variable that is both an input and an "
+                f"output can be predicted as a change, and those are {changing}. Correct the names, "
+                "and scale any other variable with std."
+            )
+        return _loaded("increment_std", given, changing)
+
+    def _require_map(self, label: str, given: object) -> None:
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"{label} maps each name to a value, as in {{{self.inputs[0]!r}: 1.0}}."
+            )
 
 
 def all_names(needs: Needs) -> tuple[str, ...]:
@@ -141,6 +165,15 @@ def in_memory(value: Any) -> xr.DataArray | np.ndarray:
         return standard["value"].reset_coords(drop=True)
     is_tensor = hasattr(value, "detach")
     return np.asarray(value.tolist() if is_tensor else value).astype(float)
+
+
+def _loaded(label: str, given: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
+    """What the statistic ``label`` has for these names. All but a mean must be positive."""
+    values = {name: in_memory(given[name]) for name in names if name in given}
+    for name, value in values.items():
+        if np.isnan(value).all() or (label != "mean" and (value <= 0).any()):
+            raise ValueError(f"The {label} of {name!r} is NaN, or not positive. Correct it.")
+    return values
 
 
 def _limits(name: str, pair: Any) -> tuple[float | None, float | None]:

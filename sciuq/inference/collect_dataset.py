@@ -157,7 +157,7 @@ class DatasetCollector(Collector):
         engine, cases = self.engine, self._cases.take(rows)
         fields = cases.initial(cases.block(engine.rows(_STATE_BYTES, _STATE_ROWS))).compute()
         filled = engine.filled(fields, cases.needs.inputs, cases.labels)
-        return (filled / engine.stepper.unit).numpy()
+        return (engine.stepper.transformed(filled) / engine.stepper.unit).numpy()
 
     def uncoarsened_errors(self, rows: np.ndarray) -> np.ndarray | None:
         if not self.coarsening:

@@ -177,7 +177,10 @@ class Engine:
         return replace(state, output=output, sites=() if call else tuple(self.runner.sites))
 
     def filled(self, array: np.ndarray, names: Sequence[str], labels: list[str]) -> Tensor:
-        """Gives masked points their field's mean. A field with no values is missing, not masked."""
+        """Gives masked points their field's mean. A field with no values is missing, not masked.
+
+        The values are checked against the domains of the adapter's transforms.
+        """
         layout = self.stepper.layout
         space = tuple(range(array.ndim - len(layout.grid.shape), array.ndim))
         missing = ~np.isfinite(array)
@@ -190,7 +193,7 @@ class Engine:
             )
         if missing.any():
             array = np.where(missing, array.mean(space, keepdims=True, where=~missing), array)
-        return torch.tensor(array)
+        return self.stepper.checked(names, torch.tensor(array))
 
     @contextmanager
     def _share_of_cores(self) -> Iterator[None]:
@@ -212,18 +215,18 @@ class Engine:
     def _advance(self, runner: Runner, state: State, given: tuple[Any, ...], draws: Draws) -> State:
         stepper, fields = self.stepper, state.fields
         if draws.step == 0 and any(source.accepts(Site("input")) for source in runner.noise):
-            scaled = fields / stepper.unit
-            fields = fields + stepper.unit * (
-                perturb(runner.noise, Site("input"), draws, scaled) - scaled
-            )
+            transformed = stepper.transformed(fields)
+            scaled = transformed / stepper.unit
+            change = perturb(runner.noise, Site("input"), draws, scaled) - scaled
+            fields = stepper.untransformed(transformed + stepper.unit * change, otherwise=fields)
         predict = partial(self._predict, runner, (fields, *given), state.memories, draws)
         try:
             output, memories, hidden, attention = predict(self.batch)
         except NotCaseMajor:
             output, memories, hidden, attention = predict(1)
-        output, *spread = output.split(len(stepper.channels), dim=1)
-        output = perturb(runner.noise, Site("output"), draws, output)
-        fields, output = stepper.advanced(fields, output)
+        predicted, *spread = output.split(len(stepper.channels), dim=1)
+        output = perturb(runner.noise, Site("output"), draws, predicted)
+        fields, output = stepper.advanced(fields, output, predicted)
         return State(
             fields,
             output.numpy(),
