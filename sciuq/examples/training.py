@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import dask
 import numpy as np
@@ -11,7 +13,7 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
 
-from sciuq.adapters import Channels, Stepper, model_input, model_output, model_target
+from sciuq.adapters import Channels, Stepper, model_input, model_output, model_target, transformed
 from sciuq.data import Layout, in_units, require_variable, solved_cases
 
 _HELD_OUT = 0.1  # of the cases, the last, which choose the weights to keep
@@ -23,11 +25,14 @@ _LEAST_DEVIATION = 1e-6  # of a target channel, so that a constant one has a fin
 
 
 def moments(
-    data: xr.Dataset, names: list[str], units: dict[str, str]
+    data: xr.Dataset,
+    names: list[str],
+    units: dict[str, str],
+    transforms: Mapping[str, Any] | None = None,
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """Each variable's mean and deviation, by level."""
+    """Each variable's mean and deviation, by level, once it is in these units and transformed."""
     variables = {name: in_units(require_variable(data, name), units.get(name)) for name in names}
-    chosen = xr.Dataset(variables).astype(float)
+    chosen = transformed(xr.Dataset(variables).astype(float), transforms or {})
     over = [dim for dim in chosen.dims if dim != "level"]
     mean, std = dask.compute(chosen.mean(over), chosen.std(over))
     return mean, std.where(std > 0, 1)

@@ -57,6 +57,6 @@ def _control_run(job: Job, control: Forecaster, data: xr.Dataset, starts: pd.Ind
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UncalibratedWarning)
         warnings.filterwarnings("ignore", "The data's grid", DataWarning)
-        ens = job.ensemble(control, data, starts, members=1, coverage=None)
+        ens = job.one_member(control, data, starts)
     with_members = [name for name in ens if MEMBER in ens[name].dims]
     return ens[with_members].squeeze(MEMBER, drop=True)

@@ -47,7 +47,11 @@ def _output(job: Job, cases: int) -> str:
     fields = asked.members + 2  # the mean and the spread
     if asked.coverage:
         fields += 2  # the bounds
-    size = cases * job.steps * fields * layout.row_bytes(asked.variables or job.needs.outputs)
+    fields += len(asked.quantiles or ())
+    lead_bytes = fields * layout.row_bytes(asked.variables or job.needs.outputs)
+    for name, thresholds in (asked.thresholds or {}).items():
+        lead_bytes += len(thresholds) * layout.row_bytes([name])
+    size = cases * job.steps * lead_bytes
     return f"{format_bytes(size)} before compression, on the grid {layout.grid}"
 
 

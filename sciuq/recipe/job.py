@@ -23,8 +23,19 @@ from sciuq.recipe.outputs import check_score_names
 from sciuq.recipe.parts import check_separate, cut, opened
 from sciuq.recipe.schema import Axis, Part, Recipe
 from sciuq.recipe.weights import load_weights
-from sciuq.store import check_zarr_names
+from sciuq.store import check_distribution_names, check_zarr_names
 from sciuq.verification import check_point, checked_thresholds
+
+_FORECAST_OPTIONS = {
+    "members",
+    "seed",
+    "coverage",
+    "simultaneous",
+    "quantiles",
+    "thresholds",
+    "variables",
+}
+"""The keys of a recipe's forecast section that `Forecaster.forecast` takes as they are."""
 
 
 class Job:
@@ -107,12 +118,20 @@ class Job:
         """How many cases there are at those starts."""
         return len(self.cases[part]) * len(self.starts(part, every)) // len(self.starts(part, 1))
 
-    def ensemble(
+    def ensemble(self, uq: Forecaster, data: xr.Dataset, starts: pd.Index) -> xr.Dataset:
+        """As the recipe asks for it."""
+        options = self.recipe.forecast.model_dump(include=_FORECAST_OPTIONS, exclude_none=True)
+        return self._forecast(uq, data, starts, **options)
+
+    def one_member(self, uq: Forecaster, data: xr.Dataset, starts: pd.Index) -> xr.Dataset:
+        """With nothing that needs a calibration."""
+        options = self.recipe.forecast.model_dump(include={"seed", "variables"})
+        return self._forecast(uq, data, starts, members=1, **options)
+
+    def _forecast(
         self, uq: Forecaster, data: xr.Dataset, starts: pd.Index, **options: Any
     ) -> xr.Dataset:
-        """As the recipe asks for it, but for these options."""
         asked = self.recipe.forecast
-        options = asked.model_dump(include={"members", "seed", "coverage", "variables"}) | options
         if asked.steps is None:
             labelled = data.assign_coords(sample=data.get_index("sample"))
             return uq.predict(labelled.sel(sample=starts), **options)
@@ -147,12 +166,25 @@ class Job:
             )
         stored = list(asked.variables or self.needs.outputs)
         checked_thresholds(self.recipe.report.thresholds, stored)
+        self._check_distribution(stored)
         check_zarr_names(stored)
         check_score_names(stored)
         if self.recipe.report.point and self.needs.step is not None:
             grid = self.layout.on(self.parts["forecast"], self.needs).grid
             if not moves(self.parts["forecast"], grid):
                 check_point(grid, self.recipe.report.point)
+
+    def _check_distribution(self, stored: list[str]) -> None:
+        asked = self.recipe.forecast
+        thresholds = asked.thresholds or {}
+        unknown = sorted(thresholds.keys() - set(stored))
+        if unknown:
+            raise ValueError(f"forecast.thresholds names {unknown}. Choose among {stored}.")
+        grid = self.layout.grid
+        coords = [*grid.sizes, *grid.coords.coords]
+        check_distribution_names(
+            stored, coords, quantiles=bool(asked.quantiles), thresholds=thresholds
+        )
 
     def _own_adapter(self) -> Adapter:
         _, adapter = resolve_model(self._untrained, None)
@@ -171,7 +203,7 @@ class Job:
             settings["grid"] = {dim: _labels(axis) for dim, axis in given.grid.items()}
         if "train" in self.parts and given.mean is None and given.std is None:
             names = [*given.inputs, *(given.outputs or ()), *given.static, *given.forcing]
-            mean, std = moments(self.parts["train"], names, given.units or {})
+            mean, std = moments(self.parts["train"], names, given.units or {}, given.transforms)
             settings |= {"mean": mean, "std": std}
         if given.latent is None:
             return Channels(**settings)

@@ -150,13 +150,14 @@ def _written(job: Job, results: Results, uq: Forecaster) -> xr.Dataset:
 def _report(job: Job, results: Results, ens: xr.Dataset, control: Forecaster) -> None:
     messages().print("Scoring it, beside the baselines")
     asked = job.recipe.report
+    forecast_thresholds = job.recipe.forecast.thresholds or {}
     scores = saved_report(
         ens,
         job.parts["forecast"],
         results.out,
         title=job.recipe.title,
         baselines=baselines(job, control, ens),
-        thresholds=asked.thresholds,
+        thresholds=forecast_thresholds | asked.thresholds,
         point=asked.point,
     )
     print(scores_as_text(ens, scores), end="\n\n")

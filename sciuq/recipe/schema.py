@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Discriminator,
     Field,
+    FiniteFloat,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
@@ -37,11 +38,59 @@ def _paired(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else (given, given)
 
 
+def _as_numbers(given: Any) -> Any:
+    """A number, a list, or ``0.1, 10``. A comma with no space after it may be a decimal one."""
+    if not isinstance(given, str):
+        return _listed(given)
+    if re.search(r",\S", given):
+        raise ValueError(f"{given!r} is ambiguous; write numbers as in [0.1, 10]")
+    return given.split(",")
+
+
+def _increasing(numbers: list[float]) -> list[float]:
+    return sorted(set(numbers))
+
+
+def _a_quantile(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(
+            f"a quantile lies between 0 and 1, as in 0.9 for 90%, and is not {level:g}"
+        )
+    return level
+
+
+def _by_name(given: Any) -> Any:
+    if not isinstance(given, dict):
+        raise ValueError("name the variable, as in {t: [273.15, 300]}")
+    return given
+
+
+def _a_transform(given: Any) -> Any:
+    """Only its form is checked here. `Channels` knows the names."""
+    match given:
+        case str(name) if name.isidentifier():
+            return name
+        case [str(name), int() | float() as eps]:
+            return name, eps
+    raise ValueError("write a transform as in log1p or, with its eps, as in [log, 0.001]")
+
+
+def _or_none(given: Any) -> Any:
+    """``run.json`` leaves out what is null. So a run that a release without this key began resumes."""
+    return given or None
+
+
 Time = Annotated[str, AfterValidator(_year_first)]
 Period = Annotated[tuple[Time, Time], BeforeValidator(_paired)]
 """The first and the last time, both included; or one year, month or day."""
 Steps = Annotated[PositiveInt, Field(le=COUNTS["steps"])]
 Members = Annotated[NonNegativeInt, Field(le=COUNTS["members"])]
+_NUMBERS = BeforeValidator(_as_numbers)
+Quantile = Annotated[float, AfterValidator(_a_quantile)]
+Quantiles = Annotated[list[Quantile], _NUMBERS, AfterValidator(_increasing)]
+Values = Annotated[list[FiniteFloat], Field(min_length=1), _NUMBERS, AfterValidator(_increasing)]
+Thresholds = Annotated[dict[str, Values], BeforeValidator(_by_name)]
+Transform = Annotated[Any, AfterValidator(_a_transform)]
 
 
 class Factory(Section):
@@ -114,6 +163,7 @@ class ChannelSettings(Section):
     outputs: Names | None = None
     history: PositiveInt = 1
     step: float | str | None = None
+    transforms: dict[str, Transform] | None = None
     mean: dict[str, float | list[float]] | None = None
     std: dict[str, float | list[float]] | None = None
     units: dict[str, str] | None = None
@@ -121,6 +171,7 @@ class ChannelSettings(Section):
     static: Names = []
     forcing: Names = []
     increments: bool = False
+    increment_std: dict[str, float | list[float]] | None = None
     grid: dict[str, Labels] | None = None
     coords: Names = []
     latent: list[tuple[float, float, PositiveInt]] | None = None
@@ -154,6 +205,9 @@ class Forecast(Part):
     members: Annotated[Members, AfterValidator(_not_one)] = 16
     seed: int = 0
     coverage: Annotated[float, Field(gt=0, lt=1)] | None = 0.9
+    simultaneous: Annotated[bool | None, AfterValidator(_or_none)] = None
+    quantiles: Annotated[Quantiles | None, AfterValidator(_or_none)] = None
+    thresholds: Annotated[Thresholds | None, AfterValidator(_or_none)] = None
     variables: Names | None = None
     cycle: bool = False
 
@@ -163,9 +217,15 @@ class Forecast(Part):
             raise ValueError("a cycle needs 'steps', and a 'period' to plan its starts in")
         return self
 
+    @model_validator(mode="after")
+    def _has_bounds(self) -> Self:
+        if self.simultaneous and self.coverage is None:
+            raise ValueError("'simultaneous' is about the bounds, so give a 'coverage'")
+        return self
+
 
 class Report(Section):
-    thresholds: dict[str, Annotated[list[float], BeforeValidator(_listed)]] = {}
+    thresholds: dict[str, Annotated[list[float], _NUMBERS]] = {}
     point: dict[str, float] | None = None
 
 

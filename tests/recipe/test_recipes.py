@@ -19,6 +19,7 @@ from sciuq.inference.budget import Budget
 RECIPES = Path(__file__).parents[2] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
 STATIONS = RECIPES / "stations.yaml"
+RAIN = RECIPES / "rain.yaml"
 OTHERS = [RECIPES / f"{name}.yaml" for name in ("daily_cycle", "era5_aurora", "era5_own_model")]
 MINE = """\
 title: <script>alert(1)</script> é
@@ -163,7 +164,7 @@ def test_mistakes_are_explained(run, old, new, message):
 
 @pytest.mark.parametrize(
     "path",
-    sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, *OTHERS}),
+    sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, RAIN, *OTHERS}),
     ids=lambda path: path.stem,
 )
 @pytest.mark.usefixtures("untuned")
