@@ -17,6 +17,8 @@ from toys import Mixer, weather
 import sciuq
 from sciuq.store import with_provenance
 
+_LATE_IMPORTS = ("distributed", "pint", "sympy")  # Each writer would spend a second on these.
+
 
 def forecast(uq, seed=0):
     data = weather(120)
@@ -80,7 +82,9 @@ def stamps(store):
 @functools.cache
 def _processes():
     context = multiprocessing.get_context("forkserver")  # It imports torch once, for all of them.
-    context.set_forkserver_preload(["pytest", "sciuq.forecaster", "sciuq.store.writing"])
+    context.set_forkserver_preload(
+        ["pytest", "sciuq.forecaster", "sciuq.store.writing", *_LATE_IMPORTS]
+    )
     return context
 
 

@@ -38,6 +38,8 @@ class Model(nn.Conv2d):
 def _in_a_folder_with_a_model(tmp_path, monkeypatch, untuned):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
+    # Rendering is most of a report's time. test_recipes.py renders these same pictures.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     Path("my_model.py").write_text(MY_MODEL)
     yield
     sys.modules.pop("my_model", None)

@@ -54,6 +54,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.usefixtures("untuned")
 def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path, capfd):
     assert not run(MINE.replace("\n", "\r\n"), encoding="utf-8-sig")
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr")
