@@ -14,6 +14,7 @@ from sciuq.verification import BEYOND_LABEL, beyond_calibration
 
 BLUE = "#1f4e79"  # the forecast
 ORANGE = "#d9541e"  # the truth, errors and flags
+GREEN = "#3b8f5a"  # quantiles
 GREY = "0.5"  # lines to compare with
 PLAIN: dict[str, Any] = {"parse_math": False}
 """For any text from a user's files, in which dollar signs would start a formula."""

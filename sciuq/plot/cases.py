@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator
 from sciuq.data import Data, as_dataset, space_of
 from sciuq.plot.canvas import (
     BLUE,
+    GREEN,
     GREY,
     ORANGE,
     PLAIN,
@@ -21,11 +22,21 @@ from sciuq.plot.canvas import (
     legend,
     single,
 )
-from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, coverage_of, with_true_summaries
-from sciuq.verification import as_it_stands, case_dims, mean_of, nearest_point, spread_of, truth_for
+from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, coverage_of, with_true_summaries
+from sciuq.verification import (
+    as_it_stands,
+    case_dims,
+    is_simultaneous,
+    mean_of,
+    nearest_point,
+    quantiles_of,
+    spread_of,
+    truth_for,
+)
 
 _MOST_VALUES = 2**22  # that are ranked by spread, unless one case has more
 _MOST_MEMBERS = 100  # in a plume
+_MOST_LISTED = 5  # quantiles, in its legend
 _NOVELTY_RANGE = (1e-3, 1e30)  # that a logarithmic axis can show
 _NOVELTY_EDGES = 50  # of the histogram's bins
 
@@ -38,7 +49,7 @@ def plume(
     point: Mapping[str, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The last case's members, mean and bounds by lead, at one point.
+    """The last case's members, mean, bounds and quantiles by lead, at one point.
 
     Args:
         point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken, and one outside
@@ -52,7 +63,7 @@ def plume(
     where = _chosen_point(spread, point)
 
     def line(array: xr.DataArray) -> np.ndarray:
-        return single(array.isel(where), LEAD, MEMBER).transpose(LEAD, ...).values
+        return single(array.isel(where), LEAD, MEMBER, QUANTILE).transpose(LEAD, ...).values
 
     figure, ax = canvas(ax, 7)
     x = lead_axis(ax, ens[LEAD])
@@ -61,12 +72,18 @@ def plume(
         lower = line(ens[f"{name}_lower"])
         upper = line(ens[f"{name}_upper"])
         label = f"{100 * coverage:g}% bounds"
+        if is_simultaneous(ens, name):
+            label += " for the whole field"
         ax.fill_between(x, lower, upper, color=BLUE, alpha=0.15, label=label)
     if name in ens:
         members = line(ens[name].isel({MEMBER: slice(_MOST_MEMBERS)}))
         style = "-" if len(x) > 1 else "_"
         lines = ax.plot(x, members, style, color=BLUE, lw=0.6, alpha=0.45)
         lines[0].set_label("members")
+    quantiles = quantiles_of(ens, name)
+    if quantiles is not None:
+        lines = ax.plot(x, line(quantiles), "--" if len(x) > 1 else "_", color=GREEN, lw=1.2)
+        lines[0].set_label(_quantiles_label(quantiles[QUANTILE].values))
     ax.plot(x, line(mean), ".-", color=BLUE, lw=2, label="mean")
     if truth is not None:
         observed = line(truth_for(mean, as_dataset(truth)))
@@ -75,6 +92,13 @@ def plume(
     ax.set_ylabel(mean.attrs.get("units", ""), **PLAIN)
     legend(ax)
     return figure
+
+
+def _quantiles_label(levels: np.ndarray) -> str:
+    if len(levels) > _MOST_LISTED:
+        return f"{len(levels)} quantiles, {levels[0]:g} to {levels[-1]:g}"
+    noun = "quantiles" if len(levels) > 1 else "quantile"
+    return f"{noun} {', '.join(f'{level:g}' for level in levels)}"
 
 
 def _chosen_point(

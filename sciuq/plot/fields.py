@@ -13,8 +13,19 @@ from matplotlib.figure import Figure
 
 from sciuq.data import Data, as_dataset, eastward, space_of
 from sciuq.plot.canvas import BLUE, PLAIN, last_case, single
-from sciuq.store import LEAD
-from sciuq.verification import as_it_stands, marked_lead_labels, mean_of, spread_of, truth_for
+from sciuq.store import LEAD, MEMBER, QUANTILE, threshold_dim
+from sciuq.verification import (
+    Rounding,
+    as_it_stands,
+    chances_of,
+    labels_along,
+    marked_lead_labels,
+    mean_of,
+    position_among,
+    quantiles_of,
+    spread_of,
+    truth_for,
+)
 
 _COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
 _PANEL_WIDTH = 4.0  # inches
@@ -29,56 +40,150 @@ _DOT_AREAS = (1.5, 120)  # the least and the most of one dot
 class _Panel(NamedTuple):
     title: str
     field: xr.DataArray
+    units: str
     colours: dict[str, Any]
 
 
-def maps(ens: xr.Dataset, name: str, truth: Data | None = None) -> Figure:
+def maps(
+    ens: xr.Dataset,
+    name: str,
+    truth: Data | None = None,
+    *,
+    quantile: float | None = None,
+    threshold: float | None = None,
+) -> Figure:
     """The mean, the spread and, with the truth, the mean's error, in the last case at its last lead.
 
     Select another case, lead, level or region from ``ens`` first. Data with a latitude and a longitude
     is drawn on a map. Of three space dimensions it shows the middle slice.
+
+    Args:
+        quantile: Shows that quantile instead, as in 0.9, beside any truth.
+        threshold: Shows the chance of a value at or above it instead, beside any truth. What the
+            forecast does not state, of either, is taken from its members.
     """
     ens = last_case(as_it_stands(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
-    panels = _panels(_fields(ens, name, truth))
-    units = mean_of(ens, name).attrs.get("units", "")
+    if quantile is None and threshold is None:
+        panels = _moment_panels(ens, name, truth)
+    else:
+        panels = _stated_panels(ens, name, truth, quantile, threshold)
     ahead = f", +{marked_lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
     ahead = ahead.replace(" (", "\n(")  # A narrow map has no room for the mark beside the lead.
     figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="compressed")
     for column, panel in enumerate(panels, 1):
         draw = _on_earth if _is_on_earth(panel.field) else _on_plane
         axes, shades = draw(figure, (1, len(panels), column), panel)
-        axes.set_title(panel.title + ahead)
+        axes.set_title(panel.title + ahead, **PLAIN)
         if shades is None:
-            axes.set_ylabel(units, **PLAIN)
+            axes.set_ylabel(panel.units, **PLAIN)
         else:
             bar = figure.colorbar(shades, ax=axes, location="bottom", shrink=0.85, aspect=25)
             bar.ax.locator_params(nbins=5)
-            bar.set_label(units, **PLAIN)
+            bar.set_label(panel.units, **PLAIN)
     return figure
 
 
-def _fields(ens: xr.Dataset, name: str, truth: Data | None) -> xr.Dataset:
-    """The mean, the spread and any error of one case, computed, in at most two dimensions."""
+def _moment_panels(ens: xr.Dataset, name: str, truth: Data | None) -> list[_Panel]:
+    """The mean, the spread and any error."""
     mean = mean_of(ens, name)
-    fields = xr.Dataset({"mean": mean, "spread": spread_of(ens, name)})
+    units = mean.attrs.get("units", "")
+    wanted = {"mean": mean, "spread": spread_of(ens, name)}
     if truth is not None:
-        fields["error"] = mean - truth_for(mean, as_dataset(truth)).variable
-    middle_slice = {dim: fields.sizes[dim] // 2 for dim in space_of(mean)[2:]}
-    fields = fields.isel(middle_slice).map(lambda field: single(field, *space_of(field)))
-    return fields.compute().squeeze()
-
-
-def _panels(fields: xr.Dataset) -> list[_Panel]:
+        wanted["error"] = mean - truth_for(mean, as_dataset(truth)).variable
+    fields = _computed(wanted)
     spread = fields["spread"]
     panels = [
-        _Panel("Mean", fields["mean"], {"cmap": "viridis"}),
-        _Panel("Spread", spread, {"cmap": "YlOrRd", "vmin": 0, "vmax": _top(spread)}),
+        _Panel("Mean", fields["mean"], units, {"cmap": "viridis"}),
+        _Panel("Spread", spread, units, {"cmap": "YlOrRd", "vmin": 0, "vmax": _top(spread)}),
     ]
     if "error" in fields:
         error = fields["error"]
         top = _top(error)
-        panels.append(_Panel("Error", error, {"cmap": "RdBu_r", "vmin": -top, "vmax": top}))
+        panels.append(_Panel("Error", error, units, {"cmap": "RdBu_r", "vmin": -top, "vmax": top}))
     return panels
+
+
+def _stated_panels(
+    ens: xr.Dataset, name: str, truth: Data | None, level: float | None, threshold: float | None
+) -> list[_Panel]:
+    """A chance, a quantile or both, and any truth. The last two share a colour scale."""
+    mean = mean_of(ens, name)
+    units = mean.attrs.get("units", "")
+    wanted = {}
+    chance_title = ""
+    if threshold is not None:
+        chance_title = f"Chance of ≥ {threshold:g} {units}".strip()
+        wanted[chance_title] = _chance(ens, name, threshold)
+    if level is not None:
+        wanted[f"Quantile {level:g}"] = _quantile(ens, name, level)
+    if truth is not None:
+        wanted["Truth"] = truth_for(mean, as_dataset(truth))
+    fields = _computed(wanted)
+
+    shared = {"cmap": "viridis"} | _limits(fields.drop_vars(chance_title, errors="ignore"))
+    panels = []
+    for title, field in fields.items():
+        if title == chance_title:
+            panels.append(_Panel(title, field, "chance", {"cmap": "YlGnBu", "vmin": 0, "vmax": 1}))
+        else:
+            panels.append(_Panel(str(title), field, units, shared))
+    return panels
+
+
+def _quantile(ens: xr.Dataset, name: str, level: float) -> xr.DataArray:
+    """The stated one, or else the members'."""
+    if not 0 < level < 1:
+        raise ValueError(f"quantile is a share between 0 and 1, as in 0.9, not {level!r}.")
+    stated = _stated(ens, name, quantiles_of(ens, name), QUANTILE, level)
+    if stated is not None:
+        return stated
+    return ens[name].compute().quantile(level, MEMBER, skipna=False).drop_vars(QUANTILE)
+
+
+def _chance(ens: xr.Dataset, name: str, threshold: float) -> xr.DataArray:
+    """The stated one, or else the share of the members."""
+    stated = _stated(ens, name, chances_of(ens, name), threshold_dim(name), threshold)
+    if stated is not None:
+        return stated
+    members = ens[name]
+    reached = members >= Rounding.of(members.dtype).reached(threshold)
+    return reached.where(members.notnull()).mean(MEMBER, skipna=False)
+
+
+def _stated(
+    ens: xr.Dataset, name: str, array: xr.DataArray | None, dim: str, label: float
+) -> xr.DataArray | None:
+    """The array at one label. If it lacks that, there must be members to take its place."""
+    labels = labels_along(array, dim)
+    position = position_among(labels, label)
+    if array is not None and position is not None:
+        return array.isel({dim: position}, drop=True)
+    if name not in ens:
+        argument = "quantiles" if dim == QUANTILE else "thresholds"
+        raise ValueError(
+            f"The forecast of {name!r} has no members, and its {argument} are {list(labels)}, "
+            f"without {label:g}. Choose one of those, or forecast with it among the {argument}."
+        )
+    return None
+
+
+def _computed(wanted: dict[str, xr.DataArray]) -> xr.Dataset:
+    """Fields of one case, computed together, in at most two dimensions."""
+    fields = xr.Dataset(wanted)
+    first = next(iter(wanted.values()))
+    middle_slice = {dim: fields.sizes[dim] // 2 for dim in space_of(first)[2:]}
+    fields = fields.isel(middle_slice).map(lambda field: single(field, *space_of(field)))
+    return fields.compute().squeeze()
+
+
+def _limits(fields: xr.Dataset) -> dict[str, Any]:
+    """The ends of one colour scale for all these fields, if they have any values."""
+    values = np.ravel([field.values.ravel() for field in fields.values()])
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return {}
+    least, greatest = values.min(), values.max()
+    return {"vmin": least, "vmax": greatest if greatest > least else least + 1}
 
 
 def _top(field: xr.DataArray) -> float:

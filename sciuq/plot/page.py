@@ -20,7 +20,7 @@ from sciuq.exceptions import DataWarning, warn
 from sciuq.plot import scores as plots
 from sciuq.plot.cases import error_by_spread, novelty, plume
 from sciuq.plot.fields import maps
-from sciuq.store import FLAG, LEAD, MEMBER, MODEL_KEY, NOVELTY, coverage_of
+from sciuq.store import FLAG, LEAD, MEMBER, MODEL_KEY, NOVELTY, forecast_variables
 from sciuq.verification import (
     Forecast,
     MaskedPointError,
@@ -36,8 +36,10 @@ from sciuq.verification import (
     ratio_table,
     ratios,
     scorable,
+    score_notes,
     score_table,
     scores_from,
+    stated_tables,
     summed,
     with_marked_leads,
 )
@@ -70,7 +72,7 @@ def report(
         ens: A store, or a computed forecast. A lazy one would run again for each picture.
         baselines: Other forecasts, by their labels. Left out: persistence, and the climatology of any
             truth before the first start.
-        thresholds: As in `verify`.
+        thresholds: As in `verify`. The forecast's own need not be named.
         point: Where the plume is, as in `plot.plume`.
     """
     ens = scorable(ens)
@@ -103,7 +105,7 @@ def report(
 
 def _check_point_early(ens: xr.Dataset, point: Mapping[str, float]) -> None:
     """Before the scoring, where the grid alone can tell. The plume checks the rest."""
-    grid = Grid.of(ens)
+    grid = Grid.of(xr.Dataset({name: mean_of(ens, name) for name in forecast_variables(ens)}))
     selected = [name for name, coord in ens.coords.items() if not coord.ndim]
     if not moves(ens, grid) and not selected:
         check_point(grid, point)
@@ -161,16 +163,18 @@ class _Page:
     ) -> dict[str, Any]:
         """What the template shows of one variable at one level."""
         ens = self.ens.sel(level)
+        scores = self.scores.sel(level)
         attrs = mean_of(ens, name).attrs
         about = [attrs.get("long_name"), attrs.get("units")]
         compared = {label: ratio.sel(level) for label, ratio in self.compared.items()}
         return {
             "title": heading,
             "about": ", ".join(str(text) for text in about if text not in (None, name)),
-            "coverage": coverage_of(ens, name),
+            "notes": score_notes(ens, scores, name),
             "map": pictured and _png(maps(ens, name, self.truth)),
             "plots": pictured and _png(_grid(self._plots(name, level))),
-            "table": score_table(self.scores.sel(level), name),
+            "table": score_table(scores, name),
+            "stated": stated_tables(scores, name),
             "ratios": ratio_table(compared, name),
         }
 

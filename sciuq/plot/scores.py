@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from sciuq.plot.canvas import (
     BLUE,
+    GREEN,
     GREY,
     ORANGE,
     PLAIN,
@@ -16,10 +17,10 @@ from sciuq.plot.canvas import (
     legend,
     score_of,
 )
-from sciuq.store import LEAD
+from sciuq.store import LEAD, SIMULTANEOUS_KEY, threshold_dim
 from sciuq.verification import marked_lead_labels
 
-_COLOURS = (BLUE, ORANGE, "#3b8f5a", GREY, "#8c5aa8", "#b8902c")  # of several lines
+_COLOURS = (BLUE, ORANGE, GREEN, GREY, "#8c5aa8", "#b8902c")  # of several lines
 _WAVENUMBER_TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # A spectrum's fields, each with its line's style and colour.
 _SPECTRUM_LINES = (("truth", "-", ORANGE), ("members", "-", BLUE), ("mean", "--", BLUE))
@@ -32,12 +33,19 @@ def scores_by_lead(
     score: str = "crps",
     ax: Axes | None = None,
 ) -> Figure:
-    """One score of one forecast, or of several by their labels. A steady problem gets bars."""
+    """One score of one forecast, or of several by their labels. A steady problem gets bars.
+
+    A coverage has the stated one beside it, dotted.
+    """
     labelled = {"forecast": scores} if isinstance(scores, xr.Dataset) else scores
     figure, ax = canvas(ax)
     for index, (label, of_one) in enumerate(labelled.items()):
         values = score_of(of_one, name, score)
         colour = _colour(index)
+        if values.attrs.get(SIMULTANEOUS_KEY):
+            label = f"{label}, of whole fields"
+        if "coverage" in values.attrs:
+            ax.axhline(values.attrs["coverage"], color=colour, lw=0.8, ls=":")
         if LEAD in values.dims:
             ax.plot(lead_axis(ax, values[LEAD]), values, ".-", color=colour, label=label)
         else:
@@ -76,16 +84,17 @@ def rank_histogram(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> 
 
 def reliability(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
     """How often each threshold was reached against the chance given, over all the leads."""
-    dim = f"{name}_threshold"
+    dim = threshold_dim(name)
     figure, ax = canvas(ax)
     shares = score_of(scores, name, "sharpness", dim, "probability")
     chance = _over_leads(score_of(scores, name, "chance", dim, "probability"), shares)
     frequency = _over_leads(score_of(scores, name, "reliability", dim, "probability"), shares)
+    units = shares[dim].attrs.get("units", "")
     ax.plot([0, 1], [0, 1], color=GREY, lw=0.8)
     for index, threshold in enumerate(shares[dim].values):
         x = chance.isel({dim: index}).dropna("probability")
         y = frequency.isel({dim: index}).dropna("probability")
-        ax.plot(x, y, ".-", color=_colour(index), label=f"≥ {threshold:g}")
+        ax.plot(x, y, ".-", color=_colour(index), label=f"≥ {threshold:g} {units}".strip())
     ax.set(title="Reliability (the diagonal is right)", xlabel="chance given", ylabel="frequency")
     legend(ax)
     return figure

@@ -14,7 +14,15 @@ from sciuq.verification.baselines import dressing, plain_baselines
 from sciuq.verification.comparison import compare, like, ratios
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.points import MaskedPointError, check_point, nearest_point
+from sciuq.verification.rounding import Rounding
 from sciuq.verification.scores import Forecast, scorable, scores_from, summed, verify
+from sciuq.verification.stated import (
+    chances_of,
+    is_simultaneous,
+    labels_along,
+    position_among,
+    quantiles_of,
+)
 from sciuq.verification.tables import (
     BEYOND_LABEL,
     aligned,
@@ -24,20 +32,24 @@ from sciuq.verification.tables import (
     flagged,
     marked_lead_labels,
     ratio_table,
+    score_notes,
     score_table,
     scores_as_text,
+    stated_tables,
 )
 
 __all__ = [
     "BEYOND_LABEL",
     "Forecast",
     "MaskedPointError",
+    "Rounding",
     "Thresholds",
     "aligned",
     "as_it_stands",
     "beyond_calibration",
     "beyond_note",
     "case_dims",
+    "chances_of",
     "channels",
     "check_point",
     "checked_thresholds",
@@ -45,18 +57,24 @@ __all__ = [
     "dressing",
     "flagged",
     "has_truth",
+    "is_simultaneous",
+    "labels_along",
     "like",
     "marked_lead_labels",
     "mean_of",
     "nearest_point",
     "plain_baselines",
+    "position_among",
+    "quantiles_of",
     "ratio_table",
     "ratios",
     "scorable",
+    "score_notes",
     "score_table",
     "scores_as_text",
     "scores_from",
     "spread_of",
+    "stated_tables",
     "summed",
     "truth_for",
     "verify",

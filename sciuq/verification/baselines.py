@@ -1,6 +1,7 @@
-"""Simple forecasts to beat, each a mean and a spread in the layout of the one that is scored."""
+"""Simple forecasts to beat, each with a mean and a spread in the layout of the one that is scored."""
 
 import math
+from collections.abc import Sequence
 
 import dask
 import numpy as np
@@ -9,10 +10,16 @@ import xarray as xr
 
 from sciuq.data import FEWEST_CASES, Timeline, space_of
 from sciuq.stats import masked_like
-from sciuq.store import LEAD, MEMBER, forecast_variables
-from sciuq.verification.align import case_dims, has_truth, mean_of, truth_for
+from sciuq.store import LEAD, MEMBER, QUANTILE, forecast_variables, threshold_dim
+from sciuq.verification.align import case_dims, exact_truth_for, has_truth, mean_of, truth_for
+from sciuq.verification.rounding import Rounding
+from sciuq.verification.stated import DISTRIBUTION_KEY
 
 _MOST_FIELDS = 1024  # of the past, that a climatology reads
+_LEVELS = np.array([0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98])
+"""Of the quantiles of a climatology that has a mass, and so is no Gaussian."""
+_PROBED_FIELDS = 32  # of the past, in which a mass is looked for
+_LEAST_MASS = 0.1  # The share of their values that must repeat a point's least or greatest one.
 
 
 def plain_baselines(
@@ -28,8 +35,29 @@ def plain_baselines(
     if past is not None:
         past_cases = math.prod(past.sizes.get(dim, 0) for dim in case_dims(ens))
         if past_cases >= FEWEST_CASES and all(len(_past_labels(mean, past)) for mean in means):
-            baselines["climatology"] = _forecast(ens, [_climatology(mean, past) for mean in means])
+            baselines["climatology"] = _climatology(ens, means, past)
     return baselines
+
+
+def usual_chances(
+    forecast: xr.DataArray, past: xr.Dataset, thresholds: Sequence[float]
+) -> list[xr.Variable]:
+    """How often the past reached each threshold, by point and month as a climatology is."""
+    template = forecast.isel({MEMBER: 0}, drop=True, missing_dims="ignore")
+    along = case_dims(template)
+    if not set(along) <= set(past.dims) or not len(_past_labels(template, past)):
+        raise ValueError(
+            f"The climatology has no cases of {forecast.name!r} along {along}. Give observations "
+            "that are laid out as the truth is, and not their mean."
+        )
+    fields, rounding = _past_fields(template, past)
+    groups, group_of = _monthly_groups(template, fields)
+    shares = []
+    for threshold in thresholds:
+        least = rounding.reached(threshold)
+        reached = [(group >= least).where(group.notnull()) for group in groups]
+        shares.append([group.mean(along).variable for group in reached])
+    return [_laid_out(by_group, group_of, template) for by_group in dask.compute(*shares)]
 
 
 def dressing(
@@ -57,9 +85,12 @@ def dressing(
 
 def _forecast(like: xr.Dataset, pairs: list[tuple[xr.DataArray, xr.Variable]]) -> xr.Dataset:
     """From each variable's mean and spread."""
-    result = xr.Dataset(coords=like.coords).drop_dims(MEMBER, errors="ignore")
+    unused = [MEMBER, QUANTILE, *(threshold_dim(str(mean.name)) for mean, _ in pairs)]
+    result = xr.Dataset(coords=like.coords).drop_dims(unused, errors="ignore")
+    result = result.drop_vars(unused, errors="ignore")  # One label of each may have been selected.
     for mean, spread in pairs:
-        result[f"{mean.name}_mean"] = mean.variable
+        attrs = {key: value for key, value in mean.attrs.items() if key != DISTRIBUTION_KEY}
+        result[f"{mean.name}_mean"] = mean.dims, mean.data, attrs
         result[f"{mean.name}_spread"] = spread
     return result
 
@@ -78,21 +109,56 @@ def _persistence(mean: xr.DataArray, truth: xr.Dataset) -> tuple[xr.DataArray, x
     return persisted, masked_like(0, persisted.variable)
 
 
-def _climatology(mean: xr.DataArray, past: xr.Dataset) -> tuple[xr.DataArray, xr.Variable]:
-    """At each point, and by month if the past holds every month that is needed."""
-    along = case_dims(mean)
-    groups, group_of = _monthly_groups(mean, _past_fields(mean, past))
-    group_means, group_deviations = dask.compute(
-        [group.mean(along).variable for group in groups],
-        [group.std(along).variable for group in groups],
-    )
-    centre = _laid_out(group_means, group_of, mean)
-    deviation = _laid_out(group_deviations, group_of, mean)
-    return mean.copy(data=centre.data), deviation
+def _climatology(ens: xr.Dataset, means: list[xr.DataArray], past: xr.Dataset) -> xr.Dataset:
+    """At each point, and by month if the past holds every month that is needed.
+
+    A variable with a mass, as rain has at zero, gets quantiles too, and is scored by those.
+    """
+    pairs = []
+    quantiles = {}
+    for mean in means:
+        along = case_dims(mean)
+        fields, _ = _past_fields(mean, past)
+        fields = fields.astype(np.float32)
+        groups, group_of = _monthly_groups(mean, fields)
+        group_means, group_deviations = dask.compute(
+            [group.mean(along).variable for group in groups],
+            [group.std(along).variable for group in groups],
+        )
+        centre = _laid_out(group_means, group_of, mean)
+        deviation = _laid_out(group_deviations, group_of, mean)
+        pairs.append((mean.copy(data=centre.data), deviation))
+        if _has_mass(fields):
+            by_group = [_quantiles(group.variable.compute(), along) for group in groups]
+            like = mean.expand_dims({QUANTILE: _LEVELS})
+            quantiles[f"{mean.name}_{QUANTILE}"] = _laid_out(by_group, group_of, like)
+    result = _forecast(ens, pairs)
+    return result.assign(quantiles).assign_coords({QUANTILE: _LEVELS}) if quantiles else result
 
 
-def _past_fields(mean: xr.DataArray, past: xr.Dataset) -> xr.DataArray:
-    """Evenly spaced fields of the past, at the forecast's points."""
+def _has_mass(fields: xr.DataArray) -> bool:
+    """Whether the points that vary often repeat their least or their greatest value."""
+    along = case_dims(fields)
+    cases = fields.variable.stack(case=along)
+    every = math.ceil(cases.sizes["case"] / _PROBED_FIELDS)
+    values = cases.isel(case=slice(None, None, every)).values
+    least = np.fmin.reduce(values, axis=-1, keepdims=True)
+    greatest = np.fmax.reduce(values, axis=-1, keepdims=True)
+    varies = least < greatest
+    at_an_end = varies & ((values == least) | (values == greatest))
+    repeats = at_an_end.sum() - 2 * varies.sum()
+    return bool(repeats > _LEAST_MASS * (varies & np.isfinite(values)).sum())
+
+
+def _quantiles(fields: xr.Variable, along: list[str]) -> xr.Variable:
+    """At `_LEVELS`, over the cases that each point has. A point with none has NaN."""
+    is_masked = fields.isnull().all(along)
+    quantiles = fields.where(~is_masked, 0).quantile(_LEVELS, along)
+    return quantiles.where(~is_masked).astype(np.float32)
+
+
+def _past_fields(mean: xr.DataArray, past: xr.Dataset) -> tuple[xr.DataArray, Rounding]:
+    """Evenly spaced fields of the past, at the forecast's points; and how they were rounded."""
     along = case_dims(mean)
     template = _at_start(mean) if LEAD in mean.dims else mean
     template = template.isel(dict.fromkeys(along, 0), drop=True)
@@ -103,8 +169,8 @@ def _past_fields(mean: xr.DataArray, past: xr.Dataset) -> xr.DataArray:
         labels = labels[np.unique(positions)]
         template = template.expand_dims({dim: labels})
         room //= len(labels)
-    fields = truth_for(template, past)
-    return fields.squeeze(LEAD, drop=True) if LEAD in mean.dims else fields
+    fields, rounding = exact_truth_for(template, past)
+    return fields.squeeze(LEAD, drop=True) if LEAD in mean.dims else fields, rounding
 
 
 def _past_labels(mean: xr.DataArray, past: xr.Dataset) -> pd.Index:

@@ -2,75 +2,80 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from sciuq.stats import masked_like
-from sciuq.verification.events import EVENT_SUMS, PROBABILITIES, Event, event_sums
+from sciuq.store import QUANTILE
+from sciuq.verification.batch import Batch, Scoring
+from sciuq.verification.calibration import POINTS, SIDES, calibration_sums
+from sciuq.verification.events import BIN_SUMS, PROBABILITIES, event_sums
 from sciuq.verification.formulas import (
     fair_crps,
     fair_energy_score,
     gaussian_crps,
     interval_score,
-    rank_counts,
+    quantile_score,
+    sample_crps,
+    without_nan,
 )
-from sciuq.verification.rounding import Rounding, tie_width
-from sciuq.verification.spectra import FIELDS, Lines
+from sciuq.verification.quantiles import SAMPLE_SIZE
+from sciuq.verification.spectra import FIELDS
 
 _BLOCK_BYTES = 2**22  # of members, that are scored at once
 _VALUE_BYTES = 4  # of a float32
+_OPTIONAL = ("bounds", "quantiles", "chances", "climatology")  # of the arrays of a batch
 
 
-class Scoring(NamedTuple):
-    """What is scored of one variable, and how a case's sums are packed along one axis."""
+def _axes(scoring: Scoring) -> dict[str, dict[str, Any]]:
+    """The sums of one case, in the order that they are packed, each with its labels."""
+    scalars = ["area", "crps", "error", "square", "variance"]
+    scalars += ["uncertain", "on_a_mass", "certain_and_wrong"]
+    axes: dict[str, dict[str, Any]] = {name: {} for name in scalars}
+    by_points: dict[str, Any] = {"points": list(POINTS)}
+    by_side = by_points | {"side": list(SIDES)}
+    axes["counted"] = by_points
+    if scoring.members:
+        axes |= {"area_square": {}, "area_variance": {}, "energy": {}}
+        axes["ranks"] = by_points | {"rank": np.arange(1, scoring.members + 2)}
+    if scoring.coverage:
+        axes["interval"] = {}
+        axes["bounds"] = by_side | {"bound": ["lower", "upper"]}
+    if scoring.levels:
+        axes["pinball"] = {QUANTILE: np.array(scoring.levels)}
+        axes["quantiles"] = by_side | axes["pinball"]
+    if scoring.thresholds:
+        by_threshold = {"threshold": np.array(scoring.thresholds)}
+        axes |= {"brier": by_threshold, "tw_crps": by_threshold}
+        if "climatology" in scoring.roundings:
+            axes["usual_brier"] = by_threshold
+        for name in BIN_SUMS:
+            axes[name] = by_threshold | by_points | {"probability": PROBABILITIES}
+    if scoring.lines:
+        axes["lines"] = {}
+        axes["power"] = {"field": list(FIELDS), "wavenumber": scoring.lines.wavenumbers}
+    return axes
 
-    area: np.ndarray
-    coverage: float | None
-    members: int
-    """0 if the forecast is a mean and a spread."""
-    thresholds: tuple[float, ...]
-    lines: Lines | None
-    forecast_rounding: Rounding
-    bound_rounding: Rounding
-    truth_rounding: Rounding
 
-    def axes(self) -> dict[str, dict[str, Any]]:
-        """The sums of one case, in the order that they are packed, each with its labels."""
-        scalars = ["area", "crps", "error", "square", "variance"]
-        if self.coverage:
-            scalars += ["covered", "interval"]
-        if self.members:
-            scalars += ["area_square", "area_variance", "energy"]
-        axes: dict[str, dict[str, Any]] = {name: {} for name in scalars}
-        if self.members:
-            axes["ranks"] = {"rank": np.arange(1, self.members + 2)}
-        if self.thresholds:
-            by_threshold = {"threshold": np.array(self.thresholds)}
-            by_bin = by_threshold | {"probability": PROBABILITIES}
-            for name in EVENT_SUMS:
-                axes[name] = by_threshold if name == "brier" else by_bin
-        if self.lines:
-            axes["lines"] = {}
-            axes["power"] = {"field": list(FIELDS), "wavenumber": self.lines.wavenumbers}
-        return axes
+def packed_sizes(scoring: Scoring) -> list[int]:
+    """How many numbers each of the sums has."""
+    return [math.prod(map(len, labels.values())) for labels in _axes(scoring).values()]
 
-    def sizes(self) -> list[int]:
-        """How many numbers each of the sums has."""
-        return [math.prod(map(len, labels.values())) for labels in self.axes().values()]
 
-    def unpacked(self, sums: xr.DataArray) -> xr.Dataset:
-        """The sums by name, from an array that has them packed along its last axis."""
-        ends = np.cumsum(self.sizes())
-        parts = np.split(sums.values, ends[:-1], axis=-1)
-        result = xr.Dataset()
-        for (name, labels), part in zip(self.axes().items(), parts, strict=True):
-            values = part.reshape(*part.shape[:-1], *map(len, labels.values()))
-            dims = (*sums.dims[:-1], *labels)
-            result[name] = xr.DataArray(values, {**sums.coords, **labels}, dims)
-        return result
+def unpacked(scoring: Scoring, sums: xr.DataArray) -> xr.Dataset:
+    """The sums by name, from an array that has them packed along its last axis."""
+    ends = np.cumsum(packed_sizes(scoring))
+    parts = np.split(sums.values, ends[:-1], axis=-1)
+    variables = {}
+    coords = dict(sums.coords)
+    for (name, labels), part in zip(_axes(scoring).items(), parts, strict=True):
+        values = part.reshape(*part.shape[:-1], *map(len, labels.values()))
+        variables[name] = (*sums.dims[:-1], *labels), values
+        coords.update(labels)
+    return xr.Dataset(variables, coords)
 
 
 def fitting_in_block(values: int) -> int:
@@ -79,7 +84,7 @@ def fitting_in_block(values: int) -> int:
 
 
 def block_sums(
-    scoring: Scoring, axes: int, groups: list[np.ndarray], truth: np.ndarray, *bounds: np.ndarray
+    scoring: Scoring, axes: int, names: Sequence[str], *arrays: list[np.ndarray]
 ) -> np.ndarray:
     """The packed sums of each field in a block.
 
@@ -87,122 +92,128 @@ def block_sums(
 
     Args:
         axes: How many axes come before the members and space: of cases, leads and levels.
-        groups: The members, chunk by chunk; or else the mean and the spread.
+        names: Of the arrays, as in a `Batch`.
+        arrays: Each in parts, which are joined along the axis before space: the members chunk by
+            chunk, the mean and the spread, or the two bounds.
     """
-    shape = truth.shape[:axes]
+    shape = arrays[0][0].shape[:axes]
     rows = math.prod(shape)
     points = len(scoring.area)
-    groups = [group.reshape(rows, -1, points) for group in groups]
-    truth = truth.reshape(rows, points)
-    sides = [side.reshape(rows, points) for side in bounds]
+    block = {}
+    for name, parts in zip(names, arrays, strict=True):
+        block[name] = [part.reshape(rows, -1, points) for part in parts]
 
-    depth = max(2, scoring.members)
+    sample_size = SAMPLE_SIZE if scoring.basis == "quantiles" else scoring.members
+    depth = max(2, sample_size, len(scoring.levels), len(scoring.thresholds))
     width = max(1, min(points, fitting_in_block(depth)))
     # The products of pairs of members take room too.
     height = max(1, fitting_in_block(depth * max(width, scoring.members)))
     packed = []
     for first in range(0, rows, height):
-        slab = slice(first, first + height)
-        slab_groups = [group[slab] for group in groups]
-        slab_sides = [side[slab] for side in sides]
-        packed.append(_field_sums(scoring, slab_groups, truth[slab], slab_sides, width))
+        cases = slice(first, first + height)
+        slab = {name: [part[cases] for part in parts] for name, parts in block.items()}
+        packed.append(_field_sums(scoring, slab, width))
     return np.concatenate(packed).reshape(*shape, -1)
 
 
-def _field_sums(
-    scoring: Scoring,
-    groups: Sequence[np.ndarray],
-    truth: np.ndarray,
-    bounds: Sequence[np.ndarray],
-    width: int,
-) -> np.ndarray:
+def _field_sums(scoring: Scoring, slab: Mapping[str, list[np.ndarray]], width: int) -> np.ndarray:
     """``(field, sum)``, of whole fields, which it reads ``width`` points at a time."""
+    truth = slab["truth"][0][:, 0]
     sums: dict[str, Any] = defaultdict(float)
     for first in range(0, len(scoring.area), width):
-        points = slice(first, first + width)
-        of_points = _point_sums(
-            scoring._replace(area=scoring.area[points]),
-            np.concatenate([group[..., points] for group in groups], axis=1, dtype=float),
-            truth[:, points].astype(float),
-            [side[:, points].astype(float) for side in bounds],
-        )
-        for name, values in of_points.items():
+        batch = _batch(scoring, slab, slice(first, first + width))
+        for name, values in _point_sums(batch).items():
             sums[name] = sums[name] + values
     if scoring.members:
         sums |= _whole_field_sums(sums["area"], sums["errors"], sums["products"])
     if scoring.lines:
         spectra = []
         for row, field in enumerate(truth):
-            forecast = [group[row] for group in groups]
+            forecast = [group[row] for group in slab["forecast"]]
             spectra.append(scoring.lines.sums(forecast, field, scoring.area, bool(scoring.members)))
         for name in ("power", "lines"):
             sums[name] = np.array([spectrum[name] for spectrum in spectra])
-    return np.column_stack([sums[name].reshape(len(truth), -1) for name in scoring.axes()])
+    return np.column_stack([sums[name].reshape(len(truth), -1) for name in _axes(scoring)])
 
 
-def _point_sums(
-    scoring: Scoring, forecast: np.ndarray, truth: np.ndarray, bounds: Sequence[np.ndarray]
-) -> dict[str, np.ndarray]:
-    """The sums that add over points. A forecast of NaN where there is truth makes them NaN."""
+def _batch(scoring: Scoring, slab: Mapping[str, list[np.ndarray]], points: slice) -> Batch:
+    """Some of a slab's points."""
+    arrays = {}
+    for name, parts in slab.items():
+        arrays[name] = np.concatenate([part[..., points] for part in parts], axis=1, dtype=float)
+    absent = arrays["truth"][:, :0]
+    truth = arrays.pop("truth")[:, 0]
     known = np.isfinite(truth)
-    weights = known * scoring.area
+    return Batch(
+        scoring._replace(area=scoring.area[points]),
+        truth=np.where(known, truth, 0),
+        known=known,
+        **(dict.fromkeys(_OPTIONAL, absent) | arrays),
+    )
 
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.asarray((np.where(known, values, 0) * weights).sum(-1))
 
-    # `scores` is given no NaN, which it would skip or warn of. The results are masked afterwards.
-    filled_truth = np.where(known, truth, 0)
-    filled_forecast = np.where(np.isnan(forecast), 0, forecast)
-    if scoring.members:
-        error = forecast.mean(1) - truth
-        variance = forecast.var(1, ddof=1)
-        crps = fair_crps(filled_forecast, filled_truth)
-    else:
-        error = forecast[:, 0] - truth
-        spread = forecast[:, 1]
-        if (spread < 0).any():
-            raise ValueError(
-                "The forecast's spread is negative, as after an offset to the whole Dataset. Change "
-                "the mean and the bounds by an offset, and leave the spread as it is."
-            )
-        variance = spread**2
-        crps = gaussian_crps(error, spread)
-    sums = {
-        "area": weights.sum(-1),
-        "crps": total(masked_like(crps, error)),
-        "error": total(error),
-        "square": total(error**2),
-        "variance": total(variance),
-    }
-    if scoring.coverage is not None:
-        lower, upper = bounds
-        tie = tie_width(scoring.bound_rounding, scoring.truth_rounding, filled_truth)
-        inside = (lower <= truth + tie) & (truth - tie <= upper)
-        sums["covered"] = total(masked_like(inside, upper - lower))
-        sums["interval"] = total(interval_score(lower, upper, filled_truth, scoring.coverage))
+def _point_sums(batch: Batch) -> dict[str, np.ndarray]:
+    """The sums that add over points. A forecast of NaN where there is truth makes them NaN."""
+    scoring = batch.scoring
+    sums = _error_sums(batch)
+    sums["uncertain"] = batch.total(~batch.certain)
+    sums["on_a_mass"] = batch.total(batch.on_a_mass)
+    sums["certain_and_wrong"] = batch.total(batch.certain & ~batch.fixed)
+    if scoring.coverage:
+        lower, upper = batch.bounds[:, 0], batch.bounds[:, 1]
+        sums["interval"] = batch.total(interval_score(lower, upper, batch.truth, scoring.coverage))
+    if scoring.levels:
+        losses = []
+        for index, level in enumerate(scoring.levels):
+            losses.append(quantile_score(batch.quantiles[:, index], batch.truth, level))
+        sums["pinball"] = batch.total(np.stack(losses, 1))
 
-    counts = {}
-    if scoring.members:
-        errors = np.where(known[:, None], forecast - truth[:, None], 0)
-        weighted = errors * weights[:, None]
-        sums["errors"] = weighted.sum(-1)
-        sums["products"] = weighted @ errors.mT
-        tie = tie_width(scoring.forecast_rounding, scoring.truth_rounding, filled_truth)
-        counts["ranks"] = rank_counts(forecast, truth, weights, tie)
+    not_fixed = batch.weights * ~batch.fixed
+    of_all = calibration_sums(batch, batch.weights)
+    of_not_fixed = calibration_sums(batch, not_fixed) if batch.fixed.any() else of_all
+    counts = {name: np.stack([of_all[name], of_not_fixed[name]], 1) for name in of_all}
     if scoring.thresholds:
-        events = [
-            Event(
-                value,
-                scoring.forecast_rounding.reached(value),
-                scoring.truth_rounding.reached(value),
-            )
-            for value in scoring.thresholds
-        ]
-        counts |= event_sums(filled_forecast, filled_truth, weights, events, bool(scoring.members))
+        counts |= event_sums(batch, [batch.weights, not_fixed])
     for name, values in counts.items():
         # A count cannot be NaN by itself. The transposes broadcast along the cases.
         sums[name] = masked_like(values.T, sums["crps"]).T
     return sums
+
+
+def _error_sums(batch: Batch) -> dict[str, np.ndarray]:
+    """Of the CRPS, and of the errors and the variance of the mean and the members."""
+    forecast = batch.forecast
+    sums = {"area": batch.weights.sum(-1)}
+    if batch.scoring.members:
+        error = forecast.mean(1) - batch.truth
+        variance = forecast.var(1, ddof=1)
+        errors = np.where(batch.known[:, None], forecast - batch.truth[:, None], 0)
+        weighted = errors * batch.weights[:, None]
+        sums["errors"] = weighted.sum(-1)
+        sums["products"] = weighted @ errors.mT
+    else:
+        if (forecast[:, 1] < 0).any():
+            raise ValueError(
+                "The forecast's spread is negative, as after an offset to the whole Dataset. Change "
+                "the mean and the bounds by an offset, and leave the spread as it is."
+            )
+        error = forecast[:, 0] - batch.truth
+        variance = forecast[:, 1] ** 2
+    return sums | {
+        "crps": batch.total(masked_like(_crps(batch), error)),
+        "error": batch.total(error),
+        "square": batch.total(error**2),
+        "variance": batch.total(variance),
+    }
+
+
+def _crps(batch: Batch) -> np.ndarray:
+    basis = batch.scoring.basis
+    if basis == "a Gaussian":
+        return gaussian_crps(batch.forecast[:, 0] - batch.truth, batch.forecast[:, 1])
+    score = fair_crps if basis == "members" else sample_crps
+    crps = score(without_nan(batch.sample), batch.truth)
+    return np.asarray(masked_like(crps, batch.sample.sum(1)))
 
 
 def _whole_field_sums(

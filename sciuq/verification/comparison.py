@@ -7,10 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from sciuq.data import FEWEST_CASES, Data, Grid, as_dataset, conversion, levels_in_hectopascals
-from sciuq.store import LEAD, SUMMARIES, forecast_variables
+from sciuq.store import LEAD, QUANTILE, SUMMARIES, forecast_variables
 from sciuq.verification.align import case_dims, mean_of, with_marked_leads
 from sciuq.verification.labels import at_level_of, check_same_place
 from sciuq.verification.scores import Forecast, scorable, summed
+from sciuq.verification.stated import without_chances
 from sciuq.verification.totals import check_same_period
 
 CONFIDENCE = 0.95
@@ -37,15 +38,15 @@ def compare(
         raise ValueError(f"block counts starts: 1 or more, not {block!r}.")
     ens = scorable(ens)
     truth = as_dataset(truth)
-    ours = summed(ens, truth)
+    ours = summed(without_chances(ens), truth)
     other = like(ens, other)
     theirs = summed(other, truth)
     return with_marked_leads(ratios(ours, theirs, block, seed), ens, other)
 
 
 def like(ens: xr.Dataset, other: Forecast) -> xr.Dataset:
-    """The other forecast's part that ``ens`` has too."""
-    other = scorable(other)
+    """The other forecast's part that ``ens`` has too, for its CRPS."""
+    other = without_chances(scorable(other))
     names = forecast_variables(ens)
     other = _at_levels_of(ens, other)
     dims = [dim for dim in (*case_dims(ens), LEAD, "level") if dim in ens.indexes]
@@ -81,7 +82,7 @@ def _at_levels_of(ens: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
                 f"The other forecast of {name!r} is at the levels {other.level.values.tolist()}, "
                 "which do not name this one's. Select the same level from both."
             )
-        for key in (name, *(f"{name}_{kind}" for kind in SUMMARIES)):
+        for key in (name, *(f"{name}_{kind}" for kind in (*SUMMARIES, QUANTILE))):
             if key in other:
                 array = other[key].sel(level=level.item(), drop=True)
                 selected[key] = array.assign_attrs(level=level.item())

@@ -1,25 +1,28 @@
-"""The chance that a variable reaches a threshold: its Brier score and its reliability."""
+"""The chance that a variable reaches a threshold: its scores and its reliability."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from sciuq.verification.formulas import fair_brier_score, gaussian_chance
+from sciuq.stats import masked_like
+from sciuq.verification.batch import Batch
+from sciuq.verification.formulas import (
+    brier_score,
+    fair_brier_score,
+    gaussian_chance,
+    gaussian_tail_crps,
+    tail_crps,
+    without_nan,
+)
+from sciuq.verification.stated import position_among
 
 Thresholds: TypeAlias = Mapping[str, float | Sequence[float]] | Sequence[float] | float | None
 
 PROBABILITIES = np.linspace(0, 1, 11).round(1)
 """The middles of the reliability's bins."""
-EVENT_SUMS = ("brier", "issued", "chance", "happened")
-
-
-class Event(NamedTuple):
-    """A threshold, with the least values that reach it as the forecast and the truth were rounded."""
-
-    threshold: float
-    in_forecast: float
-    in_truth: float
+BIN_SUMS = ("issued", "chance", "happened")
+"""Of each bin: its area, and that times the chance and times whether the event came."""
 
 
 def checked_thresholds(given: Thresholds, names: Sequence[str]) -> dict[str, tuple[float, ...]]:
@@ -42,47 +45,67 @@ def checked_thresholds(given: Thresholds, names: Sequence[str]) -> dict[str, tup
     return {name: tuple(x.tolist()) for name, x in values.items()}
 
 
-def event_sums(
-    forecast: np.ndarray,
-    truth: np.ndarray,
-    weights: np.ndarray,
-    events: Sequence[Event],
-    has_members: bool,
-) -> dict[str, np.ndarray]:
-    """`EVENT_SUMS`: ``(case, threshold)``, and all but the Brier score then by bin.
-
-    Args:
-        forecast: ``(case, member, point)``, or a mean and a spread in place of members. It has no NaN.
-    """
-    by_threshold = [_sums(forecast, truth, weights, event, has_members) for event in events]
-    return {key: np.stack([sums[key] for sums in by_threshold], 1) for key in EVENT_SUMS}
+def with_stated(named: tuple[float, ...], stated: tuple[float, ...]) -> tuple[float, ...]:
+    """The thresholds that are scored: the forecast's own, and any others that were named."""
+    others = [value for value in named if position_among(stated, value) is None]
+    return tuple(sorted([*stated, *others]))
 
 
-def _sums(
-    forecast: np.ndarray,
-    truth: np.ndarray,
-    weights: np.ndarray,
-    event: Event,
-    has_members: bool,
-) -> dict[str, np.ndarray]:
-    """At one threshold. A Gaussian's chance ``p`` has the plain score ``(p − o)²`` (Brier 1950)."""
-    happened = truth >= event.in_truth
-    if has_members:
-        reached = forecast >= event.in_forecast
-        chance = reached.mean(1)
-        brier = fair_brier_score(reached, happened)
-    else:
-        mean, spread = forecast[:, 0], forecast[:, 1]
-        uncertain = gaussian_chance(mean, spread, event.threshold)
-        chance = np.where(spread > 0, uncertain, mean >= event.in_forecast)
-        brier = (chance - happened) ** 2
+def event_sums(batch: Batch, weights: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """The scores, ``(case, threshold)``, and `BIN_SUMS`, ``(case, threshold, weights, bin)``."""
+    if ((batch.chances < 0) | (batch.chances > 1)).any():
+        raise ValueError(
+            "The forecast's chances are not all from 0 to 1, as after a change of the whole "
+            "Dataset's units. Leave the chances as they were, and convert their thresholds."
+        )
+    count = len(batch.scoring.thresholds)
+    by_threshold = [_sums(batch, index, weights) for index in range(count)]
+    return {key: np.stack([sums[key] for sums in by_threshold], 1) for key in by_threshold[0]}
+
+
+def _sums(batch: Batch, index: int, weights: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """At one threshold."""
+    threshold = batch.scoring.thresholds[index]
+    happened = batch.truth >= batch.scoring.roundings["truth"].reached(threshold)
+    chance, brier = _chance_and_brier(batch, threshold, happened)
+    sums = {"brier": batch.total(brier), "tw_crps": batch.total(_tail_crps(batch, threshold))}
+    if batch.climatology.size:
+        usual = batch.climatology[:, index]
+        sums["usual_brier"] = batch.total(brier_score(usual, happened))
+
+    chance = without_nan(chance)
     nearest_bin = np.floor(chance * (len(PROBABILITIES) - 1) + 0.5).astype(int)
-    return {
-        "brier": (brier * weights).sum(-1),
-        "issued": _sum_by_bin(weights, nearest_bin),
-        "chance": _sum_by_bin(weights * chance, nearest_bin),
-        "happened": _sum_by_bin(weights * happened, nearest_bin),
-    }
+    for name, values in zip(BIN_SUMS, (1, chance, happened), strict=True):
+        by_bin = np.stack([_sum_by_bin(area * values, nearest_bin) for area in weights], 1)
+        sums[name] = masked_like(by_bin, sums["brier"][:, None, None])
+    return sums
+
+
+def _chance_and_brier(
+    batch: Batch, threshold: float, happened: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the stated chance if there is one. Only the members' share needs the fair score."""
+    scoring = batch.scoring
+    if threshold in scoring.stated_thresholds:
+        chance = batch.chances[:, scoring.stated_thresholds.index(threshold)]
+    elif scoring.basis == "members":
+        reached = batch.forecast >= scoring.roundings["forecast"].reached(threshold)
+        return reached.mean(1), fair_brier_score(reached, happened)
+    elif scoring.basis == "quantiles":
+        chance = (batch.sample >= scoring.roundings["quantiles"].reached(threshold)).mean(1)
+    else:
+        mean, spread = batch.forecast[:, 0], batch.forecast[:, 1]
+        certain = mean >= scoring.roundings["forecast"].reached(threshold)
+        chance = np.where(spread > 0, gaussian_chance(mean, spread, threshold), certain)
+    return chance, brier_score(chance, happened)
+
+
+def _tail_crps(batch: Batch, threshold: float) -> np.ndarray:
+    basis = batch.scoring.basis
+    if basis == "a Gaussian":
+        mean, spread = batch.forecast[:, 0], batch.forecast[:, 1]
+        return gaussian_tail_crps(mean, spread, batch.truth, threshold)
+    return tail_crps(without_nan(batch.sample), batch.truth, threshold, fair=basis == "members")
 
 
 def _sum_by_bin(values: np.ndarray, bins: np.ndarray) -> np.ndarray:

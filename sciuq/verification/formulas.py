@@ -25,6 +25,30 @@ def fair_crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.asarray(crps.values)
 
 
+def sample_crps(sample: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """``Σᵢ |xᵢ − y| / M − Σᵢⱼ |xᵢ − xⱼ| / (2M²)``: of values that are not draws, but the distribution."""
+    crps = probability.crps_for_ensemble(
+        _labelled(sample), _labelled(truth), "member", method="ecdf", preserve_dims="all"
+    )
+    return np.asarray(crps.values)
+
+
+def tail_crps(sample: np.ndarray, truth: np.ndarray, threshold: float, fair: bool) -> np.ndarray:
+    """``∫ (F(z) − 1{y ≤ z})² dz`` from the threshold up: the threshold-weighted CRPS.
+
+    It is the CRPS of ``max(x, threshold)`` against ``max(y, threshold)``.
+    """
+    crps = probability.tail_tw_crps_for_ensemble(
+        _labelled(sample),
+        _labelled(truth),
+        "member",
+        threshold,
+        method="fair" if fair else "ecdf",
+        preserve_dims="all",
+    )
+    return np.asarray(crps.values)
+
+
 def gaussian_crps(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """``σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π)``, with ``z = error / σ`` (Gneiting and Raftery 2007).
 
@@ -33,6 +57,30 @@ def gaussian_crps(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     z = (error / np.maximum(spread, _LEAST_SPREAD)).clip(-_FARTHEST, _FARTHEST)
     density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
     return np.asarray(error * (2 * ndtr(z) - 1) + spread * (2 * density - 1 / math.sqrt(math.pi)))
+
+
+def gaussian_tail_crps(
+    mean: np.ndarray, spread: np.ndarray, truth: np.ndarray, threshold: float
+) -> np.ndarray:
+    """`tail_crps` of a Gaussian: its CRPS against ``max(y, threshold)``, less ``∫ F²`` below that.
+
+    The integral is ``σ (z Φ(z)² + 2 φ(z) Φ(z) − Φ(√2 z) / √π)``, with ``z = (threshold − μ) / σ``.
+    """
+    whole = gaussian_crps(mean - np.maximum(truth, threshold), spread)
+    gap = threshold - mean
+    z = (gap / np.maximum(spread, _LEAST_SPREAD)).clip(-_FARTHEST, _FARTHEST)
+    density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    remainder = 2 * density * ndtr(z) - ndtr(math.sqrt(2) * z) / math.sqrt(math.pi)
+    below = gap * ndtr(z) ** 2 + spread * remainder
+    return np.asarray(np.maximum(whole - below, 0))  # Rounding can take the difference below 0.
+
+
+def quantile_score(quantile: np.ndarray, truth: np.ndarray, level: float) -> np.ndarray:
+    """``(1{y < q} − level) (q − y)``, at each point: the pinball loss."""
+    loss = continuous.quantile_score(
+        _labelled(quantile), _labelled(truth), level, preserve_dims="all"
+    )
+    return np.asarray(loss.values)
 
 
 def fair_energy_score(products: np.ndarray) -> np.ndarray:
@@ -74,6 +122,13 @@ def fair_brier_score(reached: np.ndarray, happened: np.ndarray) -> np.ndarray:
     return np.asarray(brier.squeeze("threshold").transpose("case", "point").values)
 
 
+def brier_score(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
+    """``(p − o)²``, at each point, for a chance ``p`` that is no estimate from members (Brier 1950)."""
+    truth = _labelled(happened.astype(float))
+    brier = probability.brier_score(_labelled(chance), truth, preserve_dims="all", check_args=False)
+    return np.asarray(brier.values)
+
+
 def gaussian_chance(mean: np.ndarray, spread: np.ndarray, threshold: float) -> np.ndarray:
     """``Φ((μ − threshold) / σ)``: of a value at or above the threshold."""
     z = (mean - threshold) / np.maximum(spread, _LEAST_SPREAD)
@@ -99,6 +154,11 @@ def rank_counts(
         possible = (below <= rank) & (rank <= below + tied)
         counts.append((shares * possible).sum(-1))
     return np.stack(counts, -1)
+
+
+def without_nan(values: np.ndarray) -> np.ndarray:
+    """For `scores`, which would skip a NaN or warn of it. Its results are masked afterwards."""
+    return np.where(np.isnan(values), 0, values)
 
 
 def _labelled(values: np.ndarray) -> xr.DataArray:

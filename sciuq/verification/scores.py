@@ -11,9 +11,14 @@ from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, forecast_variables, open_forecast
 from sciuq.verification.align import as_it_stands, case_dims, with_marked_leads
 from sciuq.verification.events import Thresholds, checked_thresholds
+from sciuq.verification.results import caveat_from, scores_of, whole_field_sums
+from sciuq.verification.stated import chances_of, is_simultaneous
 from sciuq.verification.sums import case_sums
 
 Forecast: TypeAlias = xr.Dataset | str | os.PathLike[str]
+
+_STATED_SUMS = {"bounds": "bounds", "quantiles": "quantiles", "brier": "chances"}
+"""The sums that are NaN if something that a forecast states is, and what that is."""
 
 
 def verify(
@@ -23,6 +28,7 @@ def verify(
     by: str | None = None,
     thresholds: Thresholds = None,
     spectra: bool = False,
+    climatology: Data | None = None,
 ) -> xr.Dataset:
     """Scores a forecast against the truth at each start plus lead, weighting by area.
 
@@ -34,26 +40,58 @@ def verify(
     - ``z_area_spread_skill``: the same, for the mean over the whole domain.
     - ``z_energy``: the fair energy score: the CRPS's formula, with the root mean square over the domain.
     - ``z_rank_histogram``: the truth's rank among the members, with ties split.
-    - ``z_coverage``, ``z_interval_score``: of the bounds, if there are any.
+    - ``z_fixed_share``: the share of the area that the problem fixes. It counts toward no rank,
+      coverage, share or reliability.
 
-    With no members, ``z_mean`` and ``z_spread`` are scored as a Gaussian. That has no area means,
-    energy or ranks. Points with no truth are left out. A forecast of NaN where there is truth
-    scores NaN.
+    If there are bounds:
+
+    - ``z_coverage``, ``z_miss_below``, ``z_miss_above``: the share inside the closed bounds, and on
+      either side. For simultaneous bounds they are shares of whole fields.
+    - ``z_pit_coverage``: with a truth that equals a bound counted in part. For a variable with a
+      mass, as rain has at 0, this is the one to compare with the stated coverage.
+    - ``z_interval_score``; or, for simultaneous bounds, ``z_point_coverage``.
+
+    If there are quantiles:
+
+    - ``z_quantile_score``: the pinball loss.
+    - ``z_quantile_share``: the share of the truth at or below each, with ties counted in part, which
+      should be its level. It lies between ``z_share_below`` and ``z_share_at_or_below``.
+
+    For each threshold of ``z_probability`` and of ``thresholds``, of a value at or above it:
+
+    - ``z_brier``, ``z_brier_skill``: of the stated chance, or else the members' fair score.
+    - ``z_tw_crps``: the threshold-weighted CRPS, over the values above it.
+    - For each bin of the forecast chance: that chance's mean, ``z_chance``; how often the event came,
+      ``z_reliability``; and the bin's share, ``z_sharpness``.
+
+    With no members there are no area means, energy or ranks. The distribution is then taken from the
+    quantiles, if there are three or more that span 0.25 to 0.75, and else is a Gaussian of ``z_mean``
+    and ``z_spread``. It warns if that is too little for a forecast that is not Gaussian.
+    Points with no truth are left out. A forecast of NaN where there is truth scores NaN.
 
     Args:
         ens: A lazy forecast, an opened store, or a store's path. It may be cut to a region, or to points.
         truth: A Dataset, or a list with one for each mesh.
         by: Groups the cases, as in ``"time.season"`` or ``"out_of_distribution"``, or by a
             coordinate of the samples.
-        thresholds: By variable, as in ``{"t": [273.15]}``, or for all. It adds the fair Brier score of
-            reaching each, ``z_brier``. For each bin of the forecast chance it adds that chance's mean,
-            ``z_chance``; how often the event came, ``z_reliability``; and the bin's share, ``z_sharpness``.
+        thresholds: By variable, as in ``{"t": [273.15]}``, or for all. The forecast's own need
+            not be named.
         spectra: Adds ``z_spectrum``, on a grid: the variance of the members, their mean and the truth
             at each wavenumber along longitude, or else along the last axis.
+        climatology: Observations at other times, laid out as the truth is. ``z_brier_skill`` is then
+            against how often each point reached the threshold in those, by month if they allow it.
+            Left out, it is against the one base rate of all the points and cases that are scored.
     """
     ens = scorable(ens)
     groups = None if by is None else _groups(ens, by)
-    sums = summed(ens, as_dataset(truth), thresholds, spectra)
+    past = None if climatology is None else as_dataset(climatology)
+    has_chances = any(chances_of(ens, name) is not None for name in forecast_variables(ens))
+    if past is not None and thresholds is None and not has_chances:
+        raise ValueError(
+            "A climatology serves the Brier skill score, and there are no thresholds. Name some "
+            "with thresholds=, or leave climatology out."
+        )
+    sums = summed(ens, as_dataset(truth), thresholds, spectra, past)
     if spectra and not all("power" in of_name for of_name in sums.values()):
         warn(
             "Spectra need a grid, with 4 or more evenly spaced points along it. There are none.",
@@ -75,13 +113,20 @@ def scorable(ens: Forecast) -> xr.Dataset:
 
 
 def summed(
-    ens: xr.Dataset, truth: xr.Dataset, thresholds: Thresholds = None, spectra: bool = False
+    ens: xr.Dataset,
+    truth: xr.Dataset,
+    thresholds: Thresholds = None,
+    spectra: bool = False,
+    past: xr.Dataset | None = None,
 ) -> dict[str, xr.Dataset]:
     """Each variable's area-weighted sums, by case, lead and level. It warns of missing values."""
     names = forecast_variables(ens)
-    sums = case_sums(ens, names, truth, checked_thresholds(thresholds, names), spectra)
+    sums = case_sums(ens, names, truth, checked_thresholds(thresholds, names), spectra, past)
     for name, cases in sums.items():
         _warn_of_holes(name, cases)
+        doubt = caveat_from(name, cases, ens)
+        if doubt:
+            warn(doubt, DataWarning)
     return sums
 
 
@@ -93,10 +138,12 @@ def scores_from(
     count = math.prod(ens.sizes[dim] for dim in along)
     result = xr.Dataset(attrs={"members": ens.sizes.get(MEMBER, 0), "cases": count})
     for name, cases in sums.items():
+        if "bounds" in cases and is_simultaneous(ens, name):
+            cases = cases.assign(whole_field_sums(cases))
         cases = cases.drop_vars(along).stack(case=along, create_index=False)
         grouped = cases if groups is None else cases.groupby(groups)
         totals = grouped.sum("case", skipna=False)
-        result = result.assign(_scores(name, totals, ens))
+        result = result.assign(scores_of(name, totals, ens))
     return with_marked_leads(result, ens)
 
 
@@ -127,52 +174,17 @@ def _warn_of_holes(name: str, cases: xr.Dataset) -> None:
             "points are masked, mask the truth too.",
             DataWarning,
         )
-    elif "covered" in cases and cases["covered"].isnull().any():
+        return
+    for key, what in _STATED_SUMS.items():
+        if key in cases and cases[key].isnull().any():
+            warn(
+                f"The {what} of {name!r} are NaN where there is truth, so their scores are NaN. If "
+                "they no longer fit an edited forecast, drop them.",
+                DataWarning,
+            )
+    if "usual_brier" in cases and cases["usual_brier"].isnull().any():
         warn(
-            f"The bounds of {name!r} are NaN where there is truth, so their scores are NaN. If they "
-            "no longer fit an edited forecast, drop them.",
+            f"The climatology has no {name!r} at some points that have truth, so the Brier skill "
+            "score is NaN. Mask the truth there too.",
             DataWarning,
         )
-
-
-def _scores(name: str, totals: xr.Dataset, ens: xr.Dataset) -> dict[str, xr.DataArray]:
-    """One variable's scores, from its sums over the cases. `formulas` has the scoring rules."""
-    if "brier" in totals:
-        totals = totals.rename(threshold=f"{name}_threshold")
-    mean = totals / totals["area"]
-    members = ens.sizes[MEMBER] if name in ens else 0
-    units = ens[name if members else f"{name}_mean"].attrs.get("units")
-    scores = {}
-
-    def add(key: str, score: xr.DataArray, unit: str | None = "1") -> None:
-        attrs = {"units": unit} if unit else {}
-        scores[f"{name}_{key}"] = score.drop_attrs(deep=False).assign_attrs(attrs)
-
-    add("crps", mean["crps"], units)
-    add("rmse", mean["square"] ** 0.5, units)
-    add("bias", mean["error"], units)
-    add("spread_skill", _spread_skill(mean["variance"], mean["square"], members))
-    if members:
-        add("area_spread_skill", _spread_skill(mean["area_variance"], mean["area_square"], members))
-        add("rank_histogram", mean["ranks"])
-        add("energy", mean["energy"], units)
-    if "covered" in mean:
-        add("coverage", mean["covered"])
-        add("interval_score", mean["interval"], units)
-    if "brier" in mean:
-        add("brier", mean["brier"])
-        add("sharpness", mean["issued"])
-        add("chance", mean["chance"] / mean["issued"])
-        add("reliability", mean["happened"] / mean["issued"])
-    if "power" in mean:
-        add("spectrum", totals["power"] / totals["lines"], f"({units})2" if units else None)
-    return scores
-
-
-def _spread_skill(variance: xr.DataArray, square: xr.DataArray, members: int) -> xr.DataArray:
-    """``sqrt((M + 1) / M · mean variance / mean squared error)`` (Fortin et al. 2014).
-
-    The factor allows for the sampling error in the mean of ``M`` members. A Gaussian has none.
-    """
-    factor = 1 + 1 / members if members else 1
-    return (factor * variance / square) ** 0.5

@@ -11,12 +11,22 @@ from dask.task_spec import List
 from dask.tokenize import tokenize
 
 from sciuq.data import Grid, space_of
-from sciuq.store import LEAD, MEMBER, as_output, coverage_of
+from sciuq.store import LEAD, MEMBER, QUANTILE, as_output, coverage_of, threshold_dim
 from sciuq.streaming import constant, gather, is_expensive, lazy, ref
 from sciuq.verification.align import case_dims, exact_truth_for
-from sciuq.verification.blocks import Scoring, block_sums, fitting_in_block
+from sciuq.verification.baselines import usual_chances
+from sciuq.verification.batch import Scoring
+from sciuq.verification.blocks import block_sums, fitting_in_block, packed_sizes, unpacked
+from sciuq.verification.events import with_stated
 from sciuq.verification.rounding import Rounding
 from sciuq.verification.spectra import Lines
+from sciuq.verification.stated import (
+    basis_of,
+    chances_of,
+    is_simultaneous,
+    labels_along,
+    quantiles_of,
+)
 
 
 def case_sums(
@@ -25,75 +35,103 @@ def case_sums(
     truth: xr.Dataset,
     thresholds: Mapping[str, tuple[float, ...]],
     spectra: bool,
+    past: xr.Dataset | None,
 ) -> dict[str, xr.Dataset]:
-    """For each variable, its sums by case, lead and level. A lazy forecast is computed once."""
-    planned = [_planned(ens, name, truth, thresholds.get(name, ()), spectra) for name in names]
+    """For each variable, its sums by case, lead and level. A lazy forecast is computed once.
+
+    Args:
+        past: The truth at other times, for a climatology of the thresholds.
+    """
+    planned = [
+        _planned(ens, name, truth, thresholds.get(name, ()), spectra, past) for name in names
+    ]
     values = gather([as_output(sums.variable) for _, sums in planned], "Verifying")
     return {
-        name: scoring.unpacked(sums.copy(data=value))
+        name: unpacked(scoring, sums.copy(data=value))
         for name, (scoring, sums), value in zip(names, planned, values, strict=True)
     }
 
 
 def _planned(
-    ens: xr.Dataset, name: str, truth: xr.Dataset, thresholds: tuple[float, ...], spectra: bool
+    ens: xr.Dataset,
+    name: str,
+    truth: xr.Dataset,
+    named: tuple[float, ...],
+    spectra: bool,
+    past: xr.Dataset | None,
 ) -> tuple[Scoring, xr.DataArray]:
     """How one variable is scored, and its packed sums, lazily."""
     members = ens.sizes[MEMBER] if name in ens else 0
-    coverage = coverage_of(ens, name)
     forecast = ens[name] if members else ens[f"{name}_mean"].rename(name)
     lines = Lines.of(forecast) if spectra else None
     space = space_of(forecast)
     if lines:  # Their axis goes last, so that each line's points lie together.
         space = [dim for dim in space if dim != lines.dim] + [lines.dim]
     kept = [str(dim) for dim in forecast.dims if dim not in (MEMBER, *space)]
+    stated_thresholds = labels_along(chances_of(ens, name), threshold_dim(name))
+    thresholds = with_stated(named, stated_thresholds)
 
-    variables = [forecast.variable]
-    if not members:
-        variables.append(ens[f"{name}_spread"].variable)
+    inputs = _forecast_inputs(ens, name)
     observed, truth_rounding = exact_truth_for(forecast, truth)
-    variables.append(observed.variable)
-    if coverage:
-        variables += [ens[f"{name}_lower"].variable, ens[f"{name}_upper"].variable]
-    chunks = _chunks(forecast, kept) | dict.fromkeys(space, -1)
-    with dask.config.set({"array.rechunk.method": "tasks"}):
-        arrays = [
-            variable.chunk(chunks).transpose(*kept, MEMBER, *space, missing_dims="ignore").data
-            for variable in variables
-        ]
-
-    area = Grid.of(forecast.to_dataset()).area(truth).transpose(*space).values.ravel()
-    rounding = Rounding.of(forecast.dtype)
-    bound_rounding = Rounding.of(variables[-1].dtype)
+    inputs["truth"] = [observed.variable]
+    if past is not None and thresholds:
+        inputs["climatology"] = usual_chances(forecast, past, thresholds)
+    roundings = {key: Rounding.of(parts[0].dtype) for key, parts in inputs.items()}
     scoring = Scoring(
-        area, coverage, members, thresholds, lines, rounding, bound_rounding, truth_rounding
+        area=Grid.of(forecast.to_dataset()).area(truth).transpose(*space).values.ravel(),
+        basis=basis_of(ens, name),
+        members=members,
+        coverage=coverage_of(ens, name),
+        simultaneous=is_simultaneous(ens, name),
+        levels=labels_along(quantiles_of(ens, name), QUANTILE),
+        thresholds=thresholds,
+        stated_thresholds=stated_thresholds,
+        lines=lines,
+        roundings=roundings | {"truth": truth_rounding},
     )
+
+    chunks = _chunks(forecast, kept) | dict.fromkeys(space, -1)
+    arrays = {}
+    with dask.config.set({"array.rechunk.method": "tasks"}):
+        for key, parts in inputs.items():
+            arrays[key] = [part.chunk(chunks).transpose(*kept, ..., *space).data for part in parts]
     coords = {dim: forecast[dim].variable for dim in kept if dim in forecast.indexes}
     return scoring, xr.DataArray(_lazy_sums(scoring, arrays, len(kept)), coords, (*kept, "sum"))
 
 
-def _lazy_sums(scoring: Scoring, arrays: list[Any], axes: int) -> Any:
+def _forecast_inputs(ens: xr.Dataset, name: str) -> dict[str, list[xr.Variable]]:
+    """The parts of each array of a `Batch` that the forecast holds."""
+    keys = [name] if name in ens else [f"{name}_mean", f"{name}_spread"]
+    inputs = {"forecast": [ens[key].variable for key in keys]}
+    if coverage_of(ens, name):
+        inputs["bounds"] = [ens[f"{name}_lower"].variable, ens[f"{name}_upper"].variable]
+    stated = {"quantiles": quantiles_of(ens, name), "chances": chances_of(ens, name)}
+    return inputs | {key: [array.variable] for key, array in stated.items() if array is not None}
+
+
+def _lazy_sums(scoring: Scoring, arrays: dict[str, list[Any]], axes: int) -> Any:
     """One task for each block of the first ``axes`` axes.
 
     Args:
-        arrays: The members, or the mean and the spread; then the truth, and any bounds.
+        arrays: The parts of each array of a `Batch`, by its name.
     """
-    token = tokenize([array.name for array in arrays], tuple(scoring))
+    every_part = [part for parts in arrays.values() for part in parts]
+    token = tokenize([part.name for part in every_part], tuple(scoring))
     shared = constant(f"scoring-{token}", scoring)
 
-    def task(*index: int) -> tuple[Any, ...]:
-        block = index[:-1]
-        if scoring.members:
-            members, *others = arrays
-            groups = [ref(members, *block, group) for group in range(members.numblocks[axes])]
-        else:
-            mean, spread, *others = arrays
-            groups = [ref(mean, *block), ref(spread, *block)]
-        truth_and_bounds = [ref(array, *block) for array in others]
-        return block_sums, ref(shared), axes, List(*groups), *truth_and_bounds
+    def chunks_in(block: tuple[int, ...], parts: list[Any]) -> List:
+        """Members, quantiles and chances may be in several chunks along their own axis."""
+        refs = []
+        for part in parts:
+            refs += [ref(part, *block, *rest) for rest in np.ndindex(part.numblocks[axes:])]
+        return List(*refs)
 
-    chunks = (*arrays[0].chunks[:axes], (sum(scoring.sizes()),))
-    return lazy(f"sums-{token}", chunks, task, [shared, *arrays], float)
+    def task(*index: int) -> tuple[Any, ...]:
+        in_block = [chunks_in(index[:-1], parts) for parts in arrays.values()]
+        return block_sums, ref(shared), axes, List(*arrays), *in_block
+
+    chunks = (*every_part[0].chunks[:axes], (sum(packed_sizes(scoring)),))
+    return lazy(f"sums-{token}", chunks, task, [shared, *every_part], float)
 
 
 def _chunks(forecast: xr.DataArray, kept: Sequence[str]) -> dict[Any, Any]:

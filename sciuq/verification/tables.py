@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.store import BEYOND, FLAG, LEAD, forecast_variables
+from sciuq.store import (
+    BEYOND,
+    FLAG,
+    LEAD,
+    QUANTILE,
+    coverage_of,
+    forecast_variables,
+    threshold_dim,
+)
+from sciuq.verification.stated import basis_of, is_simultaneous
 
 # Each score's heading, and its format.
 _COLUMNS = {
@@ -17,8 +26,25 @@ _COLUMNS = {
     "spread_skill": ("Spread/skill", ".2f"),
     "area_spread_skill": ("Of area means", ".2f"),
     "coverage": ("Coverage", ".1%"),
+    "miss_below": ("Below", ".1%"),
+    "miss_above": ("Above", ".1%"),
+    "pit_coverage": ("Ties split", ".1%"),
+    "point_coverage": ("Of points", ".2%"),
     "interval_score": ("Interval score", ".4g"),
 }
+_THRESHOLD_COLUMNS = {
+    "brier": ("Brier score", ".4f"),
+    "brier_skill": ("Brier skill", ".3f"),
+    "tw_crps": ("CRPS above it", ".4g"),
+}
+_QUANTILE_COLUMNS = {
+    "quantile_score": ("Quantile score", ".4g"),
+    "share_below": ("Truth below", ".1%"),
+    "share_at_or_below": ("At or below", ".1%"),
+    "quantile_share": ("Ties split", ".1%"),
+}
+_LEAST_SHOWN = 0.0005  # The least share that a table's percentages show.
+_LEAST_DIFFERENCE = 0.002  # in coverage, for which ties get a column
 BEYOND_LABEL = "beyond calibration"
 _MOST_ROWS = 40  # leads, in one table
 
@@ -67,16 +93,85 @@ def channels(ens: xr.Dataset) -> Iterator[tuple[str, str, dict[str, float]]]:
 def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
     """A header, then a row for each lead, or one for a steady problem."""
     scores = _some_leads(scores)
-    columns = []
-    for key, (title, form) in _COLUMNS.items():
-        if f"{name}_{key}" in scores:
-            columns.append(_column(title, scores[f"{name}_{key}"], form))
-    dim = f"{name}_threshold"
+    headings = dict(_COLUMNS)
+    if f"{name}_point_coverage" in scores:
+        headings["coverage"] = "Coverage of whole fields", ".1%"
+    if not _has_ties(scores, name):
+        del headings["pit_coverage"]
+    columns = _columns(scores, name, headings)
+    dim = threshold_dim(name)
     if dim in scores.dims:
         for threshold in scores[dim].values:
             brier = scores[f"{name}_brier"].sel({dim: threshold})
             columns.append(_column(f"Brier, ≥ {threshold:g}", brier, ".4f"))
     return _rows(scores, columns)
+
+
+def stated_tables(scores: xr.Dataset, name: str) -> list[list[list[str]]]:
+    """A table by threshold and one by quantile, where there are any. Each is a mean over the leads."""
+    kinds = (
+        ("At or above", threshold_dim(name), _THRESHOLD_COLUMNS),
+        ("Quantile", QUANTILE, _QUANTILE_COLUMNS),
+    )
+    tables = []
+    for title, dim, headings in kinds:
+        keys = [f"{name}_{key}" for key in headings]
+        if keys[0] not in scores:
+            continue
+        means = scores[keys].mean(LEAD, skipna=False) if LEAD in scores.dims else scores
+        columns = [_column(title, scores[dim], "g"), *_columns(means, name, headings)]
+        tables.append(_rows(means, columns))
+    return tables
+
+
+def score_notes(ens: xr.Dataset, scores: xr.Dataset, name: str) -> list[str]:
+    """What a reader must know to judge one variable's tables."""
+    notes = []
+    coverage = coverage_of(ens, name)
+    if coverage and is_simultaneous(ens, name):
+        notes.append(
+            f"The bounds aim to hold {100 * coverage:g}% of whole fields: every point and level of "
+            "one case at one lead."
+        )
+    elif coverage:
+        notes.append(f"The bounds aim to cover {100 * coverage:g}%.")
+    if _has_ties(scores, name):
+        notes.append(
+            "The truth often equals a bound, so judge the bounds by the column with ties split."
+        )
+    fixed = float(scores[f"{name}_fixed_share"].mean())
+    if fixed >= _LEAST_SHOWN:
+        notes.append(
+            f"Fixed points, {fixed:.1%} of the area, count toward no coverage, rank or reliability."
+        )
+    if basis_of(ens, name) == "quantiles":
+        notes.append("The CRPS is taken from the quantiles.")
+    if "comment" in scores[f"{name}_crps"].attrs:
+        notes.append(scores[f"{name}_crps"].attrs["comment"])
+    if f"{name}_brier_skill" in scores:
+        notes.append(f"Brier skill is against {scores[f'{name}_brier_skill'].attrs['reference']}.")
+    if scores.sizes.get(LEAD, 1) > 1 and stated_tables(scores, name):
+        notes.append("Rows by threshold or by quantile are means over the leads.")
+    return notes
+
+
+def _has_ties(scores: xr.Dataset, name: str) -> bool:
+    """Whether to split the ties with the bounds makes a difference that shows."""
+    if f"{name}_pit_coverage" not in scores:
+        return False
+    difference = scores[f"{name}_coverage"] - scores[f"{name}_pit_coverage"]
+    return bool((difference >= _LEAST_DIFFERENCE).any())
+
+
+def _columns(
+    scores: xr.Dataset, name: str, headings: dict[str, tuple[str, str]]
+) -> list[list[str]]:
+    """Of those scores that there are."""
+    columns = []
+    for key, (title, form) in headings.items():
+        if f"{name}_{key}" in scores:
+            columns.append(_column(title, scores[f"{name}_{key}"], form))
+    return columns
 
 
 def _column(title: str, score: xr.DataArray, form: str) -> list[str]:
@@ -111,8 +206,11 @@ def flagged(ens: xr.Dataset) -> str:
 def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
     lines = []
     for name, title, level in channels(ens):
-        table = score_table(scores.sel(level), name)
-        lines += ["", _printable(title), *aligned(table, str.rjust)]
+        at_level = scores.sel(level)
+        lines += ["", _printable(title), *aligned(score_table(at_level, name), str.rjust)]
+        for table in stated_tables(at_level, name):
+            lines += ["", *aligned(table, str.rjust)]
+        lines += map(_printable, score_notes(ens, at_level, name))
     if beyond_note(scores):
         lines += ["", beyond_note(scores)]
     return "\n".join([*lines, "", flagged(ens)])

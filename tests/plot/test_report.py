@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from cf_xarray.units import units
+from distributions import gaussian, rain, simulated, with_holes
 from forms import CHANNELS, clean, new_cds
 from matplotlib.collections import QuadMesh
 from toys import Mixer, globe, weather
@@ -30,6 +31,12 @@ def ensemble(truth, starts=slice(-6, -2)):
 def drawn(figure):
     figure.savefig(io.BytesIO(), format="png", dpi=20)
     return figure
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """For a test of a report's text: its figures are made, but not turned into pixels."""
+    monkeypatch.setattr("sciuq.plot.page._png", lambda figure: "picture")
 
 
 def test_maps_show_the_mean_the_spread_and_the_error():
@@ -83,6 +90,7 @@ def test_a_report_keeps_names_as_text_and_needs_nothing_else(tmp_path):
     assert not any(tag in page for tag in ("<script", "<i>", "<u>", "http"))
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_heading_does_not_repeat_the_name(tmp_path):
     truth = weather(8)
     truth.a.attrs = {"long_name": "a", "units": "K"}
@@ -107,6 +115,7 @@ def test_the_baselines_are_what_they_say():
         np.testing.assert_allclose(
             climatology.a_spread[lead], past.a.sel(time=month).std("time"), rtol=1e-4
         )
+    assert "a_quantile" not in found["climatology"]
     dressed = dressing(ens.isel(number=0), ensemble(past).isel(number=1), past, by_point=True)
     np.testing.assert_allclose(dressed.a_spread, 3, rtol=1e-5)
 
@@ -165,6 +174,7 @@ def test_a_store_follows_cf(stored):
         assert not any(key.startswith("GRIB") for key in array.attrs)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_leads_past_the_calibration_are_marked(tmp_path):
     truth = weather(8)
     ens = ensemble(truth).assign_coords(beyond_calibration=("prediction_timedelta", [False, True]))
@@ -206,3 +216,70 @@ def test_a_plume_at_a_masked_point_is_not_moved_far():
     assert figure.axes[0].get_title() == "At latitude 40, longitude -10"
     with pytest.raises(ValueError, match="masked at latitude 40, longitude -20"):
         sciuq.plot.plume(ens.where(ens.longitude > 0), "a", point=point)
+
+
+def test_a_plume_without_members_shows_the_quantiles_and_what_the_bounds_hold():
+    ens, _ = simulated(rain, 2, 5, members=0, levels=[0.5, 0.9], thresholds=[1])
+    ens.a_lower.attrs["simultaneous"] = 1
+    ens = ens.assign_coords(station=np.arange(5.0))
+    (axes,) = sciuq.plot.plume(ens, "a", point={"station": 3}).axes
+    shown = [line.get_ydata()[0] for line in axes.lines[:2]]
+    np.testing.assert_array_equal(shown, ens.a_quantile[-1, :, 0, 3])
+    labels = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert labels == ["90% bounds for the whole field", "quantiles 0.5, 0.9", "mean"]
+
+
+def test_maps_show_a_chance_and_a_quantile_as_stated_or_else_of_the_members():
+    ens, truth = simulated(rain, 2, 30, thresholds=[0.1])
+    last = ens.isel(time=-1, prediction_timedelta=0)
+
+    def shown(ens, *truth, **asked):
+        return [
+            axes.lines[0].get_ydata() for axes in sciuq.plot.maps(ens, "a", *truth, **asked).axes
+        ]
+
+    stated = [last.a_probability[0], last.a_quantile.sel(quantile=0.9), truth.a[-1]]
+    np.testing.assert_array_equal(shown(ens, truth, quantile=0.9, threshold=0.1), stated)
+    of_members = [(last.a >= 2).mean("number"), np.quantile(last.a, 0.85, axis=0)]
+    np.testing.assert_allclose(shown(ens, quantile=0.85, threshold=2), of_members, rtol=1e-5)
+    single, _ = simulated(rain, 2, 30, members=0, thresholds=[0.1])
+    with pytest.raises(ValueError, match=r"thresholds are \[0.1\], without 2"):
+        shown(single, threshold=2)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        shown(ens, quantile=90)
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_a_report_of_rain_has_the_scores_of_its_chances_and_quantiles(tmp_path):
+    ens, truth = simulated(rain, 40, 20, members=0, thresholds=[0.1])
+    ens = ens.isel(time=slice(30, None)).assign_coords(x=("station", np.arange(20.0)))
+    scores = sciuq.report(ens, truth, tmp_path / "page.html", point={"x": 3})
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert f"<td>{scores.a_brier_skill.item():.3f}</td>" in page
+    assert f"<td>{scores.a_quantile_score[0, -1].item():.4g}</td>" in page
+    assert f"<td>{scores.a_pit_coverage.item():.1%}</td>" in page
+    assert "CRPS over climatology" in page
+    curve = sciuq.plot.reliability(scores, "a").axes[0].lines[1]
+    assert curve.get_label() == "≥ 0.1 mm"
+    np.testing.assert_allclose(curve.get_xdata(), scores.a_chance.squeeze().dropna("probability"))
+
+
+def test_tables_and_plots_tell_of_whole_fields_and_fixed_points():
+    ens, truth, inside = with_holes(*simulated(gaussian, 4, 20, levels=[]))
+    ens.a_lower.attrs["simultaneous"] = 1
+    scores = sciuq.verify(ens, truth)
+    text = scores_as_text(ens, scores)
+    assert "Coverage of whole fields" in text
+    assert f"Fixed points, {1 - inside.values.mean():.1%} of the area" in text
+    stated, found = sciuq.plot.scores_by_lead(scores, "a", score="coverage").axes[0].lines
+    assert (stated.get_ydata()[0], found.get_label()) == (0.9, "forecast, of whole fields")
+
+
+def test_the_climatology_of_rain_is_not_a_gaussian():
+    ens, truth = simulated(rain, 60, 10, members=0)
+    ens.a_mean.attrs["distribution"] = "censored at 0"
+    past = truth.isel(time=slice(25)).where(truth.station > 0)
+    found = plain_baselines(ens.isel(time=slice(40, None)), truth, past)
+    quantile = found["climatology"].a_quantile.sel(quantile=0.9).isel(time=0).squeeze()
+    np.testing.assert_allclose(quantile, np.quantile(past.a, 0.9, axis=0), rtol=1e-5)
+    assert not any("distribution" in baseline.a_mean.attrs for baseline in found.values())

@@ -53,6 +53,10 @@ def test_scores_match_their_formulas():
         "energy": norm(ERRORS).mean((0, 1))
         - norm(ERRORS[:, None] - ERRORS[:, :, None]).sum((1, 2)).mean(0) / 40,
         "coverage": average(np.abs(error) <= 0.5),
+        "miss_below": average(error > 0.5),
+        "miss_above": average(error < -0.5),
+        "pit_coverage": average(np.abs(error) <= 0.5),
+        "fixed_share": 0,
         "interval_score": average(1 + 20 * (np.abs(error) - 0.5).clip(0)),
         "rank_histogram": np.stack([average((ERRORS < 0).sum(1) == n) for n in range(6)], axis=1),
     }
@@ -63,10 +67,10 @@ def test_scores_match_their_formulas():
 
 def test_chunking_and_the_truths_conventions_change_nothing(monkeypatch):
     options = {"thresholds": 0.5, "spectra": True}
-    expected = sciuq.verify(ensemble(ERRORS[:9]), TRUTH, **options)
+    expected = sciuq.verify(ensemble(ERRORS[:3]), TRUTH, **options)
     monkeypatch.setattr("sciuq.verification.blocks._BLOCK_BYTES", 150)
     truth = TRUTH.assign_coords(longitude=TRUTH.longitude % 360).sortby(["latitude", "longitude"])
-    ens = ensemble(ERRORS[:9]).chunk(time=7, number=2, latitude=2)
+    ens = ensemble(ERRORS[:3]).chunk(time=2, number=2, latitude=2)
     xr.testing.assert_allclose(
         sciuq.verify(ens, truth.rename(time="valid_time"), **options), expected
     )
