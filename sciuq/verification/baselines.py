@@ -123,7 +123,7 @@ def _climatology(ens: xr.Dataset, means: list[xr.DataArray], past: xr.Dataset) -
         groups, group_of = _monthly_groups(mean, fields)
         group_means, group_deviations = dask.compute(
             [group.mean(along).variable for group in groups],
-            [group.std(along).variable for group in groups],
+            [_deviation(group.variable, along) for group in groups],
         )
         centre = _laid_out(group_means, group_of, mean)
         deviation = _laid_out(group_deviations, group_of, mean)
@@ -134,6 +134,13 @@ def _climatology(ens: xr.Dataset, means: list[xr.DataArray], past: xr.Dataset) -
             quantiles[f"{mean.name}_{QUANTILE}"] = _laid_out(by_group, group_of, like)
     result = _forecast(ens, pairs)
     return result.assign(quantiles).assign_coords({QUANTILE: _LEVELS}) if quantiles else result
+
+
+def _deviation(fields: xr.Variable, along: list[str]) -> xr.Variable:
+    """``sqrt(E[x²] − E[x]²)``, in float64. Dask's own warns at each masked point."""
+    fields = fields.astype(float)
+    variance = (fields**2).mean(along) - fields.mean(along) ** 2
+    return (variance.clip(min=0) ** 0.5).astype(np.float32)
 
 
 def _has_mass(fields: xr.DataArray) -> bool:
