@@ -96,9 +96,11 @@ class Batch:
 
     @cached_property
     def on_a_mass(self) -> np.ndarray:
-        """Where the forecast is not certain, and the truth still equals one of its values."""
+        """Where the forecast is not certain, and the truth equals a member, a bound or a quantile."""
         tied = np.zeros_like(self.known)
         for name, values in self._values.items():
+            if name == "forecast" and not self.scoring.members:
+                continue  # A dressed control run is often exactly right, and still a Gaussian.
             tied |= (np.abs(values - self.truth[:, None]) <= self.tie(name)[:, None]).any(1)
         return np.asarray(tied & ~self.certain)
 

@@ -152,6 +152,12 @@ def test_too_few_quantiles_of_a_forecast_that_is_not_gaussian_are_warned_of():
     assert scores["quantile"].values.tolist() == [0.5]
 
 
+def test_a_gaussian_whose_mean_is_often_right_is_not_warned_of():
+    ens, truth = simulated(rain, 2, 20, members=0, levels=[])
+    dressed = xr.Dataset({"a_mean": 0 * ens.a_mean, "a_spread": ens.a_spread + 1})
+    assert "comment" not in scored(dressed, truth).a_crps.attrs
+
+
 @pytest.mark.parametrize(("truth", "threshold"), [(0.3, -1), (0.3, 2), (4, 2)])
 def test_a_gaussians_threshold_weighted_crps_is_its_integral(truth, threshold):
     step = max(truth, threshold)
