@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 SELECTED := -m "not slow"
 
-.PHONY: demo test test-all
+.PHONY: demo test test-all mypy pytest
 
 demo: .venv/core
 	$(BIN)/sciuq demo --overwrite
@@ -15,21 +15,30 @@ demo: .venv/core
 test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECTED)
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest SELECTED='$(SELECTED)'
 
 test-all: SELECTED :=
 test-all: test
 
-# torch goes first, at its pinned version, so that nothing else pulls another build.
-.venv/core: pyproject.toml constraints.txt
+# Beside pytest, it takes the time that the two workers leave.
+mypy: .venv/dev
+	nice $(BIN)/mypy
+
+pytest: .venv/dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECTED)
+
+# The pip that Python 3.11 brings is slow.
+.venv/pip: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(PIP) torch
+	$(PIP) pip==26.3.1
+	touch $@
+
+.venv/core: .venv/pip
 	$(PIP) --editable .
 	touch $@
 
-.venv/dev: .venv/core
+.venv/dev: .venv/pip
 	$(PIP) --editable ".[dev]"
 	$(PIP) --no-deps earth2studio
-	touch $@
+	touch .venv/core $@

@@ -112,7 +112,7 @@ def assert_matches(forecast, rollout, names):
 
 
 def test_aurora_needs_no_adapter_and_matches_its_own_rollout(era5, tmp_path):
-    model = small(aurora.Aurora, lora_mode="all")  # Each step has weights of its own.
+    model = small(aurora.Aurora, lora_mode="all", lora_steps=3)  # Each step has weights of its own.
     bare = check_family(model, None, era5, tmp_path, steps=3, noise=Attention(2))
     assert bare.t.dims == ("prediction_timedelta", "level", "latitude", "longitude")
     assert bare.latitude.values[[0, -1]].tolist() == [90, -78.75]
