@@ -1,7 +1,7 @@
 """`wrap`, `distill`, `load`, and the `Forecaster` that they return."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,6 @@ from sciuq.formats import load_calibration
 from sciuq.inference import Call, PdeResidual
 from sciuq.noise import Noise
 from sciuq.workflows import (
-    Request,
     Wrapped,
     check_counts,
     checked_autocast,
@@ -59,7 +58,7 @@ class Forecaster:
         members: int | None = None,
         pde_residual: PdeResidual | None = None,
     ) -> "Forecaster":
-        """A new `Forecaster`, with its noise chosen and its correction, novelty and bounds fitted.
+        """A new `Forecaster`, with its noise chosen and its predictive distribution fitted.
 
         Args:
             data: Cases that the model was not trained on: a Dataset, a list with one for each mesh,
@@ -96,6 +95,9 @@ class Forecaster:
         seed: int = 0,
         coverage: float | None = None,
         variables: Sequence[str] | None = None,
+        quantiles: Sequence[float] | None = None,
+        thresholds: Mapping[str, Sequence[float]] | None = None,
+        simultaneous: bool = False,
     ) -> xr.Dataset:
         """A lazy ensemble. The model runs when it is computed, written or verified.
 
@@ -104,14 +106,30 @@ class Forecaster:
                 ``sample`` too, each is a run of its own, forecast from the same starts.
             steps: How many leads.
             times: One start, several, or a slice. Left out, the last possible one.
-            members: With 0, a single pass gives the mean, the spread and the bounds, from one
-                rollout with no noise.
+            members: With 0, a single pass gives all but the members, from one rollout with no noise.
             seed: With a start, a member's number and the calibration, it fixes that member.
             coverage: Adds conformal bounds that hold the truth this often, such as 0.9.
             variables: The outputs to keep; left out, all.
+            quantiles: Adds ``t_quantile``: the predictive quantiles at these levels, such as
+                ``[0.1, 0.5, 0.9]``.
+            thresholds: By variable, values in its units, such as ``{"t": [273.15]}``. Adds
+                ``t_probability``: the chance of a value at or above each.
+            simultaneous: The bounds then hold a variable's whole field at one lead, with the chance
+                ``coverage``.
         """
-        request = Request(members, seed, coverage, variables)
-        return workflows.forecast_in_time(self._wrapped.now(), data, steps, times, request)
+        return workflows.forecast_in_time(
+            self._wrapped.now(),
+            data,
+            steps,
+            times,
+            members=members,
+            seed=seed,
+            coverage=coverage,
+            variables=variables,
+            quantiles=quantiles,
+            thresholds=thresholds,
+            simultaneous=simultaneous,
+        )
 
     def predict(
         self,
@@ -121,10 +139,22 @@ class Forecaster:
         seed: int = 0,
         coverage: float | None = None,
         variables: Sequence[str] | None = None,
+        quantiles: Sequence[float] | None = None,
+        thresholds: Mapping[str, Sequence[float]] | None = None,
+        simultaneous: bool = False,
     ) -> xr.Dataset:
         """A lazy ensemble for each ``sample`` of a steady problem. The arguments are `forecast`'s."""
-        request = Request(members, seed, coverage, variables)
-        return workflows.predict_steady(self._wrapped.now(), data, request)
+        return workflows.predict_steady(
+            self._wrapped.now(),
+            data,
+            members=members,
+            seed=seed,
+            coverage=coverage,
+            variables=variables,
+            quantiles=quantiles,
+            thresholds=thresholds,
+            simultaneous=simultaneous,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Saves the calibration, the adapter's settings and any distilled kernel, but not the model."""

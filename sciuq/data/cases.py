@@ -190,6 +190,13 @@ class Samples(Cases):
     def labels(self) -> list[str]:
         return [str(label) for label in self.index]
 
+    @property
+    def clock(self) -> np.ndarray | None:
+        """Samples that are labelled by dates, as the days of a downscaling are, have seasons."""
+        if isinstance(self.index, pd.DatetimeIndex | xr.CFTimeIndex):
+            return Timeline(self.index.sort_values()).clock(self.index)
+        return None
+
     def coords(self) -> dict[Any, Any]:
         samples = self.positions([0])["sample"][:, 0]
         by_sample = {

@@ -18,7 +18,9 @@ from pydantic import BaseModel, ValidationError
 from sciuq.adapters import adapter_from_json, matching_adapter
 from sciuq.formats.migrations import from_records
 from sciuq.formats.schema import FORMAT_VERSION, Calibration
+from sciuq.formats.version4 import from_version_4
 from sciuq.noise import SOURCES, Noise
+from sciuq.stats import State
 from sciuq.store import FOLDER_LOCK, Folder, exclusive, is_partial
 
 _INDEX = "calibration.json"
@@ -121,11 +123,7 @@ def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Sa
     calibration = None
     if index["calibration"] is not None:
         with _naming_damage(folder):
-            if index["format_version"] < FORMAT_VERSION:
-                state = from_records(index["calibration"], arrays)
-            else:
-                state = _with_arrays(index["calibration"], arrays)
-                _check_noise(state["noise"])
+            state = _present_state(index["format_version"], index["calibration"], arrays)
             has_users_noise = any("strength" in source for source in state["noise"])
         with _naming_damage(folder, may_ask=has_users_noise):
             calibration = Calibration.from_state(state, noise)
@@ -134,6 +132,16 @@ def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Sa
         raise _damaged(folder, f"{_INDEX} holds neither a calibration nor a student")
     weights = {k.removeprefix(_STUDENT): x for k, x in arrays.items() if k.startswith(_STUDENT)}
     return Saved(calibration, index["adapter"], design and (design, weights))
+
+
+def _present_state(version: int, content: Any, arrays: Mapping[str, np.ndarray]) -> State:
+    if version < 4:
+        return from_version_4(from_records(content, arrays))
+    state: State = _with_arrays(content, arrays)
+    _check_noise(state["noise"])
+    if version == 4:
+        return from_version_4(state | {"former_digest": state["former_digest"] or _digest(state)})
+    return state
 
 
 @contextmanager
@@ -187,14 +195,16 @@ def digest(calibration: Calibration) -> str:
     if calibration.former_digest:
         return calibration.former_digest
     if calibration not in _digests:
-        arrays: dict[str, np.ndarray] = {}
-        total = hashlib.sha256(
-            json.dumps(_without_arrays(calibration.state(), "", arrays)).encode()
-        )
-        for array in arrays.values():
-            total.update(array.reshape(-1).view(np.uint8).data)
-        _digests[calibration] = total.hexdigest()[:32]
+        _digests[calibration] = _digest(calibration.state())
     return _digests[calibration]
+
+
+def _digest(state: State) -> str:
+    arrays: dict[str, np.ndarray] = {}
+    total = hashlib.sha256(json.dumps(_without_arrays(state, "", arrays)).encode())
+    for array in arrays.values():
+        total.update(array.reshape(-1).view(np.uint8).data)
+    return total.hexdigest()[:32]
 
 
 def _is_disposable(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Reads calibrations of format versions 1 to 3, which are trees of named records.
 
-Each function here turns one of those records into the state of today's step. The records' names and
+Each function here turns one of those records into the state of its step in version 4. The records' names and
 fields are those that the releases wrote, and so are the constants: none of them may change.
 """
 
@@ -50,7 +50,7 @@ _NOT_RECORDED = "not in this calibration, whose format does not say why"
 
 
 def from_records(tree: Record, arrays: Mapping[str, np.ndarray]) -> State:
-    """The state of a `Calibration`."""
+    """The state of a `Calibration`, in version 4."""
     old = _decoded(tree, arrays)
     steps = _error_scales(old) + _postprocessors(old) + _updates(old)
     present = {step["tag"] for step in steps}

@@ -11,6 +11,10 @@ from sciuq.noise import SOURCES, Noise, PerturbationLibrary, Resampling, is_buil
 from sciuq.postprocess import (
     METHODS,
     AdaptiveConformal,
+    CensoredRegression,
+    Conformal,
+    FixedPoints,
+    Link,
     Pipeline,
     Recalibration,
     Step,
@@ -20,7 +24,7 @@ from sciuq.postprocess import (
 from sciuq.shift import ERROR_SCALES, Novelty
 from sciuq.stats import Coarsening, State, Stateful
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +54,7 @@ class Calibration:
     layout: Layout | None
     """``None`` if it was fitted on plain tensors."""
     model_fingerprint: str
+    fixed: FixedPoints | None = None
     response: Response | None = None
     """The model's to its probe. Earlier formats have none, nor has a model that could not take it."""
     independent_rows: bool = False
@@ -83,6 +88,20 @@ class Calibration:
         return recalibration.cases if recalibration else self.scope.cases
 
     @property
+    def holds_whole_fields(self) -> bool:
+        """Whether it can give simultaneous bounds."""
+        last = self.pipeline.find(Recalibration) or self.pipeline.find(Conformal)
+        return last is not None and last.extremes is not None
+
+    def links(self, channels: slice) -> list[Link]:
+        """Those of some channels, at any model call."""
+        bounded = (x for fit in self.pipeline.every(CensoredRegression) for x in fit.channels)
+        return [x.link for x in bounded if channels.start <= x.channel < channels.stop]
+
+    def fixed_points(self, pooled: bool) -> FixedPoints | None:
+        return self.fixed and (self.fixed.on_other_points() if pooled else self.fixed)
+
+    @property
     def recording(self) -> Recording:
         """What its steps need of a control run. The attention sites are for a single pass alone."""
         novelty, head = self.pipeline.find(Novelty), self.pipeline.find(VarianceHead)
@@ -102,6 +121,7 @@ class Calibration:
             "scope": self.scope.state(),
             "layout": self.layout and self.layout.to_json(),
             "model_fingerprint": self.model_fingerprint,
+            "fixed": self.fixed and self.fixed.state(),
             "response": self.response and self.response.state(),
             "independent_rows": self.independent_rows,
             "inputs": self.inputs and self.inputs.state(),
@@ -122,6 +142,7 @@ class Calibration:
             scope=Scope.from_state(state["scope"]),
             layout=state["layout"] and Layout.from_json(state["layout"]),
             model_fingerprint=state["model_fingerprint"],
+            fixed=state["fixed"] and FixedPoints.from_state(state["fixed"]),
             response=state["response"] and Response.from_state(state["response"]),
             independent_rows=state["independent_rows"],
             inputs=state["inputs"] and InputSummary.from_state(state["inputs"]),

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sciuq.noise import Hidden, Noise, joined_rows
-from sciuq.postprocess import CalibrationSet, Diagnostics
+from sciuq.postprocess import CalibrationSet, Diagnostics, Fields, FixedPoints
 from sciuq.stats import Coarsening
 
 SEED = 2**63
@@ -31,6 +31,8 @@ class Collector(ABC):
 
     channels: list[str]
     """Their names, for messages."""
+    inputs: tuple[str, ...] = ()
+    """Those of the channels of `Diagnostics.inputs`, if they have any."""
     labels: list[str]
     """The cases' names, likewise."""
     output_shape: tuple[int, ...]
@@ -48,6 +50,14 @@ class Collector(ABC):
         Args:
             recording: An existing calibration's. Left out, one is chosen for a new calibration.
         """
+
+    def uncoarsened(self, row: int) -> tuple[Fields, np.ndarray]:
+        """With a coarsening, one case's first call at every point, and its truth."""
+        raise NotImplementedError
+
+    def masking(self, fixed: FixedPoints | None) -> Self:
+        """With a coarsening, a collector whose sets know which of their points are fixed."""
+        raise NotImplementedError
 
     @abstractmethod
     def take(self, rows: np.ndarray) -> Self:

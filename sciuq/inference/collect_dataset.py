@@ -26,7 +26,15 @@ from sciuq.inference.reader import Reader, flattened_times
 from sciuq.inference.residual import PdeResidual
 from sciuq.inference.step import Engine, Start, State
 from sciuq.noise import EVERY_LAYER, Hidden, Noise, Site, joined_rows
-from sciuq.postprocess import AttentionSample, CalibrationSet, Diagnostics, PredictorInputs
+from sciuq.postprocess import (
+    AttentionSample,
+    CalibrationSet,
+    Diagnostics,
+    Fields,
+    FixedPoints,
+    Observed,
+    PredictorInputs,
+)
 from sciuq.stats import (
     Coarsening,
     Design,
@@ -55,6 +63,7 @@ class _ControlRun(NamedTuple):
     sampled_control: np.ndarray
     """At the point of each cell where the truth is taken."""
     truth: np.ndarray
+    fixed: np.ndarray | None
     spread: np.ndarray | None
     site_means: Hidden
     """Each attention site's statistics, as their mean over the queries."""
@@ -72,11 +81,13 @@ class DatasetCollector(Collector):
         steps: int,
         residual: PdeResidual | None,
         coarsening: Coarsening,
+        fixed: FixedPoints | None = None,
     ) -> None:
         self.engine, self._cases, self._steps = engine, cases, steps
-        self._reader = Reader(engine.stepper, residual, coarsening)
+        self._reader = Reader(engine.stepper, residual, coarsening, fixed=fixed)
         self._offsets: list[np.ndarray] = []
         self.channels, self.labels = engine.stepper.channels, cases.labels
+        self.inputs = tuple(cases.layout.channels([*cases.needs.inputs, *cases.needs.static]))
         self.output_shape = (len(self.channels), *engine.stepper.shape)
         self.clock, self.moving, self.coarsening = cases.clock, cases.moving, coarsening
 
@@ -95,7 +106,9 @@ class DatasetCollector(Collector):
         missing_points = self._missing_points(runs[0])
         for call, run in enumerate(runs):
             control, truth = by_point(run.diagnostics.control), run.truth
+            original = None
             if self.coarsening:  # A point's values are moved to stand about its cell's mean.
+                original = Observed(truth, run.sampled_control)
                 self._offsets.append(offsets := control - run.sampled_control)
                 control, truth = masked_like(control, offsets), truth + offsets
             inputs = PredictorInputs(
@@ -120,14 +133,28 @@ class DatasetCollector(Collector):
                     input_order=input_order(stepper),
                     attention=attention,
                     missing_points=missing_points,
+                    original=original,
+                    fixed=run.fixed,
+                    limits=_limits(stepper),
+                    names=tuple(self.channels),
                 )
             )
         self.check_truth(calls)
         return calls, recording
 
     def take(self, rows: np.ndarray) -> Self:
-        cases = self._cases.take(rows)
-        return type(self)(self.engine, cases, self._steps, self._reader.residual, self.coarsening)
+        return self._with(self._cases.take(rows), self._reader.fixed)
+
+    def masking(self, fixed: FixedPoints | None) -> Self:
+        return self._with(self._cases, fixed)
+
+    def _with(self, cases: Cases, fixed: FixedPoints | None) -> Self:
+        residual = self._reader.residual
+        return type(self)(self.engine, cases, self._steps, residual, self.coarsening, fixed)
+
+    def uncoarsened(self, row: int) -> tuple[Fields, np.ndarray]:
+        run = self._first_call(replace(self._reader, coarsening=Coarsening()), np.array([row]))
+        return Fields(run.diagnostics.inputs, run.diagnostics.control), run.truth
 
     def members(
         self, noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int
@@ -187,6 +214,7 @@ class DatasetCollector(Collector):
             seasons=harmonics(self.clock, cycles, len(cases)),
             shape=self._reader.shape(),
             area=self._reader.area(),
+            leads=self.engine.stepper.leads,
             stationary=history < LONG_HISTORY,
             on_mesh=cases.on_mesh,
         )
@@ -209,7 +237,7 @@ class DatasetCollector(Collector):
         self, reader: Reader, rows: np.ndarray, layers: tuple[str, ...] = ()
     ) -> _ControlRun:
         steps = min(self._steps, self.engine.stepper.leads)
-        reader, cases = replace(reader, residual=None), self._cases.take(rows)
+        reader, cases = replace(reader, residual=None, fixed=None), self._cases.take(rows)
         return self._control_runs(reader, cases, steps, layers, points=np.arange(0))[0]
 
     def _control_runs(
@@ -253,6 +281,11 @@ def input_order(stepper: Stepper) -> tuple[int, ...] | None:
     return tuple(into) if len(fed) == outputs else tuple(range(outputs))
 
 
+def _limits(stepper: Stepper) -> np.ndarray:
+    """As in `CalibrationSet`."""
+    return np.stack([stepper.least.flatten(1).amin(1), stepper.greatest.flatten(1).amax(1)])
+
+
 def _control_run(
     reader: Reader,
     start: Start,
@@ -276,6 +309,10 @@ def _control_run(
     widths[2] = (0, reader.stepper.leads - truth.shape[2])
     truth = np.pad(truth, widths, constant_values=np.nan)
 
+    fixed = reader.fixed_values(start, control)
+    if fixed is not None:
+        fixed = reader.coarsening.sampled(fixed.reshape(control.output[:, 0].shape), start.labels)
+        fixed = by_point(_padded(reader, fixed))
     attention = by_point(_padded(reader, reader.attention(start, control)))
     return _ControlRun(
         diagnostics=replace(
@@ -284,6 +321,7 @@ def _control_run(
         recent=recent,
         sampled_control=_members(reader, start, control)[0][:, 0],
         truth=by_point(truth),
+        fixed=fixed,
         spread=None if spread is None else by_point(_padded(reader, spread)),
         site_means={name: values.mean(-1) for name, values in control.attention.items()},
         attention=attention[..., points],
@@ -316,6 +354,7 @@ def _joined(blocks: Sequence[_ControlRun]) -> _ControlRun:
         recent=np.concatenate([block.recent for block in blocks]),
         sampled_control=np.concatenate([block.sampled_control for block in blocks]),
         truth=np.concatenate([block.truth for block in blocks]),
+        fixed=joined_if_any([block.fixed for block in blocks]),
         spread=joined_if_any([block.spread for block in blocks]),
         site_means=joined_rows([block.site_means for block in blocks]),
         attention=np.concatenate([block.attention for block in blocks]),

@@ -9,7 +9,7 @@ from sciuq.adapters import Stepper
 from sciuq.inference.attention import attention_features
 from sciuq.inference.residual import PdeResidual, mean_squares
 from sciuq.inference.step import Start, State
-from sciuq.postprocess import Diagnostics
+from sciuq.postprocess import Diagnostics, Fields, FixedPoints
 from sciuq.stats import Coarsening
 
 
@@ -21,6 +21,7 @@ class Reader:
     residual: PdeResidual | None
     coarsening: Coarsening
     attention_sites: tuple[str, ...] = ()
+    fixed: FixedPoints | None = None
 
     def __dask_tokenize__(self) -> object:
         return self.coarsening.counts, self.attention_sites  # The engine's token has the rest.
@@ -33,6 +34,13 @@ class Reader:
             squares = mean_squares(self.residual, self.stepper, start, before, control)
         outputs = self.coarsening.means(control.output[:, 0])
         return Diagnostics(inputs, outputs, control.hidden, squares)
+
+    def fixed_values(self, start: Start, control: State) -> np.ndarray | None:
+        """As `FixedPoints.values`, at every point even among cells."""
+        if self.fixed is None:
+            return None
+        inputs = np.concatenate([start.fields[:, -1].numpy(), start.static.numpy()], axis=1)
+        return self.fixed.values(Fields(inputs, control.output[:, 0]))
 
     def recent(self, start: Start) -> np.ndarray:
         """``(case, time, channel, *space)``: the last one or two input times."""

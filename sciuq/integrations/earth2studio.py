@@ -168,10 +168,11 @@ class Prognostic(PrognosticMixin):
             prediction = self._postprocessor.predict(
                 call, row.start, row.control, control, row.prediction
             )
-            transform = self._postprocessor.transform(row.start, prediction)
-            outputs.append(
-                self._postprocessor.members(row.start, member, transform)[0, 0].swapaxes(0, 1)
+            at_points = self._postprocessor.at_points(row.start, prediction)
+            output = self._postprocessor.members(
+                row.start, member, at_points, progress.seed, [row.number]
             )
+            outputs.append(output[0, 0].swapaxes(0, 1))
             rows.append(replace(row, member=member, control=control, prediction=prediction))
         emitted = torch.from_numpy(np.stack(outputs)).float()
         values = emitted.to(like.e2s.to_torch()[0].device, copy=True).reshape(signature.shape)

@@ -4,18 +4,25 @@ It takes arrays and gives arrays, with one method a file. Internal to sciuq.
 """
 
 from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
-from sciuq.postprocess.conformal import check_coverage, conformal_threshold
+from sciuq.postprocess.censored import CensoredRegression
+from sciuq.postprocess.conformal import Conformal, check_coverage, conformal_threshold
+from sciuq.postprocess.coupling import VARIATES
+from sciuq.postprocess.fixed import Fields, FixedPoints, without_fixed
+from sciuq.postprocess.fixed_search import CONSTANTS as FIXED_POINT_CONSTANTS
+from sciuq.postprocess.fixed_search import find_fixed_points
 from sciuq.postprocess.inputs import Diagnostics, PredictorInputs, at_call
+from sciuq.postprocess.links import Link
 from sciuq.postprocess.methods import DEFAULT_METHOD, METHODS, steps_of
 from sciuq.postprocess.outliers import CONSTANTS as OUTLIER_CONSTANTS
 from sciuq.postprocess.outliers import blown_up_cases, blown_up_members, replace_members
 from sciuq.postprocess.pipeline import Pipeline, fit_error_scales, fit_postprocessors
-from sciuq.postprocess.prediction import MemberTransform, Prediction
+from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import (
     AttentionSample,
     CalibrationSet,
     ErrorScale,
     NotFitted,
+    Observed,
     Step,
 )
 from sciuq.postprocess.recalibration import Recalibration
@@ -24,16 +31,23 @@ from sciuq.postprocess.variance_head import VarianceHead
 
 __all__ = [
     "DEFAULT_METHOD",
+    "FIXED_POINT_CONSTANTS",
     "METHODS",
     "OUTLIER_CONSTANTS",
+    "VARIATES",
     "AdaptiveConformal",
     "AttentionSample",
     "CalibrationSet",
+    "CensoredRegression",
+    "Conformal",
     "Diagnostics",
     "ErrorScale",
+    "Fields",
+    "FixedPoints",
     "HeldOutCrps",
-    "MemberTransform",
+    "Link",
     "NotFitted",
+    "Observed",
     "Pipeline",
     "Prediction",
     "PredictorInputs",
@@ -45,9 +59,11 @@ __all__ = [
     "blown_up_members",
     "check_coverage",
     "conformal_threshold",
+    "find_fixed_points",
     "fit_error_scales",
     "fit_postprocessors",
     "replace_members",
     "steps_of",
     "tabulated_misses",
+    "without_fixed",
 ]

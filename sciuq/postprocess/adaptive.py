@@ -71,6 +71,7 @@ class AdaptiveConformal(Stateful):
         offsets = np.where(np.abs(moved) > self.constants.stale, moved, 0)
         missed = [np.interp(x, _OFFSETS, row) for x, row in zip(offsets, misses, strict=True)]
         step = self.constants.rate / math.sqrt(1 + lead) * (np.array(missed) - (1 - coverage))
+        step = np.nan_to_num(step)  # A field with no open bound tells nothing.
         limit = math.log(self.constants.largest_factor)
         return np.asarray(log_factors + step).clip(-limit, limit)
 
@@ -80,7 +81,7 @@ class AdaptiveConformal(Stateful):
         factor = np.repeat(by_lead.T, math.prod(space), axis=1)
         distribution = prediction.required_distribution()
         transform = prediction.transform
-        if transform is not None:
+        if transform is not None and prediction.coupling is None:
             transform = transform.widened(factor, distribution.location)
         distribution = replace(distribution, scale=distribution.scale * factor)
         return replace(prediction, distribution=distribution, transform=transform)
@@ -90,20 +91,33 @@ class AdaptiveConformal(Stateful):
 
 
 def tabulated_misses(
-    lower: np.ndarray, upper: np.ndarray, truth: np.ndarray, weights: np.ndarray
+    bounds: np.ndarray, truth: np.ndarray, weights: np.ndarray, is_open: np.ndarray, whole: bool
 ) -> np.ndarray:
     """``(channel, offset)``: the share of the weight that bounds so much wider would have missed.
 
-    The arguments are ``(channel, point)``, of one case.
+    A bound that the truth cannot pass, as rain cannot pass zero, has no tail to miss in. So a point
+    counts by its share of open bounds. The arrays end in ``(channel, point)``, of one case.
+
+    Args:
+        bounds: Lower and upper, like ``is_open``.
+        whole: Whether one point's miss is that of all, as for simultaneous bounds.
     """
+    lower, upper = bounds
     with np.errstate(divide="ignore", invalid="ignore"):
         needed = np.log(np.abs(2 * truth - lower - upper) / (upper - lower))
-    # Truth that lies on a bound, as rain does on zero, is covered.
     covered = (lower <= truth) & (truth <= upper)
-    needed = np.where(covered, np.fmin(needed, -1e-9), needed)
+    needed = np.nan_to_num(np.where(covered, np.fmin(needed, -1e-9), needed))
+    # A narrower bound would still lie on a mass.
+    needed[((truth == bounds) & ~is_open).any(0)] = -np.inf
+    if whole:
+        return np.tile(needed[weights > 0].max(initial=-np.inf) > _OFFSETS, (len(truth), 1)).astype(
+            float
+        )
     misses = []
-    for of_channel, shares in zip(needed, weights, strict=True):
-        first_covering = np.searchsorted(_OFFSETS, np.nan_to_num(of_channel))
-        inside = np.bincount(first_covering, shares, len(_OFFSETS) + 1).cumsum()[:-1]
-        misses.append(1 - inside / shares.sum())
+    for of_channel, shares, tails in zip(needed, weights, is_open.mean(0), strict=True):
+        first_covering = np.searchsorted(_OFFSETS, of_channel)
+        counted = shares * (tails > 0)
+        inside = np.bincount(first_covering, counted, len(_OFFSETS) + 1).cumsum()[:-1]
+        with np.errstate(invalid="ignore"):
+            misses.append((counted.sum() - inside) / (shares @ tails))
     return np.array(misses)

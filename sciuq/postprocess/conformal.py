@@ -1,62 +1,154 @@
-"""Conformal calibration: the quantiles of held-out scores, in place of a Gaussian's."""
+"""Conformal calibration: the distribution of held-out scores, in place of a Gaussian."""
 
 import math
 import numbers
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.special import logit
 
+from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.linear import over_channels
-from sciuq.postprocess.prediction import LEVELS, Prediction
+from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import CalibrationSet
-from sciuq.stats import Stateful
+from sciuq.stats import (
+    TABLE_SIZE,
+    Design,
+    Stateful,
+    distribution_function,
+    inner_levels,
+    mirrored,
+    nonzero,
+    quantile_function,
+    tabulated,
+)
+
+
+@dataclass(frozen=True)
+class Constants:
+    imputation_rounds: int = 4
+    symmetry_levels: tuple[float, ...] = (0.0, 0.5, 0.9)
+    """Of the absolute score. Past each, the shares of the two tails are compared."""
+    fewest_cases: int = 40
+    """For a skew. With fewer, each tail's bound would rest on a case or two."""
+
+
+CONSTANTS = Constants()
+
+
+class Scores(NamedTuple):
+    """``(truth − location) / scale``, in the latent variable, as ``(case, channel, point)``."""
+
+    values: np.ndarray
+    """NaN where there is no truth."""
+    censoring: np.ndarray
+    """As in `Link.censoring`."""
+
+    @classmethod
+    def of(cls, data: CalibrationSet, distribution: Distribution) -> "Scores":
+        truth, censoring = data.truth.astype(float), np.zeros(data.truth.shape, np.int8)
+        for channel, link in distribution.links.items():
+            observed = data.observed.truth[:, channel]
+            censoring[:, channel] = link.censoring(observed)
+            if channel in distribution.responses:
+                truth[:, channel] = link.latent(link.to_gaps_middle(observed))
+        return cls((truth - distribution.location) / nonzero(distribution.scale), censoring)
 
 
 @dataclass(frozen=True, eq=False)
 class Conformal(Stateful):
-    """Cross-conformal prediction (Vovk, arXiv:1208.0806), with a normalised score.
+    """A cross-conformal predictive distribution (Vovk et al., arXiv:1911.00941).
 
-        score = |truth − location| / scale
-
-    The scores of a channel are pooled over its points by area. `Distribution.half_width` takes the
-    quantile, with a margin that is counted in cases.
+    The held-out scores of a channel are pooled over its points by area. Their distribution is that of
+    a new case's score. `Distribution.central_scores` adds a margin, which is counted in cases.
     """
 
     tag: ClassVar[str] = "conformal"
 
     quantiles: np.ndarray
     """``(channel, level)``."""
+    extremes: np.ndarray | None
+    """As in `Distribution`. A calibration in an earlier format has none."""
 
     @classmethod
     def fit(cls, data: CalibrationSet) -> tuple[Self, Prediction]:
-        scores = held_out_scores(data)
-        fitted = cls(quantiles_by_channel(scores, np.isfinite(scores) * data.design.area))
+        distribution = data.held_out.required_distribution()
+        scores = Scores.of(data, distribution)
+        quantiles = score_tables(scores, data.design)
+        extremes = field_extremes(scores, replace(distribution, quantiles=quantiles), data.design)
+        fitted = cls(quantiles, extremes)
         return fitted, fitted.apply(data.held_out, data.inputs)
 
     def apply(self, prediction: Prediction, inputs: PredictorInputs) -> Prediction:
-        distribution = replace(prediction.required_distribution(), quantiles=self.quantiles)
+        distribution = prediction.required_distribution()
+        distribution = replace(distribution, quantiles=self.quantiles, extremes=self.extremes)
         return replace(prediction, distribution=distribution)
 
     def describe(self) -> str:
-        return "bounds from the held-out errors' quantiles"
+        skewed = (self.quantiles != -self.quantiles[:, ::-1]).any()
+        return f"the held-out errors' own shape, {'with its skew' if skewed else 'made symmetric'}"
 
 
-def held_out_scores(data: CalibrationSet) -> np.ndarray:
-    """``(case, channel, point)``; NaN where there is no truth."""
-    distribution = data.held_out.required_distribution()
-    return np.asarray(np.abs(data.truth - distribution.location) / distribution.scale)
-
-
-def quantiles_by_channel(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """``(channel, level)``: weighted quantiles of ``(case, channel, point)``, without interpolation."""
+def score_tables(scores: Scores, design: Design) -> np.ndarray:
+    """``(channel, level)``. A table is symmetric but for the skew that the folds agree on."""
     tables = []
-    for channel in range(scores.shape[1]):
-        counted = weights[:, channel] > 0
-        values, shares = scores[:, channel][counted], weights[:, channel][counted]
-        tables.append(np.quantile(values, LEVELS, weights=shares, method="inverted_cdf"))
+    for values, censoring in zip(*(x.swapaxes(0, 1) for x in scores), strict=True):
+        known = np.isfinite(values)
+        weights = known * design.area
+        if censoring[known].any():
+            tables.append(censored_table(values[known], censoring[known], weights[known]))
+            continue
+        sizes = tabulated(np.abs(values[known]), weights[known], TABLE_SIZE // 2)
+        table = mirrored(sizes)
+        if share := _share_of_skew(values, weights, sizes, design):
+            table = table + share * (tabulated(values[known], weights[known]) - table)
+        tables.append(table)
     return over_channels(tables)
+
+
+def _share_of_skew(
+    values: np.ndarray, weights: np.ndarray, sizes: np.ndarray, design: Design
+) -> float:
+    """One less the noise over the signal, in how the tails differ (James and Stein 1961)."""
+    if design.independent_cases < CONSTANTS.fewest_cases:
+        return 0.0
+    signed = np.sign(np.nan_to_num(values)) * weights
+    excess = []
+    for level in CONSTANTS.symmetry_levels:
+        beyond = np.abs(values) > quantile_function(sizes, np.array(level))
+        by_case = (signed * beyond).sum(1) / math.sqrt(1 - level)
+        excess.append([by_case[test].mean() for test in design.folds.tests])
+    noise = np.var(excess, axis=1, ddof=1).sum() / len(design.folds.tests)
+    signal = np.square(np.mean(excess, axis=1)).sum()
+    return max(0.0, 1 - nonzero(noise) / nonzero(signal))
+
+
+def censored_table(values: np.ndarray, censoring: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The self-consistent estimate (Turnbull 1976, JRSS B 38), from a logistic start."""
+    table, rng = logit(inner_levels()), np.random.default_rng(0)
+    for _ in range(CONSTANTS.imputation_rounds):
+        table = tabulated(imputed(values, censoring, table, rng), weights)
+    return table
+
+
+def imputed(
+    values: np.ndarray, censoring: np.ndarray, table: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """With each censored score drawn from the part of the table that it may lie in."""
+    levels = distribution_function(table, values)
+    low, high = np.where(censoring < 0, 0, levels), np.where(censoring > 0, 1, levels)
+    drawn = quantile_function(table, low + (high - low) * rng.random(values.shape))
+    return np.where(censoring * (drawn - values) > 0, drawn, values)
+
+
+def field_extremes(scores: Scores, distribution: Distribution, design: Design) -> np.ndarray:
+    """As in `Distribution`. Each lead of a case is a field; one with no truth is NaN."""
+    extremity = distribution.extremity(*scores)
+    cases, channels, _ = extremity.shape
+    greatest = np.fmax.reduce(extremity.reshape(cases, channels, design.leads, -1), axis=-1)
+    return greatest.swapaxes(1, 2).reshape(-1, channels).astype(np.float32, "C")
 
 
 def conformal_threshold(values: np.ndarray, runs: np.ndarray, share: float) -> float:

@@ -18,8 +18,9 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.optimize import minimize
 
+from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.inputs import PredictorInputs
-from sciuq.postprocess.prediction import Distribution, MemberTransform, Prediction
+from sciuq.postprocess.prediction import MemberTransform, Prediction
 from sciuq.postprocess.protocols import CalibrationSet
 from sciuq.stats import Stateful, gaussian_crps, known_mean, nonzero, standardised
 

@@ -10,10 +10,12 @@ METHODS: dict[str, tuple[str, ...]] = {
     "mbm": (
         "predictors:Predictors",
         "regression:ErrorRegression",
-        "conformal:Conformal",
         "mbm:MemberByMember",
         "rescaling:PerturbationRescaling",
         "imputation:Imputation",
+        "censored:CensoredRegression",
+        "conformal:Conformal",
+        "copula:Copula",
         "variance_head:VarianceHead",
     ),
     "emos": ("emos:Emos",),

@@ -2,11 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from sciuq.postprocess.inputs import PredictorInputs, at_call
 from sciuq.postprocess.prediction import Prediction
-from sciuq.postprocess.protocols import CalibrationSet, ErrorScale, NotFitted, PostProcessor, Step
+from sciuq.postprocess.protocols import (
+    CalibrationSet,
+    ErrorScale,
+    JointlyTuned,
+    NotFitted,
+    PostProcessor,
+    Step,
+)
 from sciuq.stats import State
 
 S = TypeVar("S")
@@ -66,13 +73,14 @@ class Pipeline:
             previous = prediction.carried
             yield prediction
 
+    def every(self, kind: type[S]) -> list[S]:
+        """The step of this kind, or all of its fits."""
+        fits = (step.fits if isinstance(step, PerCall) else [step] for step in self.steps)
+        return [fit for of_step in fits for fit in of_step if isinstance(fit, kind)]
+
     def find(self, kind: type[S]) -> S | None:
-        """The step of this kind, or the first of its fits."""
-        for step in self.steps:
-            candidate = step.fits[0] if isinstance(step, PerCall) else step
-            if isinstance(candidate, kind):
-                return candidate
-        return None
+        """The first of those."""
+        return next(iter(self.every(kind)), None)
 
     def without(self, *kinds: type) -> Self:
         return replace(self, steps=tuple(x for x in self.steps if not isinstance(x, kinds)))
@@ -138,7 +146,8 @@ def fit_postprocessors(
 
     steps, skipped = list(before.steps), dict(before.skipped)
     for index, kind in enumerate(kinds):
-        step = PerCall(kind.tag, _fits_of(local, index), _fits_of(pooled, index))
+        by_call = ([of_call[index] for of_call in results] for results in (local, pooled))
+        step = PerCall(kind.tag, *(_fits_of(kind, results) for results in by_call))
         if step.fits:
             steps.append(step)
         results = [of_call[index] for of_call in local or pooled]
@@ -148,23 +157,34 @@ def fit_postprocessors(
     return Pipeline(tuple(steps), skipped)
 
 
-def _fit_in_turn(kinds: Sequence[type[PostProcessor]], data: CalibrationSet) -> list[Step | str]:
+class _Fit(NamedTuple):
+    step: Step
+    carried: Any
+    """What a `JointlyTuned` step left for itself."""
+
+
+def _fit_in_turn(kinds: Sequence[type[PostProcessor]], data: CalibrationSet) -> list[_Fit | str]:
     """Each step, or why it was left out."""
-    results: list[Step | str] = []
+    results: list[_Fit | str] = []
     for kind in kinds:
         try:
             step, held_out = kind.fit(data)
         except NotFitted as reason:
             results.append(str(reason))
         else:
-            results.append(step)
+            is_joint = isinstance(step, JointlyTuned)
+            results.append(_Fit(step, held_out.carried[kind.tag] if is_joint else None))
             data = replace(data, held_out=held_out, steps=(*data.steps, step))
     return results
 
 
-def _fits_of(by_call: Sequence[Sequence[Step | str]], index: int) -> tuple[Step | None, ...]:
-    results = (of_call[index] for of_call in by_call)
-    return tuple(None if isinstance(result, str) else result for result in results)
+def _fits_of(kind: type[PostProcessor], by_call: Sequence[_Fit | str]) -> tuple[Step | None, ...]:
+    fits = {call: fit for call, fit in enumerate(by_call) if isinstance(fit, _Fit)}
+    steps = [fit.step for fit in fits.values()]
+    if issubclass(kind, JointlyTuned):
+        steps = kind.across_calls(steps, [fit.carried for fit in fits.values()])
+    of_call = dict(zip(fits, steps, strict=True))
+    return tuple(of_call.get(call) for call in range(len(by_call)))
 
 
 def _restored(kind: type[Step], states: Sequence[State | None]) -> tuple[Step | None, ...]:

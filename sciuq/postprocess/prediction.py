@@ -1,20 +1,16 @@
 """What the steps of a calibration build up, each from what the steps before it left."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtri
 
+from sciuq.postprocess.coupling import Coupling
+from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.gaps import Donors, Gaps
 from sciuq.stats import nonzero
-
-LEVELS = np.linspace(0, 1, 2001)
-"""At which the quantiles of a score are tabulated."""
-_HALF_NORMAL = ndtri((1 + np.minimum(LEVELS, 1 - LEVELS[1] / 2)) / 2)[None]
 
 
 class Features(NamedTuple):
@@ -24,40 +20,6 @@ class Features(NamedTuple):
     of_variance: list[np.ndarray]
     components: np.ndarray
     """``(case, component)``: patterns of the whole field."""
-
-
-@dataclass(frozen=True, eq=False)
-class Distribution:
-    """A symmetric predictive distribution. Its fields are ``(case, channel, point)``."""
-
-    location: np.ndarray
-    scale: np.ndarray
-    cases: int
-    """How many independent ones it was fitted on."""
-    quantiles: np.ndarray = field(default_factory=lambda: _HALF_NORMAL)
-    """``(channel, level)``: of the score ``|truth − location| / scale``. Left out, a Gaussian's."""
-
-    @property
-    def spread(self) -> np.ndarray:
-        """The standard deviation: the scale times the root mean square of the score."""
-        of_score = np.sqrt(np.square(self.quantiles[:, :-1]).mean(1))
-        return np.asarray(self.scale * of_score[:, None])
-
-    def half_width(self, coverage: float) -> np.ndarray:
-        """The scale times the score's quantile at ``coverage · (n + 1) / n``, for ``n`` cases.
-
-        The points of one case err together, so it is cases that are exchangeable. That level is
-        conformal risk control (Angelopoulos et al., arXiv:2208.02814), with a case's share of missed
-        area as its loss.
-        """
-        last = self.quantiles.shape[-1] - 1
-        level = min(last, math.ceil(last * coverage * (self.cases + 1) / self.cases))
-        return np.asarray(self.scale * self.quantiles[:, level, None])
-
-    def bounds(self, coverage: float) -> np.ndarray:
-        """Lower and upper, ``(case, 2, channel, point)``."""
-        half_width = self.half_width(coverage)
-        return np.stack([self.location - half_width, self.location + half_width], axis=1)
 
 
 class TargetSize(NamedTuple):
@@ -130,6 +92,19 @@ class MemberTransform:
         centre = about + factor * (self.centre - about)
         return replace(self, centre=centre.astype(np.float32), gain=self.gain * factor)
 
+    def refined(self, at_points: Callable[[np.ndarray], np.ndarray], fine: np.ndarray) -> Self:
+        """From cells to points, whose control is ``fine``."""
+        gain, gaps = self.gain, self.gaps
+        return replace(
+            self,
+            control=fine,
+            centre=fine + at_points(self.centre - self.control),
+            inflation=at_points(self.inflation),
+            area_pattern=at_points(self.area_pattern),
+            gain=at_points(gain) if isinstance(gain, np.ndarray) else gain,
+            gaps=gaps and gaps._replace(scale=at_points(gaps.scale)),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -143,11 +118,52 @@ class Prediction:
     """``(case,)``."""
     features: Features | None = None
     distribution: Distribution | None = None
-    """It gives the bounds and, in a single pass, the mean and the spread."""
     transform: MemberTransform | None = None
-    """It gives the members. A single pass has none."""
+    """It corrects the raw members. A single pass has none."""
+    coupling: Coupling | None = None
+    """It takes those to the distribution. A calibration in an earlier format has none."""
     carried: Mapping[str, Any] = field(default_factory=dict)
     """By its tag, what a step leaves for later steps, and for itself at the next model call."""
+
+    def members(
+        self, raw: np.ndarray, area: np.ndarray, uniforms: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """From raw ones ``(case, member, channel, point)``. See `Coupling.scores` for the variates."""
+        transform, distribution = self.required_transform(), self.required_distribution()
+        members = transform(raw, area)
+        if self.coupling is None:
+            return distribution.pinned(members)
+        scores = self.coupling.scores(members, raw, transform.control, distribution, uniforms)
+        return distribution.values(scores)
+
+    def at_points(
+        self,
+        fixed: np.ndarray | None,
+        cells: tuple[Callable[[np.ndarray], np.ndarray], np.ndarray, np.ndarray] | None = None,
+    ) -> "Prediction":
+        """All that the output needs, in its own precision.
+
+        Args:
+            fixed: As in `Distribution`.
+            cells: If this is of cells, the arguments of `Distribution.refined`.
+        """
+        distribution, transform, coupling = (
+            self.required_distribution(),
+            self.transform,
+            self.coupling,
+        )
+        if cells:
+            at_points, _, fine = cells
+            distribution = distribution.refined(*cells)
+            transform = transform and transform.refined(at_points, fine)
+            coupling = coupling and coupling.refined(*cells)
+        distribution = replace(
+            distribution,
+            location=distribution.location.astype(np.float32),
+            scale=distribution.scale.astype(np.float32),
+            fixed=fixed,
+        )
+        return Prediction(distribution=distribution, transform=transform, coupling=coupling)
 
     def carrying(self, tag: str, value: Any) -> Self:
         return replace(self, carried={**self.carried, tag: value})

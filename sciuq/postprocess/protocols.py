@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from sciuq.postprocess.fixed import without_fixed
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.prediction import Prediction
-from sciuq.stats import Design, State
+from sciuq.stats import Design, State, masked_like
 
 
 class Step(Protocol):
@@ -41,6 +42,15 @@ class AttentionSample(NamedTuple):
     """``(feature, point)``: over the cases, at every point."""
 
 
+class Observed(NamedTuple):
+    """The truth and the control as they were, ``(case, channel, point)``. A bound is plain in these."""
+
+    truth: np.ndarray
+    control: np.ndarray
+    error_factor: np.ndarray | float = 1.0
+    """By which the set's errors have been divided."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CalibrationSet:
     """Solved cases at one model call."""
@@ -56,6 +66,14 @@ class CalibrationSet:
     attention: AttentionSample | None = None
     missing_points: np.ndarray | None = None
     """If the rest is of cells: ``(channel, *shape)``, true at the points that have no truth."""
+    original: Observed | None = None
+    """If the truth has been rescaled, or moved to stand about its cell's mean."""
+    fixed: np.ndarray | None = None
+    """``(case, channel, point)``: the values that the problem fixes, and NaN at the others."""
+    limits: np.ndarray | None = None
+    """``(2, channel)``: the user's least and greatest."""
+    names: tuple[str, ...] = ()
+    """Of the channels."""
     held_out: Prediction = field(default_factory=Prediction)
     """What the steps so far predict for each case, from fits that never saw it."""
     steps: tuple[Step, ...] = ()
@@ -69,6 +87,28 @@ class CalibrationSet:
         """The truth less the control, in units of the error scale."""
         return np.asarray((self.truth - self.inputs.control) / self.held_out.error_scale)
 
+    @property
+    def observed(self) -> Observed:
+        return self.original or Observed(self.truth, self.inputs.control)
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        return self.names or tuple(f"channel {index}" for index in range(self.truth.shape[1]))
+
+    def without_fixed_points(self) -> Self:
+        """With those masked, as a forecast masks them."""
+        if self.fixed is None:
+            return self
+        control = without_fixed(self.inputs.control, self.fixed)
+        original = self.original
+        if original is not None:
+            original = original._replace(
+                truth=masked_like(original.truth, control),
+                control=masked_like(original.control, control),
+            )
+        inputs, truth = replace(self.inputs, control=control), masked_like(self.truth, control)
+        return replace(self, inputs=inputs, truth=truth, original=original, fixed=None)
+
     def perturbations(self, channel: int) -> np.ndarray:
         """The members less the control, ``(case, member, point)``."""
         assert self.members is not None, "The members have not been run yet."
@@ -77,7 +117,8 @@ class CalibrationSet:
     def with_errors_over(self, scale: np.ndarray) -> Self:
         """With the truth that the cases would have had, were their errors divided by ``scale``."""
         control = self.inputs.control
-        return replace(self, truth=control + (self.truth - control) / scale)
+        original = self.observed._replace(error_factor=self.observed.error_factor * scale)
+        return replace(self, truth=control + (self.truth - control) / scale, original=original)
 
 
 class NotFitted(Exception):
@@ -109,3 +150,12 @@ class PostProcessor(Step, Protocol):
         Raises:
             NotFitted: The step is to be left out, at this call.
         """
+
+
+@runtime_checkable
+class JointlyTuned(Protocol):
+    """A post-processor with a choice that only all the model calls together can make."""
+
+    @classmethod
+    def across_calls(cls, fits: Sequence[Any], carried: Sequence[Any]) -> list[Any]:
+        """Gives the final fits, from each call's, and from what that carried under its tag."""

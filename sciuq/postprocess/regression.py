@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.linear import (
     BiasCorrection,
@@ -15,7 +16,7 @@ from sciuq.postprocess.linear import (
     channel_regressions,
     over_channels,
 )
-from sciuq.postprocess.prediction import Distribution, Prediction
+from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import CalibrationSet
 from sciuq.stats import Stateful, nonzero_variance
 

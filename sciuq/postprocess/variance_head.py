@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from sciuq.postprocess.conformal import held_out_scores, quantiles_by_channel
+from sciuq.postprocess.conformal import Scores, score_tables
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import CalibrationSet, NotFitted
@@ -67,12 +67,14 @@ class VarianceHead(Stateful):
         sample = data.attention
         if sample is None:
             raise NotFitted("the model showed no attention that differs from case to case")
-        scores = held_out_scores(data)[..., sample.points].astype(np.float32)
+        distribution = data.held_out.required_distribution()
+        signed, censoring = (x[..., sample.points] for x in Scores.of(data, distribution))
+        scores = np.abs(signed).astype(np.float32)
         weights = np.isfinite(scores) * data.design.area[sample.points]
         if not weights.any((0, 2)).all():
             raise NotFitted("a channel has no truth at the points that were sampled")
 
-        own = _log_scale(data.held_out.required_distribution().scale)
+        own = _log_scale(distribution.scale)
         features = np.concatenate([sample.features, own[..., sample.points]], axis=1)
         point_mean = None
         if not data.inputs.pooled:
@@ -87,15 +89,21 @@ class VarianceHead(Stateful):
         least_slopes = np.where([*sample.is_evidence, False], 0, -np.inf)
         scores = np.nan_to_num(scores)
         slopes, held_out = _GammaRidge(x, scores, weights, least_slopes, data.design.folds).fit()
+        regressed = list(distribution.responses)  # A censored score does not tell an error's size.
+        slopes[regressed] = 0
         if not slopes.any():
             raise NotFitted("the attention statistics did not help on held-out cases")
+        design = replace(data.design, area=data.design.area[sample.points])
+        quantiles = score_tables(Scores(signed * np.exp(-held_out), censoring), design)
+        unchanged = ~slopes.any(1)
+        quantiles[unchanged] = distribution.quantiles[unchanged]
         fitted = cls(
             sites=sample.sites,
             point_mean=point_mean,
             feature_mean=mean,
             feature_deviation=deviation,
             slopes=slopes.astype(np.float32),
-            quantiles=quantiles_by_channel(scores * np.exp(-held_out), weights),
+            quantiles=quantiles,
             constants=CONSTANTS,
         )
         return fitted, data.held_out
@@ -112,7 +120,8 @@ class VarianceHead(Stateful):
         logarithm = _log_factor(self.slopes, x, constants)
         # Out of the calibration's range it may still widen, but no longer narrow.
         factor = np.exp(np.maximum(logarithm, prediction.weight * logarithm))
-        scaled = replace(distribution, scale=distribution.scale * factor, quantiles=self.quantiles)
+        scale = distribution.scale * factor
+        scaled = replace(distribution, scale=scale, quantiles=self.quantiles, extremes=None)
         return replace(prediction, distribution=scaled)
 
     def describe(self) -> str:

@@ -5,7 +5,7 @@ Fields are flattened: an array's last axis counts grid points, and its first cou
 
 from typing import Any
 
-from sciuq.stats import folds, regression, ridge, seasons, smoothing, variance
+from sciuq.stats import crps_regression, folds, regression, ridge, seasons, smoothing, variance
 from sciuq.stats.averages import (
     PooledMean,
     by_point,
@@ -17,9 +17,27 @@ from sciuq.stats.averages import (
 )
 from sciuq.stats.coarsening import Coarsening
 from sciuq.stats.crps import fair_crps, gaussian_crps
+from sciuq.stats.crps_regression import LEVELS as CRPS_LEVELS
+from sciuq.stats.crps_regression import (
+    CrpsRegression,
+    Observations,
+    location_and_scale,
+    pinball_crps,
+)
 from sciuq.stats.folds import Design, Folds, best_without_each, stratified_rows
 from sciuq.stats.mahalanobis import Mahalanobis
 from sciuq.stats.mlp import Perceptrons, Training
+from sciuq.stats.quantiles import (
+    TABLE_SIZE,
+    TAIL_LEVELS,
+    distribution_function,
+    inner_levels,
+    mirrored,
+    quadrature,
+    quantile_function,
+    quantile_map,
+    tabulated,
+)
 from sciuq.stats.regression import Fit, PointRegression
 from sciuq.stats.ridge import Ridge
 from sciuq.stats.scaling import masked_like, nonzero, nonzero_variance, standardised
@@ -34,13 +52,18 @@ from sciuq.stats.variance import (
 )
 
 __all__ = [
+    "CRPS_LEVELS",
     "LARGEST_ANOMALY",
+    "TABLE_SIZE",
+    "TAIL_LEVELS",
     "TRUNCATION",
     "Coarsening",
+    "CrpsRegression",
     "Design",
     "Fit",
     "Folds",
     "Mahalanobis",
+    "Observations",
     "Perceptrons",
     "PointRegression",
     "PooledMean",
@@ -54,15 +77,23 @@ __all__ = [
     "by_point",
     "column_moments",
     "cycles_spanned",
+    "distribution_function",
     "fair_crps",
     "gaussian_crps",
     "harmonics",
+    "inner_levels",
     "known_mean",
+    "location_and_scale",
     "log_variance_anomaly",
     "masked_like",
     "mean_over_cases",
+    "mirrored",
     "nonzero",
     "nonzero_variance",
+    "pinball_crps",
+    "quadrature",
+    "quantile_function",
+    "quantile_map",
     "root_mean_square",
     "seasonal_terms",
     "shared_constants",
@@ -70,6 +101,7 @@ __all__ = [
     "spatial_moments",
     "standardised",
     "stratified_rows",
+    "tabulated",
     "with_intercept",
 ]
 
@@ -77,6 +109,9 @@ __all__ = [
 def shared_constants() -> dict[str, Any]:
     """Those of the fits that several steps share, for a calibration to keep on record."""
     return {
+        "crps_levels": len(crps_regression.LEVELS),
+        "crps_iterations": crps_regression.MOST_ITERATIONS,
+        "crps_tolerance": crps_regression.TOLERANCE,
         "folds": folds.FOLDS,
         "point_ridge": regression.POINT_RIDGE,
         "ridge_penalties": ridge.PENALTIES,

@@ -66,6 +66,8 @@ class Design:
     """Of the grid that the points were flattened from."""
     area: np.ndarray
     """Each point's share of the domain."""
+    leads: int = 1
+    """How many one model call gives. Each has its own run of the points."""
     stationary: bool = True
     """Whether an anomaly from these cases' mean will mean the same in later ones."""
     on_mesh: bool = False

@@ -12,7 +12,7 @@ from sciuq.workflows.calibrate import MEMBERS, calibrated
 from sciuq.workflows.description import describe
 from sciuq.workflows.distill import distilled
 from sciuq.workflows.extrapolation import warn_of_later_leads
-from sciuq.workflows.forecast import Request, forecast_in_time, predict_steady
+from sciuq.workflows.forecast import forecast_in_time, predict_steady
 from sciuq.workflows.postprocessing import BlockPrediction
 from sciuq.workflows.sample import sampled
 from sciuq.workflows.saving import restored, save_wrapped
@@ -22,7 +22,6 @@ from sciuq.workflows.wrapped import Wrapped
 __all__ = [
     "MEMBERS",
     "BlockPrediction",
-    "Request",
     "Wrapped",
     "calibrated",
     "check_counts",

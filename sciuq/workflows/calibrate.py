@@ -27,6 +27,7 @@ from sciuq.inference import (
 from sciuq.noise import describe_noise, weight_matrices
 from sciuq.postprocess import (
     DEFAULT_METHOD,
+    FIXED_POINT_CONSTANTS,
     OUTLIER_CONSTANTS,
     CalibrationSet,
     HeldOutCrps,
@@ -117,7 +118,7 @@ def _fitted(
 
         stage("Running the model without noise")
         runs = Runs(collector)
-        collected, recording = runs.control()
+        collected, recording = runs.first_control()
         collector = runs.collector
         design, cases = collected[0].design, len(collected[0])
         check_enough(cases)
@@ -141,7 +142,8 @@ def _fitted(
         assert first.members is not None
         warn_of_faults(first.members, np.isnan(first.inputs.control), collector.channels)
 
-        stage("Fitting the correction and the bounds", len(calls))
+        stage("Fitting the predictive distribution", len(calls))
+        calls = [data.without_fixed_points() for data in calls]
         pipeline = fit_postprocessors(
             pipeline, postprocessors, calls, not collector.moving, advance
         )
@@ -162,6 +164,8 @@ def _fitted(
         scope=scope,
         layout=layout,
         model_fingerprint=own.fingerprint,
+        fixed=runs.fixed
+        and replace(runs.fixed, outputs=tuple(collector.channels), inputs=collector.inputs),
         unused_noise=unused,
         notes=tuple(runs.notes),
         constants=_constants(members),
@@ -215,6 +219,7 @@ def _constants(members: int) -> dict[str, Any]:
         "members": members,
         "statistics": shared_constants(),
         "outliers": asdict(OUTLIER_CONSTANTS),
+        "fixed_points": asdict(FIXED_POINT_CONSTANTS),
         "budget": asdict(BUDGET),
         "tuning": asdict(tuning.CONSTANTS),
         "tuning_score": asdict(HeldOutCrps.constants),

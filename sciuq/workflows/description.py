@@ -1,7 +1,7 @@
 """What ``print(uq)`` shows: each step in use, and why any was left out."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sciuq.formats import Calibration
 from sciuq.noise import EVIDENCE, describe_noise
@@ -24,11 +24,13 @@ def describe(own: Wrapped) -> str:
         "noise": [UNCHOSEN_NOISE if noise is None else describe_noise(noise)],
         "status": _status(fitted) if fitted else ["not calibrated"],
     }
+    if fitted and fitted.fixed:
+        sections["fixed"] = fitted.fixed.describe()
     if fitted:
         sections["steps"] = _table({step.tag: step.describe() for step in fitted.pipeline.steps})
         sections["left out"] = _table({**fitted.pipeline.skipped, **fitted.unused_noise})
     if fitted and fitted.layout:
-        sections["single"] = [describe_single_pass(fitted)]
+        sections["single"] = [describe_single_pass(fitted.recording.attention_sites)]
 
     lines = ["Forecaster"]
     for label, texts in sections.items():
@@ -38,9 +40,8 @@ def describe(own: Wrapped) -> str:
     return "\n".join(lines)
 
 
-def describe_single_pass(fitted: Calibration) -> str:
-    """What its spread is read from."""
-    sites = fitted.recording.attention_sites
+def describe_single_pass(sites: Sequence[str]) -> str:
+    """What its spread is read from, with these attention sites."""
     evidence = sum(name.endswith(EVIDENCE) for name in sites)
     counts = {"disagreement": len(sites) - evidence, "evidence": evidence}
     read = [f"{kind} at {n} site{'s' if n > 1 else ''}" for kind, n in counts.items() if n]

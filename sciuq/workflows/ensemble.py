@@ -1,7 +1,7 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.task_spec import List
+from dask.tokenize import tokenize
 
 from sciuq.data import Cases, lead_offsets, with_cf_attributes
 from sciuq.formats import Calibration
@@ -22,12 +23,17 @@ from sciuq.store import (
     LEAD,
     MEMBER,
     NOVELTY,
+    PROBABILITY,
+    QUANTILE,
     SUMMARIES,
     online_factor,
+    threshold_dim,
     with_provenance,
 )
 from sciuq.streaming import Chunks, Make, ref
+from sciuq.workflows.metadata import distribution_coords, summary_attrs
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor
+from sciuq.workflows.request import Request
 
 _FAN_IN = 8  # groups of members that one task sums
 
@@ -51,21 +57,22 @@ class Ensemble:
     """The variables of one forecast. The rollout's helper is a `RolloutPostProcessor`."""
 
     def __init__(
-        self, rollout: Rollout, fitted: Calibration | None, steps: int, coverage: float | None
+        self, rollout: Rollout, fitted: Calibration | None, steps: int, request: Request
     ) -> None:
         self._rollout, self._fitted = rollout, fitted
-        self._steps, self._coverage = steps, coverage
+        self._steps, self._request = steps, request
         self._cases, self._layout = rollout.cases, rollout.cases.layout
         self._lead = [] if rollout.cases.needs.step is None else [LEAD]
         (self._leads,) = da.core.normalize_chunks(rollout.stepper.leads, (steps,))
 
-    def dataset(self, names: Sequence[str]) -> xr.Dataset:
+    def dataset(self) -> xr.Dataset:
         cases, layout, groups = self._cases, self._layout, self._rollout.groups
+        names = self._request.variables
         variables: dict[str, xr.Variable] = {}
         for name in cases.needs.outputs:
             if name in names:
                 variables |= self._variables(name)
-        coords = cases.coords()
+        coords = cases.coords() | distribution_coords(self._request, layout.attrs)
         if groups:
             described = {"standard_name": "realization", "units": "1"}
             coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), described
@@ -96,36 +103,51 @@ class Ensemble:
 
     @cached_property
     def _members(self) -> da.Array:
-        rollout, transforms = self._rollout, []
-        if self._fitted:
-            transforms.append(self._from_predictions("transform", RolloutPostProcessor.transform))
+        rollout, seed = self._rollout, self._request.seed
+        predictions = [self._at_points] if self._fitted else []
 
         def task(block: int, group: int, call: int) -> tuple[Any, ...]:
-            transform = ref(transforms[0], block, call) if transforms else None
+            members = partial(
+                RolloutPostProcessor.members, seed=seed, numbers=rollout.groups[group]
+            )
+            prediction = ref(self._at_points, block, call) if predictions else None
             state = ref(rollout.members, block, group, call)
-            return RolloutPostProcessor.members, ref(rollout.starts, block), state, transform
+            return members, ref(rollout.starts, block), state, prediction
 
         counts = len(rollout.groups), rollout.calls
-        return rollout.tasks("members", counts, task, rollout.starts, rollout.members, *transforms)
+        return rollout.tasks("members", counts, task, rollout.starts, rollout.members, *predictions)
+
+    @cached_property
+    def _at_points(self) -> da.Array:
+        return self._each("at-points", RolloutPostProcessor.at_points, self._predictions)
 
     @cached_property
     def _bounds(self) -> da.Array:
-        assert self._coverage is not None
-        bounds = partial(RolloutPostProcessor.bounds, coverage=self._coverage)
-        return self._from_predictions(f"bounds{self._coverage}", bounds)
+        request = self._request
+        options = {"coverage": request.coverage, "simultaneous": request.simultaneous}
+        return self._summary(RolloutPostProcessor.bounds, **options)
+
+    @cached_property
+    def _quantiles(self) -> da.Array:
+        return self._summary(RolloutPostProcessor.quantiles, levels=self._request.quantiles)
 
     @cached_property
     def _single_pass(self) -> da.Array:
-        summaries = partial(RolloutPostProcessor.summaries, coverage=self._coverage)
-        return self._from_predictions(f"single{self._coverage}", summaries)
+        return self._summary(RolloutPostProcessor.moments)
 
-    def _from_predictions(self, name: str, func: Callable[..., Any]) -> da.Array:
-        starts, predictions = self._rollout.starts, self._predictions
+    def _summary(self, func: Callable[..., np.ndarray], **options: Any) -> da.Array:
+        """Of the predictive distribution, by block and call."""
+        return self._each(
+            f"{func.__name__}{tokenize(options)}", partial(func, **options), self._at_points
+        )
+
+    def _each(self, name: str, func: Callable[..., Any], source: da.Array) -> da.Array:
+        starts = self._rollout.starts
 
         def task(block: int, call: int) -> tuple[Any, ...]:
-            return func, ref(starts, block), ref(predictions, block, call)
+            return func, ref(starts, block), ref(source, block, call)
 
-        return self._rollout.tasks(name, [self._rollout.calls], task, starts, predictions)
+        return self._rollout.tasks(name, [self._rollout.calls], task, starts, source)
 
     def _variables(self, name: str) -> dict[str, xr.Variable]:
         """One output's members and summaries."""
@@ -133,26 +155,35 @@ class Ensemble:
         channels = layout.slices(self._cases.needs.outputs)[name]
         cuts = [_Cut(channels, leads, layout.grid.shape) for leads in self._leads]
         attrs = dict(layout.attrs[name])
-        sides = [] if self._coverage is None else ["lower", "upper"]
+        request = self._request
+        sides = [] if request.coverage is None else ["lower", "upper"]
 
         def member(block: int, group: int, call: int) -> tuple[Any, ...]:
             return cuts[call], ref(self._members, block, group, call)
 
         if groups:
-            sizes = tuple(map(len, groups))
+            sizes = {MEMBER: tuple(map(len, groups))}
             named = {"long_name": name} | attrs
             variables[name] = self._field(name, name, member, self._members, named, sizes)
             summaries = self._moments(name, cuts)
-            if sides:
-                summaries |= _rows(sides, self._bounds, cuts)
         else:
-            summaries = _rows(["spread", "mean", *sides], self._single_pass, cuts)
+            summaries = _rows(["mean", "spread"], self._single_pass, cuts)
+        if sides:
+            summaries |= _rows(sides, self._bounds, cuts)
+        links = self._fitted.links(channels) if self._fitted else []
         for kind in (kind for kind in SUMMARIES if kind in summaries):
-            described = _summary_attrs(name, attrs, kind, self._coverage, bool(groups))
-            # The label tells tasks apart, so it holds the coverage wherever that shapes them.
-            coverage = self._coverage if kind in sides or not groups else ""
-            label = f"{name}_{kind}{coverage}"
-            variables[f"{name}_{kind}"] = self._field(label, name, *summaries[kind], described)
+            described = summary_attrs(name, attrs, kind, request, links)
+            key = f"{name}_{kind}"
+            variables[key] = self._field(key, name, *summaries[kind], described)
+
+        if levels := request.quantiles:
+            axis = {QUANTILE: (len(levels),)}
+            variables |= self._along(axis, name, QUANTILE, self._quantiles, cuts)
+        if thresholds := request.thresholds.get(name):
+            chances = self._summary(RolloutPostProcessor.chances, name=name, thresholds=thresholds)
+            own_cuts = [cut._replace(channels=slice(None)) for cut in cuts]
+            axis = {threshold_dim(name): (len(thresholds),)}
+            variables |= self._along(axis, name, PROBABILITY, chances, own_cuts)
 
         online = self._fitted.pipeline.find(AdaptiveConformal) if self._fitted else None
         if sides and online:
@@ -161,6 +192,23 @@ class Ensemble:
             for side in sides:
                 variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
         return variables
+
+    def _along(
+        self,
+        axis: Mapping[str, tuple[int, ...]],
+        name: str,
+        kind: str,
+        source: da.Array,
+        cuts: Sequence[_Cut],
+    ) -> dict[str, xr.Variable]:
+        """A summary that has an axis of its own, in one chunk, where the members have theirs."""
+
+        def task(block: int, _: int, call: int) -> tuple[Any, ...]:
+            return cuts[call], ref(source, block, call)
+
+        described = summary_attrs(name, self._layout.attrs[name], kind, self._request)
+        key = f"{name}_{kind}"
+        return {key: self._field(key, name, task, source, described, axis)}
 
     def _moments(self, name: str, cuts: Sequence[_Cut]) -> _Summaries:
         sums = self._sums(name, cuts)
@@ -190,20 +238,20 @@ class Ensemble:
         make: Callable[..., tuple[Any, ...]],
         source: da.Array,
         attrs: dict[str, Any],
-        members: tuple[int, ...] = (),
+        axis: Mapping[str, tuple[int, ...]] | None = None,
     ) -> xr.Variable:
         """A variable with the dimensions of the output ``name``.
 
         Args:
-            make: Takes a block, a group if there are members, and a call.
+            make: Takes a block, a chunk of the axis if there is one, and a call.
+            axis: The chunks of one more dimension, such as that of the members.
         """
-        chunks = {MEMBER: members} if members else {}
-        chunks |= dict.fromkeys(self._lead, self._leads)
+        chunks = dict(axis or {}) | dict.fromkeys(self._lead, self._leads)
         indices, first_call = 1 + len(chunks), () if self._lead else (0,)
         sizes = zip(self._layout.dims(name), self._layout.shape(name), strict=True)
         chunks |= {dim: (size,) for dim, size in sizes}
         values = self._rollout.values(
-            f"{label}-{self._steps}",
+            f"{label}-{self._steps}-{tokenize(source.name)}",
             tuple(chunks.values()),
             lambda *index: make(*index[:indices], *first_call),
             source,
@@ -266,16 +314,6 @@ def _row(row: int, cut: _Cut, values: np.ndarray) -> np.ndarray:
 def _novelty(block: BlockPrediction) -> np.ndarray:
     assert block.prediction.novelty is not None
     return block.prediction.novelty
-
-
-def _summary_attrs(
-    name: str, attrs: dict[str, Any], summary: str, coverage: float | None, drawn: bool
-) -> dict[str, Any]:
-    meaning = SUMMARIES[summary] if drawn else SUMMARIES[summary].replace("ensemble", "single-pass")
-    described = attrs | {"long_name": f"{attrs.get('long_name', name)}, {meaning}"}
-    if summary != "mean":
-        described.pop("standard_name", None)
-    return described | ({"coverage": coverage} if summary in ("lower", "upper") else {})
 
 
 def _leads(cases: Cases, steps: int) -> np.ndarray:

@@ -14,7 +14,14 @@ from sciuq.data import Grid, Layout, Needs, match_labels, samples_of
 from sciuq.exceptions import DataWarning, warn
 from sciuq.formats import Calibration
 from sciuq.postprocess import AdaptiveConformal, tabulated_misses
-from sciuq.store import LEAD, MODEL_KEY, coverage_of, online_factor, with_true_summaries
+from sciuq.store import (
+    LEAD,
+    MODEL_KEY,
+    SIMULTANEOUS_KEY,
+    coverage_of,
+    online_factor,
+    with_true_summaries,
+)
 from sciuq.verification import case_dims, has_truth, truth_for, with_all_axes
 
 
@@ -24,6 +31,7 @@ class _Batch(NamedTuple):
     name: str
     lead: int
     coverage: float
+    simultaneous: bool
     data: xr.Dataset
     """``lower``, ``upper``, ``truth`` and ``factor``."""
 
@@ -65,7 +73,7 @@ def after_online_steps(
     log_factors = np.pad(online.log_factors, [(0, new_leads), (0, 0)], "edge")
     for batch, data in zip(batches, dask.compute(*(batch.data for batch in batches)), strict=True):
         at = batch.lead, _channels(layout, needs, batch.name, data)
-        for case in _outcomes(batch._replace(data=data)):
+        for case in _outcomes(batch._replace(data=data), _supports(fitted, at[1])):
             if case.key not in seen:
                 seen.add(case.key)
                 log_factors[at] = online.stepped(
@@ -90,7 +98,13 @@ def _batches(
                 keys = [_key(name, lead, str(time)) for time in part.indexes["time"]]
                 part = part.isel(time=[key not in seen for key in keys])
             came = truth_for(part.lower.rename(name), truth) if part.lower.size else part.lower
-            yield _Batch(name, lead, coverage_of(issued, name) or 0, part.assign(truth=came))
+            yield _Batch(
+                name,
+                lead,
+                coverage_of(issued, name) or 0,
+                bool(lower.attrs.get(SIMULTANEOUS_KEY)),
+                part.assign(truth=came),
+            )
 
 
 def _by_lead(
@@ -117,7 +131,17 @@ def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.n
     return np.asarray(first + match_labels(layout.grid.coords.level, levels))
 
 
-def _outcomes(batch: _Batch) -> Iterator[_Outcome]:
+def _supports(fitted: Calibration, channels: np.ndarray) -> np.ndarray:
+    """``(2, channel, 1)``: the least and the greatest value of each, or NaN."""
+    supports = np.full((2, len(channels), 1), np.nan, np.float32)
+    for index, channel in enumerate(channels):
+        for link in fitted.links(slice(channel, channel + 1)):
+            for bound, inwards in link.sides:
+                supports[int(inwards < 0), index] = bound.value
+    return supports
+
+
+def _outcomes(batch: _Batch, supports: np.ndarray) -> Iterator[_Outcome]:
     """Of each case that has truth."""
     data, along = batch.data, case_dims(batch.data)
     area = Grid.of(data[["lower"]]).area()
@@ -131,7 +155,10 @@ def _outcomes(batch: _Batch) -> Iterator[_Outcome]:
         weights = np.isfinite(lower + upper + truth) * area.values.ravel()
         if not weights.any(1).all():
             continue
-        misses = tabulated_misses(lower, upper, truth, weights)
+        bounds = np.stack([lower, upper])
+        is_fixed = (lower == upper) & np.isclose(truth, lower)
+        is_open = (bounds != supports) & ~is_fixed
+        misses = tabulated_misses(bounds, truth, weights * ~is_fixed, is_open, batch.simultaneous)
         label = "@".join(str(data.indexes[dim][i]) for dim, i in zip(along, index, strict=True))
         # Samples are often numbered afresh in each batch, so their truth tells them apart too.
         content = truth[weights > 0].tobytes() if "sample" in along else b""

@@ -1,6 +1,8 @@
 """The tasks that apply a calibration to a rollout's blocks of cases."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,9 @@ import numpy as np
 from sciuq.adapters import Stepper
 from sciuq.formats import Calibration
 from sciuq.inference import Reader, Start, State, flattened_times, warn_of_faults
-from sciuq.postprocess import MemberTransform, Prediction, PredictorInputs
-from sciuq.stats import by_point, harmonics, masked_like
+from sciuq.noise import Draws
+from sciuq.postprocess import VARIATES, Prediction, PredictorInputs, without_fixed
+from sciuq.stats import Coarsening, by_point, harmonics
 from sciuq.workflows.extrapolation import warn_of_far_inputs
 
 
@@ -21,13 +24,18 @@ class BlockPrediction(NamedTuple):
     coarse_control: np.ndarray
     control: np.ndarray
     """``(case, channel, point)``, at every point."""
+    fixed: np.ndarray | None
+    """Likewise: the values that the problem fixes."""
     recent: np.ndarray
     """As in `PredictorInputs`; the next call takes it from here."""
 
 
 @dataclass(frozen=True, eq=False)
 class RolloutPostProcessor:
-    """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``."""
+    """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``.
+
+    Summaries take the place of the members. Each comes from the `Prediction` that `at_points` gives.
+    """
 
     reader: Reader
     calibration: Calibration | None
@@ -50,8 +58,12 @@ class RolloutPostProcessor:
         diagnostics, spread = reader.diagnostics(start, before, control), reader.spread(control)
         if previous is None:
             warn_of_far_inputs(self.calibration, reader.stepper, diagnostics.inputs)
+        if self.single_pass:
+            warn_of_faults(control.output, start.masked, reader.stepper.channels)
+        fixed = reader.fixed_values(start, control)
+        at_points = without_fixed(by_point(control.output[:, 0]), fixed)
         inputs = PredictorInputs(
-            control=by_point(diagnostics.control),
+            control=by_point(diagnostics.control) if reader.coarsening else at_points,
             shape=reader.shape(start.points),
             area=reader.area(start.points),
             seasons=harmonics(start.clock, self.calibration.scope.cycles, len(start.labels)),
@@ -67,62 +79,90 @@ class RolloutPostProcessor:
             previous=previous.prediction.carried if previous else {},
         )
         prediction = self.calibration.pipeline.apply(inputs)
-        at_points = by_point(control.output[:, 0])
-        return BlockPrediction(prediction, inputs.control, at_points, inputs.recent)
+        return BlockPrediction(prediction, inputs.control, at_points, fixed, inputs.recent)
 
-    def transform(self, start: Start, block: BlockPrediction) -> MemberTransform:
-        """That of the members, at every point."""
-        transform = block.prediction.required_transform()
+    def at_points(self, start: Start, block: BlockPrediction) -> Prediction:
         if not self.reader.coarsening:
-            return transform
-        gain, gaps = transform.gain, transform.gaps
-        return replace(
-            transform,
-            control=block.control,
-            centre=block.control + self._at_points(transform.centre - transform.control),
-            inflation=self._at_points(transform.inflation),
-            area_pattern=self._at_points(transform.area_pattern),
-            gain=self._at_points(gain) if isinstance(gain, np.ndarray) else gain,
-            gaps=gaps and gaps._replace(scale=self._at_points(gaps.scale)),
-        )
+            return block.prediction.at_points(block.fixed)
+        interpolated = partial(_interpolated, self.reader.coarsening, self.reader.stepper.shape)
+        cells = interpolated, block.coarse_control, block.control
+        return block.prediction.at_points(block.fixed, cells)
 
-    def members(self, start: Start, state: State, transform: MemberTransform | None) -> np.ndarray:
-        members, stepper = state.output, self.reader.stepper.on_mesh(start.points)
+    def members(
+        self,
+        start: Start,
+        state: State,
+        prediction: Prediction | None,
+        seed: int,
+        numbers: Sequence[int],
+    ) -> np.ndarray:
+        members, stepper = state.output, self._stepper(start)
         warn_of_faults(members, start.masked, stepper.channels)
-        if transform is not None:
-            members = transform(members.reshape(*members.shape[:3], -1), stepper.area)
+        if prediction is not None:
+            uniforms = partial(coupling_variates, seed, start.labels, numbers)
+            raw = members.reshape(*members.shape[:3], -1)
+            members = prediction.members(raw, stepper.area, uniforms)
         return _within_limits(members, stepper)
 
-    def bounds(self, start: Start, block: BlockPrediction, coverage: float) -> np.ndarray:
-        """In place of members: the lower and the upper one."""
-        bounds = block.prediction.required_distribution().bounds(coverage)
-        return self._as_output(start, block, bounds)
+    def moments(self, start: Start, prediction: Prediction) -> np.ndarray:
+        """The mean and the spread of a single pass."""
+        stepper = self._stepper(start)
+        moments = _on_grid(prediction.required_distribution().moments(), stepper)
+        moments[:, :1] = _within_limits(moments[:, :1], stepper)
+        return moments.astype(np.float32)
 
-    def summaries(self, start: Start, block: BlockPrediction, coverage: float | None) -> np.ndarray:
-        """In place of members, in a single pass: the spread, the mean, and any bounds."""
-        stepper = self.reader.stepper.on_mesh(start.points)
-        warn_of_faults(_on_grid(block.control[:, None], stepper), start.masked, stepper.channels)
-        distribution = block.prediction.required_distribution()
-        mean = self._as_output(start, block, distribution.location[:, None])
-        spread = masked_like(self._at_points(distribution.spread).reshape(mean.shape), mean)
-        bounds = [] if coverage is None else [self.bounds(start, block, coverage)]
-        return np.concatenate([spread, mean, *bounds], axis=1, dtype=np.float32)
+    def bounds(
+        self, start: Start, prediction: Prediction, coverage: float, simultaneous: bool
+    ) -> np.ndarray:
+        """The lower and the upper one."""
+        distribution, stepper = prediction.required_distribution(), self._stepper(start)
+        if not simultaneous:
+            return _within_limits(distribution.bounds(coverage), stepper)
+        variables = list(stepper.layout.slices(stepper.needs.outputs).values())
+        return _within_limits(distribution.simultaneous_bounds(coverage, variables), stepper)
 
-    def _as_output(self, start: Start, block: BlockPrediction, fields: np.ndarray) -> np.ndarray:
-        """From ``(case, any, channel, point)``. A cell's value moves each of its points alike."""
-        if self.reader.coarsening:
-            fields = block.control[:, None] + self._at_points(
-                fields - block.coarse_control[:, None]
-            )
-        return _within_limits(fields, self.reader.stepper.on_mesh(start.points))
+    def quantiles(
+        self, start: Start, prediction: Prediction, levels: Sequence[float]
+    ) -> np.ndarray:
+        quantiles = prediction.required_distribution().quantile(levels)
+        return _within_limits(quantiles, self._stepper(start))
 
-    def _at_points(self, values: np.ndarray) -> np.ndarray:
-        """From ``(..., cell)`` to ``(..., point)``."""
-        coarsening, fine = self.reader.coarsening, self.reader.stepper.shape
-        if not coarsening or values.shape[-1] == 1:
-            return values
-        coarse = values.reshape(*values.shape[:-1], *coarsening.shape(fine))
-        return coarsening.interpolated(coarse, fine).reshape(*values.shape[:-1], -1)
+    def chances(
+        self, start: Start, prediction: Prediction, name: str, thresholds: Sequence[float]
+    ) -> np.ndarray:
+        """Of one variable's channels alone."""
+        distribution, stepper = prediction.required_distribution(), self._stepper(start)
+        own = stepper.layout.slices(stepper.needs.outputs)[name]
+        channels = range(len(stepper.channels))[own]
+        least, greatest = stepper.needs.limits.get(name, (None, None))
+        by_threshold = []
+        for threshold in np.array(thresholds, np.float32):  # As the members are rounded.
+            chances = np.stack([distribution.probability(x, float(threshold)) for x in channels], 1)
+            if least is not None and threshold <= least:
+                chances = np.maximum(chances, 1)
+            if greatest is not None and threshold > greatest:
+                chances = np.minimum(chances, 0)
+            by_threshold.append(chances)
+        return _on_grid(np.stack(by_threshold, axis=1, dtype=np.float32), stepper)
+
+    def _stepper(self, start: Start) -> Stepper:
+        return self.reader.stepper.on_mesh(start.points)
+
+
+def coupling_variates(seed: int, labels: Sequence[str], numbers: Sequence[int]) -> np.ndarray:
+    """``(case, member, variate)``. They are the same at every call of a rollout."""
+    rows = [label for label in labels for _ in numbers]
+    draws = Draws(seed, rows, [*numbers] * len(labels), stream="coupling")
+    variates = [generator.random(VARIATES) for generator in draws.generators()]
+    return np.reshape(variates, (len(labels), len(numbers), VARIATES))
+
+
+def _interpolated(coarsening: Coarsening, fine: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+    """From ``(..., cell)`` to ``(..., point)``."""
+    if values.shape[-1] == 1:
+        return values
+    coarse = values.reshape(*values.shape[:-1], *coarsening.shape(fine))
+    return coarsening.interpolated(coarse, fine).reshape(*values.shape[:-1], -1)
 
 
 def _on_grid(values: np.ndarray, stepper: Stepper) -> np.ndarray:
@@ -130,7 +170,7 @@ def _on_grid(values: np.ndarray, stepper: Stepper) -> np.ndarray:
 
 
 def _within_limits(values: np.ndarray, stepper: Stepper) -> np.ndarray:
-    on_grid = _on_grid(values, stepper)
+    on_grid = _on_grid(values, stepper).astype(np.float32, copy=False)
     if not stepper.needs.limits:
         return on_grid
     return on_grid.clip(stepper.least.numpy(), stepper.greatest.numpy())

@@ -8,10 +8,21 @@ import numpy as np
 from sciuq.exceptions import DataWarning, ModelWarning, SciuqWarning, warn
 from sciuq.inference import Collector, Recording
 from sciuq.noise import Noise, describe_noise
-from sciuq.postprocess import CalibrationSet, blown_up_cases, blown_up_members, replace_members
+from sciuq.postprocess import (
+    CalibrationSet,
+    Fields,
+    FixedPoints,
+    PredictorInputs,
+    blown_up_cases,
+    blown_up_members,
+    find_fixed_points,
+    replace_members,
+)
+from sciuq.stats import stratified_rows
 
 _PARTS = 12  # in which the members are run, for the progress bar
 _NAMED = 3  # cases, in a message
+_WHOLE_CASES = 12  # of a large grid, in which the fixed points are looked for
 
 
 class Runs:
@@ -19,12 +30,29 @@ class Runs:
 
     Attributes:
         collector: It has only the cases that are kept.
+        fixed: The points that the problem fixes, once `first_control` has looked for them.
         notes: What was done about faults in them.
     """
 
     def __init__(self, collector: Collector) -> None:
         self.collector = collector
+        self.fixed: FixedPoints | None = None
         self.notes: list[str] = []
+
+    def first_control(self) -> tuple[list[CalibrationSet], Recording]:
+        """`control` for a new calibration. Among cells, a few whole cases show the fixed points."""
+        collector = self.collector
+        if collector.coarsening:
+            rows = stratified_rows(len(collector.labels), _WHOLE_CASES)
+            self.fixed = find_fixed_points(
+                lambda: map(collector.uncoarsened, rows), len(rows), True
+            )
+            self.collector = collector.masking(self.fixed)
+            return self.control()
+        calls, recording = self.control()
+        solved = [(fields_of(data.inputs), data.truth) for data in calls]
+        self.fixed = find_fixed_points(lambda: solved, len(calls[0]), not collector.moving)
+        return with_fixed_points(calls, self.fixed), recording
 
     def control(self, recording: Recording | None = None) -> tuple[list[CalibrationSet], Recording]:
         """As `Collector.collect`, of the sound cases.
@@ -80,3 +108,17 @@ class Runs:
     def _note(self, what: str, cure: str, category: type[SciuqWarning]) -> None:
         self.notes.append(what)
         warn(f"{what}. {cure}", category)
+
+
+def with_fixed_points(
+    calls: list[CalibrationSet], fixed: FixedPoints | None
+) -> list[CalibrationSet]:
+    """Of sets that are not in cells."""
+    if fixed is None:
+        return calls
+    return [replace(data, fixed=fixed.values(fields_of(data.inputs))) for data in calls]
+
+
+def fields_of(inputs: PredictorInputs) -> Fields:
+    assert inputs.diagnostics is not None
+    return Fields(inputs.diagnostics.inputs, inputs.diagnostics.control)

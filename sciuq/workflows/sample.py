@@ -1,6 +1,7 @@
 """`Forecaster.sample`: the members of one call on tensors."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,11 @@ from sciuq.inference import (
     warn_of_faults,
 )
 from sciuq.noise import Runner
+from sciuq.postprocess import without_fixed
 from sciuq.workflows.arguments import check_counts, checked_seed
 from sciuq.workflows.extrapolation import tensors_are_pooled, warn_if_out_of_distribution
+from sciuq.workflows.postprocessing import coupling_variates
+from sciuq.workflows.runs import fields_of
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -32,8 +36,7 @@ def sampled(own: Wrapped, call: Call, members: int, seed: int) -> Any:
     if own.device:
         call = call.map(lambda x: x.to(runner.device))
     own.examine_on_tensors(runner, call, rows_are_cases=fitted is not None)
-    labels = [str(row) for row in range(len(call))]
-    drawn = runner.choosing(lambda chosen: sample(chosen, call, labels, members, seed))
+    drawn = runner.choosing(lambda chosen: sample(chosen, call, _labels(call), members, seed))
     if not isinstance(drawn, Tensor) or drawn.ndim < 2 or not drawn.numel() or drawn.is_complex():
         return drawn
 
@@ -41,15 +44,25 @@ def sampled(own: Wrapped, call: Call, members: int, seed: int) -> Any:
     warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), channel_names(raw.shape[2]))
     if fitted is None:
         return drawn
-    calibrated = torch.from_numpy(_postprocessed(fitted, runner, call, raw))
+    calibrated = torch.from_numpy(_postprocessed(fitted, runner, call, raw, seed))
     return calibrated.transpose(0, 1).reshape(drawn.shape).to(drawn)
 
 
-def _postprocessed(fitted: Calibration, runner: Runner, call: Call, raw: np.ndarray) -> np.ndarray:
+def _postprocessed(
+    fitted: Calibration, runner: Runner, call: Call, raw: np.ndarray, seed: int
+) -> np.ndarray:
     """Of members ``(case, member, channel, point)``."""
     control, hidden = recorded_control(runner, call, fitted.recording.layers)
     inputs = tensor_inputs(call, tensor_diagnostics(call, control, hidden))
     pooled = tensors_are_pooled(fitted, tuple(control.shape[1:]), inputs)
-    prediction = fitted.pipeline.apply(replace(inputs, pooled=pooled))
+    rules = fitted.fixed_points(pooled)
+    fixed = rules.values(fields_of(inputs)) if rules else None
+    inputs = replace(inputs, control=without_fixed(inputs.control, fixed), pooled=pooled)
+    prediction = fitted.pipeline.apply(inputs)
     warn_if_out_of_distribution(fitted, prediction)
-    return prediction.required_transform()(raw, inputs.area)
+    uniforms = partial(coupling_variates, seed, _labels(call), range(raw.shape[1]))
+    return prediction.at_points(fixed).members(raw, inputs.area, uniforms)
+
+
+def _labels(call: Call) -> list[str]:
+    return [str(row) for row in range(len(call))]

@@ -15,7 +15,7 @@ from sciuq.shift import ModelSpread
 from sciuq.workflows.calibrate import MEMBERS
 from sciuq.workflows.extrapolation import tensors_are_pooled
 from sciuq.workflows.online import after_online_steps
-from sciuq.workflows.runs import Runs
+from sciuq.workflows.runs import Runs, with_fixed_points
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -46,6 +46,7 @@ def _recalibrated_on_tensors(own: Wrapped, fitted: Calibration, batches: Iterabl
     runs = Runs(collector)
     calls, _ = runs.control(fitted.recording)
     pooled = tensors_are_pooled(fitted, collector.output_shape, calls[0].inputs)
+    calls = with_fixed_points(calls, fitted.fixed_points(pooled))
     return _recalibrated(fitted, runs, calls, pooled)
 
 
@@ -61,7 +62,9 @@ def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Datase
         )
     coarsening = postprocessor.reader.coarsening
     cases = affordable(cases, steps, MEMBERS, coarsening)
-    runs = Runs(DatasetCollector(engine, cases, steps, own.residual, coarsening))
+    runs = Runs(
+        DatasetCollector(engine, cases, steps, own.residual, coarsening, postprocessor.reader.fixed)
+    )
     calls, _ = runs.control(fitted.recording)
     return _recalibrated(fitted, runs, calls, postprocessor.pooled)
 
@@ -76,6 +79,7 @@ def _recalibrated(
     # As in calibrate, a case that the model knows to be hard counts no more than another.
     if model_spread := original.find(ModelSpread):
         calls = [model_spread.removed_from(data) for data in calls]
+    calls = [data.without_fixed_points() for data in calls]
     pipeline = original.then(Recalibration.fit(original.without(ModelSpread), calls))
     if online := fitted.pipeline.find(AdaptiveConformal):  # It keeps its record of cases.
         pipeline = pipeline.then(replace(online, log_factors=np.zeros_like(online.log_factors)))

@@ -37,6 +37,7 @@ from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, on_d
 from sciuq.stats import Coarsening
 from sciuq.workflows.extrapolation import warn_of_later_leads, warn_of_other_points
 from sciuq.workflows.postprocessing import RolloutPostProcessor
+from sciuq.workflows.request import Request
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
@@ -179,17 +180,25 @@ class Wrapped:
         return matches
 
     def postprocessor(
-        self, engine: Engine, fitted: Calibration | None, pooled: bool, single_pass: bool = False
+        self,
+        engine: Engine,
+        fitted: Calibration | None,
+        pooled: bool,
+        request: Request | None = None,
     ) -> RolloutPostProcessor:
-        coarsening, sites = Coarsening(), tuple[str, ...]()
+        single_pass = request is not None and request.single_pass
+        coarsening, sites, fixed = Coarsening(), tuple[str, ...](), None
         if fitted:
             coarsening = fitted.scope.coarsening.on(engine.stepper.layout.grid.shape)
-            sites = fitted.recording.attention_sites if single_pass else ()
-        reader = Reader(engine.stepper, self.residual, coarsening, sites)
+            fixed = fitted.fixed_points(pooled)
+            # The variance head was fitted at some points, so it knows nothing of whole fields.
+            if request and single_pass and not request.simultaneous:
+                sites = fitted.recording.attention_sites
+        reader = Reader(engine.stepper, self.residual, coarsening, sites, fixed)
         return RolloutPostProcessor(reader, fitted, pooled, single_pass)
 
     def prepare(
-        self, data: xr.Dataset, needs: Needs, steps: int, single_pass: bool = False
+        self, data: xr.Dataset, needs: Needs, steps: int, request: Request | None = None
     ) -> tuple[Engine, RolloutPostProcessor]:
         """For a forecast on ``data``, with a warning wherever the calibration does not apply."""
         fitted, pooled = self.fitted(on_tensors=False), False
@@ -204,7 +213,7 @@ class Wrapped:
         else:
             layout, leads = Layout.of(data, needs), min(steps, needs.leads)
         engine = self.engine(self.runner(fitted), needs, layout, leads)
-        return engine, self.postprocessor(engine, fitted, pooled, single_pass)
+        return engine, self.postprocessor(engine, fitted, pooled, request)
 
     @property
     def runs_here(self) -> bool:

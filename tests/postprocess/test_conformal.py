@@ -1,5 +1,7 @@
 """Conformal quantiles, against ranks that can be counted by hand and against their guarantee."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from arrays import calibration_set, inputs_of
@@ -16,18 +18,30 @@ from sciuq.postprocess import (
     fit_postprocessors,
     tabulated_misses,
 )
-from sciuq.postprocess.conformal import Conformal, quantiles_by_channel
+from sciuq.postprocess.conformal import Conformal, Scores, score_tables
+from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.mbm import MemberByMember
-from sciuq.postprocess.prediction import Distribution
 from sciuq.postprocess.regression import ErrorRegression
+from sciuq.stats import Design
 
 
-def half_width(scores, coverage, weights=None):
+def half_width_of(distribution, coverage):
+    lower, upper = distribution.bounds(coverage).swapaxes(0, 1)
+    return (upper - lower) / 2
+
+
+def distribution_of(scores, area=None):
     """For scores ``(case, point)`` about zero, on a scale of 1."""
-    weights = np.ones(scores.shape) if weights is None else weights
-    quantiles = quantiles_by_channel(scores[:, None], weights[:, None])
-    distribution = Distribution(np.zeros((1, 1, 1)), np.ones((1, 1, 1)), len(scores), quantiles)
-    return distribution.half_width(coverage).item()
+    design = Design.independent(len(scores), scores.shape[1:])
+    design = design if area is None else replace(design, area=np.array(area))
+    tables = score_tables(Scores(scores[:, None], np.zeros_like(scores[:, None], int)), design)
+    return Distribution(np.zeros((1, 1, 1)), np.ones((1, 1, 1)), len(scores), tables)
+
+
+def half_width(sizes, coverage, area=None):
+    """Of errors with these sizes, each as often positive as negative."""
+    area = None if area is None else np.tile(area, 2) / 2
+    return half_width_of(distribution_of(np.hstack([sizes, -sizes]), area), coverage).item()
 
 
 @pytest.mark.parametrize(("cases", "coverage", "rank"), [(9, 0.9, 9), (50, 0.9, 46), (30, 0.5, 16)])
@@ -38,8 +52,8 @@ def test_one_point_gets_the_rank_of_split_conformal_prediction(cases, coverage, 
 
 def test_points_count_by_their_area_and_missing_ones_not_at_all():
     scores = np.tile([1.0, 5.0, np.nan], (99, 1))
-    assert half_width(scores, 0.8, np.tile([0.9, 0.1, 0], (99, 1))) == 1
-    assert half_width(scores, 0.8, np.tile([0.7, 0.3, 0], (99, 1))) == 5
+    assert half_width(scores, 0.8, [0.45, 0.05, 0.5]) == 1
+    assert half_width(scores, 0.8, [0.35, 0.15, 0.5]) == 5
 
 
 def test_the_coverage_is_at_least_that_asked_for_when_points_err_together():
@@ -71,8 +85,8 @@ def test_a_coverage_needs_enough_cases():
 def test_left_alone_a_distribution_is_gaussian():
     distribution = Distribution(np.zeros((1, 1, 1)), np.full((1, 1, 1), 2.0), cases=10**9)
     # The table has 2,000 steps, and one step at 90% is 0.002 deviations.
-    assert distribution.half_width(0.9).item() == pytest.approx(2 * 1.6449, abs=2 * 0.003)
-    assert distribution.spread.item() == pytest.approx(2, rel=0.003)
+    assert half_width_of(distribution, 0.9).item() == pytest.approx(2 * 1.6449, abs=2 * 0.003)
+    assert distribution.moments()[:, 1].item() == pytest.approx(2, rel=0.003)
 
 
 def laplace_set(seed, scale, cases=200):
@@ -93,22 +107,26 @@ def test_bounds_follow_the_errors_own_tail(pipeline):
     distribution = pipeline.apply(laplace_set(1, 1).inputs).distribution
     # A Gaussian would give 3.35. The quantile of 10,000 scores at 98.5% has a standard error of 0.08.
     expected = -np.log(1 - 0.98 * 201 / 200)
-    assert distribution.half_width(0.98).mean() == pytest.approx(expected, abs=4 * 0.08)
+    assert half_width_of(distribution, 0.98).mean() == pytest.approx(expected, abs=4 * 0.08)
 
 
 def test_recalibration_finds_how_much_the_errors_have_grown(pipeline):
     new = laplace_set(2, 3)
     step = Recalibration.fit(pipeline, [new])
     distribution = pipeline.then(step).apply(new.inputs).distribution
+    earlier = pipeline.apply(new.inputs).distribution
     # The deviation of 10,000 Laplace errors has a relative standard error of 0.011, and two are used.
-    assert step.factors.item() == pytest.approx(3, rel=4 * 0.016)
-    inside = np.abs(new.truth - distribution.location) <= distribution.half_width(0.9)
+    growth = distribution.moments()[:, 1] / earlier.moments()[:, 1]
+    assert growth.mean() == pytest.approx(3, rel=4 * 0.016)
+    lower, upper = distribution.bounds(0.9).swapaxes(0, 1)
+    inside = (lower <= new.truth) & (new.truth <= upper)
     assert inside.mean() == pytest.approx(0.9 * 201 / 200, abs=1 / 2000)  # One step of the table.
 
 
 def test_an_online_step_follows_its_formula():
     bound = np.ones((1, 4))
-    misses = tabulated_misses(-bound, bound, np.array([[0.0, 1.0, 2.0, -3.0]]), bound)
+    bounds, truth = np.stack([-bound, bound]), np.array([[0.0, 1.0, 2.0, -3.0]])
+    misses = tabulated_misses(bounds, truth, bound, np.ones(bounds.shape, bool), whole=False)
     online = AdaptiveConformal.start(1)
     stepped = online.stepped(np.zeros(1), np.zeros(1), misses, coverage=0.9, lead=3)
     assert stepped.item() == pytest.approx(0.3 / 2 * (0.5 - 0.1))

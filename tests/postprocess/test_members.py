@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from arrays import calibration_set, fitted, inputs_of
 
-from sciuq.postprocess import MemberTransform, Prediction
-from sciuq.postprocess.prediction import TargetSize
+from sciuq.postprocess import Prediction
+from sciuq.postprocess.prediction import MemberTransform, TargetSize
 from sciuq.postprocess.rescaling import PerturbationRescaling
 
 CASES, MEMBERS, POINTS = 300, 8, 64

@@ -50,7 +50,7 @@ def test_the_regression_finds_a_known_mean_and_variance(pipeline):
     # varies by 9% over these points. With nothing pooled, the mean would err by 0.14.
     assert rms(distribution.location - mean) < 0.074 * (1 + 4 * 0.09)
     # Four coefficients at each point would err by √(4 / 600) = 0.08; pooling must halve that.
-    assert rms(np.log(distribution.spread / deviation)) < 0.04
+    assert rms(np.log(distribution.moments()[:, 1] / deviation)) < 0.04
 
 
 def test_out_of_range_the_regressions_fade_and_the_variance_they_removed_returns(pipeline):
@@ -58,7 +58,7 @@ def test_out_of_range_the_regressions_fade_and_the_variance_they_removed_returns
     distribution = pipeline.apply(data.inputs, Prediction(weight=0.0)).distribution
     np.testing.assert_array_equal(distribution.location, data.inputs.control)
     # Both are root mean squares of 9,600 errors, with relative standard errors under 0.01.
-    assert rms(distribution.spread) == pytest.approx(rms(data.errors), rel=0.05)
+    assert rms(distribution.moments()[:, 1]) == pytest.approx(rms(data.errors), rel=0.05)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -106,7 +106,7 @@ def test_the_variance_head_finds_a_known_slope():
         attention=sample,
     )
     inputs = replace(data.inputs, single_pass=True, attention=statistic)
-    spread = fitted(data).apply(inputs).distribution.spread
+    spread = fitted(data).apply(inputs).distribution.moments()[:, 1]
     slope = np.polyfit(statistic.ravel(), np.log(spread).ravel(), 1)[0]
     # An absolute Gaussian error varies by 0.76 of its mean: the standard error is 0.76 / √9,600.
     assert slope == pytest.approx(0.5, abs=4 * 0.008)

@@ -1,0 +1,190 @@
+"""Takes members to the predictive distribution, and keeps how they vary together.
+
+    member → its level among members like it → that quantile of the distribution
+
+That is ensemble copula coupling (Schefzik et al., arXiv:1302.7149). The levels come from the
+calibration's members, where that paper takes ranks, so no member reads another. `copula` fits them.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from sciuq.postprocess.distribution import Distribution
+from sciuq.postprocess.links import Link
+from sciuq.postprocess.schaake import PastErrors, normal_scores
+from sciuq.stats import (
+    TAIL_LEVELS,
+    Stateful,
+    inner_levels,
+    masked_like,
+    nonzero,
+    quantile_function,
+    quantile_map,
+)
+
+VARIATES = 2
+"""That each member needs, if a channel has a latent field: to break ties, and to draw past errors."""
+NORMAL_QUANTILES = ndtri(TAIL_LEVELS)
+_TIE = 1e-6  # of a link's unit, within which a raw member is at a bound
+
+
+def mapped(values: np.ndarray, quantiles: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """From a distribution with these quantiles at `TAIL_LEVELS`, to that of a table."""
+    knots = quantile_map(quantiles, quantile_function(table, TAIL_LEVELS))
+    return np.asarray(np.interp(values, *knots, left=-np.inf, right=np.inf))
+
+
+def with_ties(perturbations: np.ndarray, raw: np.ndarray, link: Link) -> np.ndarray:
+    """A raw member at a bound is as low, or as high, as any."""
+    for bound, inwards in link.sides:
+        at_bound = np.abs(raw - bound.value) <= _TIE * link.unit
+        perturbations = np.where(at_bound, -inwards * np.inf, perturbations)
+    return perturbations
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LatentField(Stateful):
+    """The members of a censored channel, as a field of normal scores.
+
+        score = √(1 − share) · the model's + √share · the past errors'
+
+    The model's is that of a perturbation's level, among those at a like control. Tied members take
+    their level within the tie from past errors: the distributional transform (Rüschendorf 2009,
+    Journal of Statistical Planning and Inference 139).
+    """
+
+    channel: int
+    edges: np.ndarray
+    """Between the classes of the control."""
+    perturbations: np.ndarray
+    """``(class, level)``: their quantiles."""
+    past: PastErrors | None
+    """A pooled fit has none, and each member breaks all its ties alike."""
+    share: float = 0.0
+    correlation: float = 0.0
+    """Of the two parts, which both follow the other channels."""
+
+    @classmethod
+    def fit(
+        cls,
+        channel: int,
+        perturbations: np.ndarray,
+        control: np.ndarray,
+        past: PastErrors | None,
+        size: tuple[int, int],
+    ) -> Self:
+        """From perturbations ``(case, member, point)``, for a table of at most this size."""
+        classes, levels = size
+        known = ~np.isnan(perturbations).any(1)
+        values, control = perturbations.swapaxes(1, 2)[known], control[known]
+        edges = np.unique(np.quantile(control, np.arange(1, classes) / classes, method="lower"))
+        edges = edges[edges < control.max()]
+        of_value = np.searchsorted(edges, control)
+        tables = [
+            np.quantile(values[of_value == index], inner_levels(levels), method="inverted_cdf")
+            for index in range(len(edges) + 1)
+        ]
+        return cls(channel=channel, edges=edges, perturbations=np.array(tables, "f4"), past=past)
+
+    def parts(
+        self,
+        perturbations: np.ndarray,
+        control: np.ndarray,
+        others: np.ndarray,
+        uniforms: np.ndarray,
+        at_points: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The model's scores and the past errors', each ``(case, member, point)``."""
+        classes = np.broadcast_to(
+            np.searchsorted(self.edges, control)[:, None], perturbations.shape
+        )
+        below, tied = np.empty((2, *perturbations.shape))
+        for index, table in enumerate(self.perturbations):
+            within = classes == index
+            values = perturbations[within]
+            below[within] = np.searchsorted(table, values)
+            tied[within] = np.searchsorted(table, values, "right")
+        tied -= below
+
+        position, past = uniforms[..., :1], np.zeros(())
+        if self.past is not None:
+            position = ndtr(self.past.drawn(uniforms[..., 0], at_points))
+            past = self.past.scores(self.past.drawn(uniforms[..., 1], at_points), others)
+        levels = (below + position * (tied + 1)) / (self.perturbations.shape[1] + 1)
+        return np.where(np.isnan(perturbations), np.nan, normal_scores(levels)), past
+
+
+def blended(model: np.ndarray, past: np.ndarray, share: float, correlation: float) -> np.ndarray:
+    """With a variance of 1, if each has."""
+    weights = math.sqrt(1 - share), math.sqrt(share)
+    variance = 1 + 2 * math.prod(weights) * correlation
+    return np.asarray((weights[0] * model + weights[1] * past) / math.sqrt(variance))
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """Of some cases. The location and the scale, ``(case, channel, point)``, standardise members."""
+
+    location: np.ndarray
+    scale: np.ndarray
+    quantiles: np.ndarray
+    """``(channel, level)``: of the standardised members, at `TAIL_LEVELS`."""
+    latent: Mapping[int, LatentField] = field(default_factory=dict)
+    at_points: Callable[[np.ndarray], np.ndarray] | None = None
+    """What interpolates the past errors, if they are of cells."""
+
+    def standardised(self, members: np.ndarray) -> np.ndarray:
+        """In place."""
+        members -= self.location[:, None]
+        members /= self.scale[:, None]
+        return members
+
+    def other_scores(self, standard: np.ndarray) -> np.ndarray:
+        """``(case, member, channel, point)``: the normal scores of those with no latent field."""
+        plain = [x for x in range(standard.shape[2]) if x not in self.latent]
+        scores = standard[:, :, plain]
+        for index, channel in enumerate(plain):
+            own = scores[:, :, index]
+            own[:] = np.nan_to_num(np.interp(own, self.quantiles[channel], NORMAL_QUANTILES))
+        return scores
+
+    def scores(
+        self,
+        members: np.ndarray,
+        raw: np.ndarray,
+        control: np.ndarray,
+        distribution: Distribution,
+        uniforms: Callable[[], np.ndarray],
+    ) -> np.ndarray:
+        """The distribution's scores, in place of the post-processed ``members``.
+
+        Args:
+            uniforms: Gives ``(case, member, variate)``, which follow from each member's seed.
+        """
+        scores = self.standardised(members)
+        if self.latent:
+            others, variates = self.other_scores(scores), uniforms()
+        for channel, latent in self.latent.items():
+            at = np.s_[:, :, channel]
+            perturbations = with_ties(scores[at], raw[at], distribution.links[channel])
+            parts = latent.parts(
+                perturbations, control[:, channel], others, variates, self.at_points
+            )
+            scores[at] = blended(*parts, latent.share, latent.correlation)
+        for channel, quantiles in enumerate(self.quantiles):
+            at = np.s_[:, :, channel]
+            scores[at] = mapped(scores[at], quantiles, distribution.table(channel))
+        return scores
+
+    def refined(
+        self, at_points: Callable[[np.ndarray], np.ndarray], coarse: np.ndarray, fine: np.ndarray
+    ) -> Self:
+        """As `Distribution.refined`."""
+        location = fine + at_points(self.location - coarse)
+        scale = nonzero(at_points(masked_like(self.scale, coarse)))
+        return replace(self, location=location, scale=scale, at_points=at_points)
