@@ -99,13 +99,16 @@ def compare(model, past, test):
     print(f"Values below zero: {(members < 0).sum()}")
     at_points, of_area = yardsticks.spread_skill(members, truth, area)
     print(f"Spread over skill: {at_points:.2f} at points, {of_area:.2f} for the area mean")
-    return uq
+    ens = uq.predict(test, members=0, quantiles=yardsticks.QUANTILE_LEVELS, thresholds={"pr": 0.1})
+    ens = ens.transpose(..., "sample", "point").compute()
+    dry = 0, 0, 1 - ens.pr_probability.values[0]
+    yardsticks.print_quantile_shares("rain", truth, members, ens.pr_quantile.values, area, [dry])
 
 
 def main():
     periods = downscaling.periods()
-    for power in (1, 2):
-        print(f"\n## The model of the amount{'' if power == 1 else '’s square root'}\n")
+    for power, fitted_to in ((1, "amount"), (2, "square root")):
+        print(f"\n## The model of the {fitted_to}\n")
         model = downscaling.trained(periods["train"], power)
         compare(model, periods["calibrate"], periods["test"])
 

@@ -45,10 +45,10 @@ class Period:
         )
 
     def values(self, ens, suffix=""):
-        """The variables as channels, ``([member], case, lead, channel, place)``."""
+        """The variables as channels, ``([member or quantile], case, lead, channel, place)``."""
         ens = ens[[name + suffix for name in self.names]].compute()
-        ens = ens.transpose("number", ..., missing_dims="ignore")
-        front = 2 + ("number" in ens.dims)
+        ens = ens.transpose("number", "quantile", ..., missing_dims="ignore")
+        front = 2 + ("number" in ens.dims or "quantile" in ens.dims)
         arrays = [a.values.reshape(*a.shape[:front], -1, self.area.size) for a in ens.values()]
         return np.concatenate(arrays, axis=-2)
 
@@ -150,6 +150,28 @@ def coverage(uq, test):
         print(f"| {members} | {summary(100 * test.mean(inside), '.1f')} | {', '.join(by_season)} |")
 
 
+def distribution(uq, test, members):
+    """The tails of the bounds, the quantiles, and the bounds of whole fields."""
+    ens = test.forecast(uq, 2, coverage=0.9, quantiles=yardsticks.QUANTILE_LEVELS)
+    lower, upper, quantiles = (test.values(ens, x) for x in ("_lower", "_upper", "_quantile"))
+    ens = test.forecast(uq, 0, coverage=0.9, simultaneous=True)
+    least, most = test.values(ens, "_lower"), test.values(ens, "_upper")
+    columns = [
+        100 * test.mean(test.truth < lower),
+        100 * test.mean(test.truth > upper),
+        100 * ((least <= test.truth) & (test.truth <= most)).all(-1).mean(0),
+        test.mean(most - least) / test.mean(upper - lower),
+    ]
+    print(
+        "\n| Variable | Below the 90% bounds | Above | Whole fields held | Their width over the points' |"
+    )
+    print("|---|---|---|---|---|")
+    for index, name in enumerate(test.layout.channels(test.names)):
+        print(f"| {name} |", *(f"{summary(x[:, index], '.1f')} |" for x in columns))
+    print()
+    yardsticks.print_quantile_shares("all", test.truth, members, quantiles, test.area)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe", type=Path)
@@ -177,11 +199,13 @@ def main():
     table = Table(past, test)
     emos = yardsticks.Emos(past.control, past.truth, past.seasons)
     table.gaussian("EMOS", *emos(test.control, test.seasons))
-    table.ensemble("sciuq", [test.values(test.forecast(uq, MEMBERS, seed=seed)) for seed in SEEDS])
+    by_seed = [test.values(test.forecast(uq, MEMBERS, seed=seed)) for seed in SEEDS]
+    table.ensemble("sciuq", by_seed)
     single_pass(table, uq, test)
     if not arguments.no_peers:
         peers(table, past, test)
     coverage(uq, test)
+    distribution(uq, test, np.concatenate(by_seed))
 
 
 if __name__ == "__main__":

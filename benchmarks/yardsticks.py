@@ -114,3 +114,39 @@ def fit_log_variance(squares, seasons):
         coefficients = np.tensordot(inverse, logarithm + squares * np.exp(-logarithm) - 1, 1)
         logarithm = np.tensordot(seasons, coefficients, 1)
     return coefficients
+
+
+QUANTILE_LEVELS = np.array([0.02, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98])
+
+
+def shares_below(values, quantiles, area, masses=()):
+    """By level, less the level: the share of the values below each of `QUANTILE_LEVELS`' quantiles.
+
+    Where both lie on a mass, the value counts by the part of that mass which is below the level, as in
+    the non-randomised PIT (Czado, Gneiting and Held 2009, Biometrics 65). Other ties count half.
+
+    Args:
+        values: ``(any, case, ..., place)``: the truth as one member, or the members.
+        masses: For each, its value, and the forecast's chances of a value below it and at most it.
+    """
+    shares = []
+    for level, quantile in zip(QUANTILE_LEVELS, quantiles, strict=True):
+        of_tie = 0.5
+        for value, below, at_most in masses:
+            part = (level - below) / np.maximum(at_most - below, 1e-9)
+            of_tie = np.where(quantile == value, part.clip(0, 1), of_tie)
+        counts = (values < quantile).mean(0) + of_tie * (values == quantile).mean(0)
+        shares.append(counts.mean(0) @ area - level)
+    return np.array(shares)
+
+
+def print_quantile_shares(name, truth, members, quantiles, area, masses=()):
+    """The largest miss over the levels, and over any leads and channels."""
+    misses = [
+        np.abs(shares_below(values, quantiles, area, masses)).max()
+        for values in (truth[None], members)
+    ]
+    print(
+        f"Quantiles of {name}, 0.02 to 0.98: within {misses[0]:.3f} of the truth's share, and "
+        f"{misses[1]:.3f} of the members'"
+    )

@@ -87,11 +87,12 @@ class Calibration:
         recalibration = self.pipeline.find(Recalibration)
         return recalibration.cases if recalibration else self.scope.cases
 
-    @property
-    def holds_whole_fields(self) -> bool:
-        """Whether it can give simultaneous bounds."""
-        last = self.pipeline.find(Recalibration) or self.pipeline.find(Conformal)
-        return last is not None and last.extremes is not None
+    def holds_whole_fields(self, pooled: bool) -> bool:
+        """Whether it can give simultaneous bounds, on its own points or on others."""
+        if recalibration := self.pipeline.find(Recalibration):
+            return recalibration.extremes is not None
+        fits = self.pipeline.every(Conformal)  # The pooled ones come last.
+        return bool(fits) and fits[-1 if pooled else 0].extremes is not None
 
     def links(self, channels: slice) -> list[Link]:
         """Those of some channels, at any model call."""

@@ -83,7 +83,7 @@ class DatasetCollector(Collector):
         coarsening: Coarsening,
         fixed: FixedPoints | None = None,
     ) -> None:
-        self.engine, self._cases, self._steps = engine, cases, steps
+        self.engine, self.cases, self._steps = engine, cases, steps
         self._reader = Reader(engine.stepper, residual, coarsening, fixed=fixed)
         self._offsets: list[np.ndarray] = []
         self.channels, self.labels = engine.stepper.channels, cases.labels
@@ -96,11 +96,11 @@ class DatasetCollector(Collector):
         points = np.arange(len(self._reader.area()))
         if recording is None:
             recording = self._chosen_recording()
-            readings = len(self._cases) * stepper.calls(self._steps)
+            readings = len(self.cases) * stepper.calls(self._steps)
             points = points_to_keep(len(points), readings * len(recording.attention_sites))
         sites = recording.attention_sites
         reader = replace(self._reader, attention_sites=sites)
-        runs = self._control_runs(reader, self._cases, self._steps, recording.layers, points)
+        runs = self._control_runs(reader, self.cases, self._steps, recording.layers, points)
 
         design, calls, self._offsets = self._design(recording.cycles), [], []
         missing_points = self._missing_points(runs[0])
@@ -143,10 +143,10 @@ class DatasetCollector(Collector):
         return calls, recording
 
     def take(self, rows: np.ndarray) -> Self:
-        return self._with(self._cases.take(rows), self._reader.fixed)
+        return self._with(self.cases.take(rows), self._reader.fixed)
 
     def masking(self, fixed: FixedPoints | None) -> Self:
-        return self._with(self._cases, fixed)
+        return self._with(self.cases, fixed)
 
     def _with(self, cases: Cases, fixed: FixedPoints | None) -> Self:
         residual = self._reader.residual
@@ -160,7 +160,7 @@ class DatasetCollector(Collector):
         self, noise: Sequence[Noise], rows: np.ndarray, members: int, calls: int
     ) -> np.ndarray:
         engine = replace(self.engine, runner=self.engine.runner.using(noise))
-        rollout = Rollout(engine, self._cases.take(rows), calls, members, SEED, self._reader)
+        rollout = Rollout(engine, self.cases.take(rows), calls, members, SEED, self._reader)
         points = math.prod(self._reader.shape())
         drawn = np.empty((len(rows), members, calls, len(self.channels), points), np.float32)
 
@@ -181,7 +181,7 @@ class DatasetCollector(Collector):
         return drawn
 
     def initial_states(self, rows: np.ndarray) -> np.ndarray:
-        engine, cases = self.engine, self._cases.take(rows)
+        engine, cases = self.engine, self.cases.take(rows)
         fields = cases.initial(cases.block(engine.rows(_STATE_BYTES, _STATE_ROWS))).compute()
         filled = engine.filled(fields, cases.needs.inputs, cases.labels)
         return (engine.stepper.transformed(filled) / engine.stepper.unit).numpy()
@@ -197,13 +197,13 @@ class DatasetCollector(Collector):
         if not self.coarsening or np.isfinite(first.truth - first.sampled_control).all():
             return None
         missing = np.ones(self.output_shape, bool)
-        for row in stratified_rows(len(self._cases), _MASK_CASES):
+        for row in stratified_rows(len(self.cases), _MASK_CASES):
             errors = np.asarray(self.uncoarsened_errors(row[None]))
             missing &= np.isnan(errors).reshape(missing.shape)
         return missing
 
     def _design(self, cycles: tuple[int, ...]) -> Design:
-        cases, history = self._cases, self._cases.needs.history
+        cases, history = self.cases, self.cases.needs.history
         starts, ends = cases.along_one_line([0, self._steps]).T
         # A case's history shares truth with earlier cases too; one step of it counts.
         reach = 1 + min(1, history - 1) / self._steps
@@ -228,8 +228,8 @@ class DatasetCollector(Collector):
             return self._first_call(reader, rows).site_means
 
         return Recording(
-            layers=chosen_readings(layers, len(self._cases), MOST_LAYERS),
-            attention_sites=chosen_readings(sites, len(self._cases), MOST_ATTENTION_SITES),
+            layers=chosen_readings(layers, len(self.cases), MOST_LAYERS),
+            attention_sites=chosen_readings(sites, len(self.cases), MOST_ATTENTION_SITES),
             cycles=cycles_spanned(self.clock),
         )
 
@@ -237,7 +237,7 @@ class DatasetCollector(Collector):
         self, reader: Reader, rows: np.ndarray, layers: tuple[str, ...] = ()
     ) -> _ControlRun:
         steps = min(self._steps, self.engine.stepper.leads)
-        reader, cases = replace(reader, residual=None, fixed=None), self._cases.take(rows)
+        reader, cases = replace(reader, residual=None, fixed=None), self.cases.take(rows)
         return self._control_runs(reader, cases, steps, layers, points=np.arange(0))[0]
 
     def _control_runs(

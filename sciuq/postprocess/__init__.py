@@ -5,8 +5,15 @@ It takes arrays and gives arrays, with one method a file. Internal to sciuq.
 
 from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
 from sciuq.postprocess.censored import CensoredRegression
-from sciuq.postprocess.conformal import Conformal, check_coverage, conformal_threshold
+from sciuq.postprocess.conformal import (
+    Conformal,
+    Scores,
+    check_coverage,
+    conformal_threshold,
+    field_extremes,
+)
 from sciuq.postprocess.coupling import VARIATES
+from sciuq.postprocess.extremes import with_extremes
 from sciuq.postprocess.fixed import Fields, FixedPoints, without_fixed
 from sciuq.postprocess.fixed_search import CONSTANTS as FIXED_POINT_CONSTANTS
 from sciuq.postprocess.fixed_search import find_fixed_points
@@ -52,6 +59,7 @@ __all__ = [
     "Prediction",
     "PredictorInputs",
     "Recalibration",
+    "Scores",
     "Step",
     "VarianceHead",
     "at_call",
@@ -59,11 +67,13 @@ __all__ = [
     "blown_up_members",
     "check_coverage",
     "conformal_threshold",
+    "field_extremes",
     "find_fixed_points",
     "fit_error_scales",
     "fit_postprocessors",
     "replace_members",
     "steps_of",
     "tabulated_misses",
+    "with_extremes",
     "without_fixed",
 ]

@@ -48,12 +48,18 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, data: CalibrationSet, distribution: Distribution) -> "Scores":
-        truth, censoring = data.truth.astype(float), np.zeros(data.truth.shape, np.int8)
+        return cls.within(distribution, data.truth, data.observed.truth)
+
+    @classmethod
+    def within(
+        cls, distribution: Distribution, truth: np.ndarray, observed: np.ndarray
+    ) -> "Scores":
+        """The truth may have been moved or rescaled, as in `CalibrationSet`, from what was observed."""
+        truth, censoring = truth.astype(float), np.zeros(truth.shape, np.int8)
         for channel, link in distribution.links.items():
-            observed = data.observed.truth[:, channel]
-            censoring[:, channel] = link.censoring(observed)
+            censoring[:, channel] = link.censoring(observed[:, channel])
             if channel in distribution.responses:
-                truth[:, channel] = link.latent(link.to_gaps_middle(observed))
+                truth[:, channel] = link.latent(link.to_gaps_middle(observed[:, channel]))
         return cls((truth - distribution.location) / nonzero(distribution.scale), censoring)
 
 
@@ -77,8 +83,8 @@ class Conformal(Stateful):
         distribution = data.held_out.required_distribution()
         scores = Scores.of(data, distribution)
         quantiles = score_tables(scores, data.design)
-        extremes = field_extremes(scores, replace(distribution, quantiles=quantiles), data.design)
-        fitted = cls(quantiles, extremes)
+        shaped = replace(distribution, quantiles=quantiles)
+        fitted = cls(quantiles, field_extremes(scores, shaped, data.design.leads))
         return fitted, fitted.apply(data.held_out, data.inputs)
 
     def apply(self, prediction: Prediction, inputs: PredictorInputs) -> Prediction:
@@ -143,11 +149,11 @@ def imputed(
     return np.where(censoring * (drawn - values) > 0, drawn, values)
 
 
-def field_extremes(scores: Scores, distribution: Distribution, design: Design) -> np.ndarray:
+def field_extremes(scores: Scores, distribution: Distribution, leads: int) -> np.ndarray:
     """As in `Distribution`. Each lead of a case is a field; one with no truth is NaN."""
     extremity = distribution.extremity(*scores)
     cases, channels, _ = extremity.shape
-    greatest = np.fmax.reduce(extremity.reshape(cases, channels, design.leads, -1), axis=-1)
+    greatest = np.fmax.reduce(extremity.reshape(cases, channels, leads, -1), axis=-1)
     return greatest.swapaxes(1, 2).reshape(-1, channels).astype(np.float32, "C")
 
 

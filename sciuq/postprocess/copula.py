@@ -49,7 +49,7 @@ class Constants:
     """That past errors may have in a latent field."""
     most_shared: float = 0.02
     """Of a latent field's variance, that all the members of a case may have in common."""
-    totals_tolerance: float = 0.1
+    totals_tolerance: float = 0.05
     """Of the spread of totals, from what it is with the largest share."""
     trial_size: tuple[int, int] = (512, 128)
     """The cases and the points on which a share is tried."""

@@ -57,7 +57,8 @@ class Recalibration(Stateful):
             assert data.members is not None
             distribution = replace(_rescaled(data, prediction), cases=cases)
             quantiles.append(distribution.quantiles)
-            extremes.append(field_extremes(_scores(data, distribution), distribution, data.design))
+            scores = _scores(data, distribution)
+            extremes.append(field_extremes(scores, distribution, data.design.leads))
             members = prediction.required_transform()(data.members, data.design.area)
             standard = coupling_of(prediction).standardised(members)
             of_members.append(member_quantiles(standard, distribution, data.design.area))

@@ -20,6 +20,7 @@ from sciuq.stats.crps import fair_crps, gaussian_crps
 from sciuq.stats.crps_regression import LEVELS as CRPS_LEVELS
 from sciuq.stats.crps_regression import (
     CrpsRegression,
+    Mass,
     Observations,
     location_and_scale,
     pinball_crps,
@@ -63,6 +64,7 @@ __all__ = [
     "Fit",
     "Folds",
     "Mahalanobis",
+    "Mass",
     "Observations",
     "Perceptrons",
     "PointRegression",

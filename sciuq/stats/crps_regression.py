@@ -5,16 +5,19 @@
 The CRPS is twice the integral of the pinball loss over the levels (Laio and Tamea 2007, Hydrology
 and Earth System Sciences 11). Quantiles pass through a monotone ``h``, so that gives the CRPS in the
 units of ``y``, whatever ``h`` is, and also where it is flat.
+
+That CRPS hardly tells a dry day from a drizzle. So where ``y`` has a mass at a bound, the logarithmic
+score of the chance of that bound is added. A sum of proper scores is proper.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from sciuq.stats.quantiles import quadrature
 from sciuq.stats.scaling import nonzero
@@ -62,11 +65,23 @@ class Observations(NamedTuple):
         return Observations(*(array[..., rows] for array in self))
 
 
+class Mass(NamedTuple):
+    """``y`` is at a bound wherever ``μ + σ · Z`` lies past the edge."""
+
+    value: float
+    edge: float
+    inwards: int
+    """1 for a lower bound, and −1 for an upper one."""
+
+
 @dataclass(frozen=True)
 class CrpsRegression:
     transform: Transform
     unit: float
     """The size of an error before the transform."""
+    masses: Sequence[Mass] = ()
+    mass_weight: float = 0.0
+    """Of their logarithmic scores, beside a CRPS of 1 with no terms."""
 
     def scores(self, data: Observations, coefficients: np.ndarray) -> np.ndarray:
         """The CRPS of each observation."""
@@ -100,7 +115,14 @@ class CrpsRegression:
             by_equation = np.stack(
                 [self.unit * by_quantile.sum(0), scale * (_SCORES[:, 0] @ by_quantile)]
             )
-            gradient = (by_equation * weights) @ data.terms.T + 2 * penalties * coefficients
+            by_equation *= weights
+            for mass in self.masses:
+                sign = np.where(mass.inwards * (data.truth - mass.value) <= 0, 1, -1) * mass.inwards
+                log_odds = (sign * (data.offset + bias - mass.edge) / scale).astype(np.float32)
+                crps += self.mass_weight * np.logaddexp(0, log_odds) @ shares
+                slope = self.mass_weight * shares * expit(log_odds)
+                by_equation += slope * [sign * self.unit / scale, -log_odds]
+            gradient = by_equation @ data.terms.T + 2 * penalties * coefficients
             return float(crps) + np.sum(penalties * coefficients**2), gradient.ravel() @ whitening
 
         first = np.linalg.solve(whitening, (zeros if start is None else start).ravel())

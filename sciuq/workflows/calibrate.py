@@ -42,6 +42,7 @@ from sciuq.streaming import bars, messages
 from sciuq.workflows import libraries, tuning
 from sciuq.workflows.arguments import check_counts, check_timeless
 from sciuq.workflows.runs import Runs
+from sciuq.workflows.whole_fields import with_whole_fields
 from sciuq.workflows.wrapped import Wrapped
 
 MEMBERS = 6
@@ -170,6 +171,10 @@ def _fitted(
         notes=tuple(runs.notes),
         constants=_constants(members),
     )
+    if isinstance(collector, DatasetCollector) and collector.coarsening:
+        console.print("Running the model without noise again, for the bounds of whole fields")
+        postprocessor = own.postprocessor(collector.engine, fitted, pooled=False)
+        fitted = with_whole_fields(collector.engine, postprocessor, collector.cases)
     return _with_probe(fitted, own, collector, first)
 
 

@@ -32,7 +32,7 @@ from sciuq.store import (
 )
 from sciuq.streaming import Chunks, Make, ref
 from sciuq.workflows.metadata import distribution_coords, summary_attrs
-from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor
+from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor, prediction_tasks
 from sciuq.workflows.request import Request
 
 _FAN_IN = 8  # groups of members that one task sums
@@ -89,17 +89,7 @@ class Ensemble:
 
     @cached_property
     def _predictions(self) -> da.Array:
-        """Each `BlockPrediction`, by block and call."""
-        rollout = self._rollout
-        starts, control = rollout.starts, rollout.control
-
-        def task(block: int, call: int) -> tuple[Any, ...]:
-            before = ref(control, block, 0, call - 1) if call else None
-            now = ref(control, block, 0, call)
-            previous = rollout.before("prediction", block, call)
-            return RolloutPostProcessor.predict, call, ref(starts, block), before, now, previous
-
-        return rollout.tasks("prediction", [rollout.calls], task, starts, control)
+        return prediction_tasks(self._rollout)
 
     @cached_property
     def _members(self) -> da.Array:

@@ -64,6 +64,12 @@ def _ensemble(
         thresholds=request.thresholds,
     )
     fitted = postprocessor.calibration
+    if request.simultaneous and fitted and not fitted.holds_whole_fields(postprocessor.pooled):
+        raise ValueError(
+            "simultaneous=True needs the errors of whole fields. This calibration lacks them: it was "
+            "saved in an earlier format, or fitted in cells on another grid. Call calibrate again, or "
+            "update on solved cases."
+        )
     rollout = Rollout(
         engine,
         cases_at(data, engine.stepper.layout, needs, starts),

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 
 from sciuq.adapters import Stepper
 from sciuq.formats import Calibration
-from sciuq.inference import Reader, Start, State, flattened_times, warn_of_faults
+from sciuq.inference import Reader, Rollout, Start, State, flattened_times, warn_of_faults
 from sciuq.noise import Draws
 from sciuq.postprocess import VARIATES, Prediction, PredictorInputs, without_fixed
 from sciuq.stats import Coarsening, by_point, harmonics
+from sciuq.streaming import ref
 from sciuq.workflows.extrapolation import warn_of_far_inputs
 
 
@@ -147,6 +149,19 @@ class RolloutPostProcessor:
 
     def _stepper(self, start: Start) -> Stepper:
         return self.reader.stepper.on_mesh(start.points)
+
+
+def prediction_tasks(rollout: Rollout) -> da.Array:
+    """Each `BlockPrediction`, by block and call. The rollout's helper is a `RolloutPostProcessor`."""
+    starts, control = rollout.starts, rollout.control
+
+    def task(block: int, call: int) -> tuple[Any, ...]:
+        before = ref(control, block, 0, call - 1) if call else None
+        now = ref(control, block, 0, call)
+        previous = rollout.before("prediction", block, call)
+        return RolloutPostProcessor.predict, call, ref(starts, block), before, now, previous
+
+    return rollout.tasks("prediction", [rollout.calls], task, starts, control)
 
 
 def coupling_variates(seed: int, labels: Sequence[str], numbers: Sequence[int]) -> np.ndarray:

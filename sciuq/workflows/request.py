@@ -66,11 +66,6 @@ class Request:
         if fitted is not None and coverage is not None:
             check_coverage(coverage, fitted.conformal_cases)
             coverage = float(coverage)
-            if simultaneous and not fitted.holds_whole_fields:
-                raise ValueError(
-                    "simultaneous=True needs the errors of whole fields, and this calibration was "
-                    "saved in a format that lacks them. Call calibrate again, or update on solved cases."
-                )
         return cls(
             int(members), checked_seed(seed), coverage, names, levels, by_name, bool(simultaneous)
         )

@@ -16,6 +16,7 @@ from sciuq.workflows.calibrate import MEMBERS
 from sciuq.workflows.extrapolation import tensors_are_pooled
 from sciuq.workflows.online import after_online_steps
 from sciuq.workflows.runs import Runs, with_fixed_points
+from sciuq.workflows.whole_fields import with_whole_fields
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -66,7 +67,12 @@ def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Datase
         DatasetCollector(engine, cases, steps, own.residual, coarsening, postprocessor.reader.fixed)
     )
     calls, _ = runs.control(fitted.recording)
-    return _recalibrated(fitted, runs, calls, postprocessor.pooled)
+    pipeline = _recalibrated(fitted, runs, calls, postprocessor.pooled)
+    if not coarsening:
+        return pipeline
+    assert isinstance(runs.collector, DatasetCollector)
+    postprocessor = replace(postprocessor, calibration=fitted.with_pipeline(pipeline))
+    return with_whole_fields(engine, postprocessor, runs.collector.cases).pipeline
 
 
 def _recalibrated(
