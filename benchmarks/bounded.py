@@ -99,7 +99,7 @@ def holes():
     print(uq)
     test = simulate_darcy(1000, seed=2)
     is_free = test["mask"] == 0
-    members = uq.predict(test.isel(sample=slice(100)), members=8).u
+    members = uq.predict(test.isel(sample=slice(100)), members=8).u.compute()
     print(f"Members that are not 0 in a hole: {((members != 0) & ~is_free).sum().item()}")
     for simultaneous in (False, True):
         ens = uq.predict(test, members=0, coverage=0.9, simultaneous=simultaneous).compute()

@@ -25,7 +25,7 @@ def blocks(page, language):
 def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("era").mkdir()
-    data = weather(80, start="2008-11-01")
+    data = weather(140, start="2008-11-01")
     data.rename(a="z", b="t").assign(msl=data.a - data.b).to_netcdf("era/all.nc")
     names = {"model": Mixer(6, 3), "mean": {"z": 0}, "std": {"z": 2}}
     for page in ("README.md", "docs/calibration.md", "docs/verification.md"):

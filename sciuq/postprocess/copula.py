@@ -128,7 +128,7 @@ class Copula(Stateful):
         shares = {x: _least_share([call[x] for call in trials if x in call]) for x in channels}
         return [
             replace(
-                fit, latent=tuple(replace(x, share=shares.get(x.channel, 0)) for x in fit.latent)
+                fit, latent=tuple(replace(x, share=shares.get(x.channel, 0.0)) for x in fit.latent)
             )
             for fit in fits
         ]

@@ -169,7 +169,11 @@ def _points_to_try(
         )
         for source in (*fields.readable, CONTROL):
             points = np.flatnonzero(np.abs(first.field(source, channel)[0] - values) <= tolerance)
-            yield _PointSearch(Points(channel, points, source, np.empty(0, np.float32)), tolerance)
+            if (
+                len(points) < np.isfinite(values).sum()
+            ):  # A whole field's copy is no boundary value.
+                copied = Points(channel, points, source, np.empty(0, np.float32))
+                yield _PointSearch(copied, tolerance)
 
 
 def _distinct(searches: list[_RegionSearch]) -> tuple[Region, ...]:

@@ -36,8 +36,7 @@ class Constants:
     decisive_mass: float = 0.02
     """On the bounds, from which the Gaussian regression is no candidate."""
     least_gain: float = 0.01
-    margin: float = 2.0
-    """The share of the Gaussian's CRPS, and the standard errors, by which it must be beaten."""
+    """The share of the Gaussian's CRPS by which it must be beaten, beyond the standard error."""
     feature_limit: float = 8.0
     """In standard deviations."""
     neighbourhood: float = 2.0
@@ -59,19 +58,24 @@ def select_model(
     """The best censored regression; ``None`` if the Gaussian one does about as well."""
     terms = Terms(link=link, typical_error=typical_error, neighbourhood=CONSTANTS.neighbourhood)
     must_compete = sum(bound.mass for bound, _ in link.sides) < CONSTANTS.decisive_mass
-    best, gaussian, to_beat = None, None, math.inf
+    best, gaussian = None, None
     for power in CONSTANTS.powers:
         candidate = _Candidate(
             replace(terms, link=replace(link, power=power)), forecast, truth, data
         )
         if must_compete and gaussian is None:
-            gaussian = _gaussian_losses(candidate, link, forecast)
-            to_beat = (1 - CONSTANTS.least_gain) * gaussian.sum()
+            gaussian = (1 - CONSTANTS.least_gain) * _gaussian_losses(candidate, link, forecast)
         for penalty in CONSTANTS.penalties:
-            trial = candidate.tried(penalty, to_beat)
-            if trial and (best is None or _gains(trial.losses, best.losses, 1)):
-                best, to_beat = trial, trial.losses.sum()
-    if best is None or not (gaussian is None or _gains(best.losses, gaussian, CONSTANTS.margin)):
+            # What cannot win even on its own cases is not worth cross-validating.
+            overall, own_losses = candidate.fitted(penalty)
+            if gaussian is not None and own_losses.sum() >= gaussian.sum():
+                continue
+            if best and not _gains(own_losses, best.own_losses):
+                continue
+            trial = _Trial(candidate, penalty, own_losses, *candidate.held_out(penalty, overall))
+            if best is None or _gains(trial.losses, best.losses):
+                best = trial
+    if best is None or (gaussian is not None and not _gains(best.losses, gaussian)):
         return None
     return best.candidate.finished(best)
 
@@ -84,9 +88,10 @@ def _masses(link: Link) -> list[Mass]:
     ]
 
 
-def _gains(losses: np.ndarray, former: np.ndarray, standard_errors: float) -> bool:
+def _gains(losses: np.ndarray, former: np.ndarray) -> bool:
+    """By more than the standard error over the folds."""
     gains = former - losses
-    return bool(gains.mean() > standard_errors * gains.std(ddof=1) / math.sqrt(len(gains)))
+    return bool(gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
 class _Trial(NamedTuple):
@@ -94,6 +99,8 @@ class _Trial(NamedTuple):
 
     candidate: "_Candidate"
     penalty: float
+    own_losses: np.ndarray
+    """By fold: the CRPS of the fit to all the cases."""
     coefficients: list[np.ndarray]
     """By fold, and then of all the cases."""
     losses: np.ndarray
@@ -138,13 +145,15 @@ class _Candidate:
         folds = self._folds.held_out_by[self.drawn[0]]
         return np.bincount(folds, crps * self.few.weights, len(self._folds.tests))
 
-    def tried(self, penalty: float, to_beat: float) -> _Trial | None:
-        """``None`` unless it beats this CRPS. One that fails on its own cases is not held out."""
+    def fitted(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients for all the cases, and their CRPS by fold."""
+        overall = self._regression.fit(self.few, self._penalties(penalty))
+        return overall, self.by_fold(self._regression.scores(self.few, overall))
+
+    def held_out(self, penalty: float, overall: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """As in `_Trial`. Each search starts from the coefficients for all the cases."""
         penalties, regression, cases = self._penalties(penalty), self._regression, self.drawn[0]
-        overall = regression.fit(self.few, penalties)
-        crps, fits = regression.scores(self.few, overall), []
-        if self.by_fold(crps).sum() >= to_beat:
-            return None
+        crps, fits = np.empty(len(cases)), []
         for fold, train in enumerate(self._folds.train[:-1]):
             fitted_on = self.few.take(train[cases] > 0)
             fits.append(
@@ -152,8 +161,7 @@ class _Candidate:
             )
             test = self._folds.held_out_by[cases] == fold
             crps[test] = regression.scores(self.few.take(test), fits[-1])
-        losses = self.by_fold(crps)
-        return _Trial(self, penalty, [*fits, overall], losses) if losses.sum() < to_beat else None
+        return [*fits, overall], self.by_fold(crps)
 
     def finished(self, trial: _Trial) -> Selected:
         """With the model fitted to more values."""

@@ -14,6 +14,9 @@ class Constants:
     least_share: float = 0.002
     fewest_cases: int = 5
     """Of the truth on a bound, or of what a Gaussian expects past it, for the bound to count."""
+    pile_up: float = 3.0
+    next_values: int = 3
+    """An extreme must occur so many times as often as each of so many values next to it."""
     rounding: float = 1e-3
     """In standard deviations: how far packing may put a value on the wrong side of a bound."""
     upper_ends: tuple[float, ...] = (1.0, 100.0)
@@ -28,8 +31,8 @@ def support_of(
 ) -> Link | None:
     """The bounds that matter, of one channel ``(case, point)``; ``None`` if none does.
 
-    An extreme that the truth often takes is a bound. So is a limit, zero, or the end of a fraction,
-    if the truth never passes it and a Gaussian of this location and scale often would.
+    An extreme on which the truth piles up is a bound. So is a limit, zero, or the end of a fraction,
+    if the truth often takes it, or never passes it where a Gaussian of this location and scale would.
 
     Args:
         limits: The user's least and greatest, which may be infinite.
@@ -65,8 +68,11 @@ def _lower_bound(
     value = max(nearest, least)
     on_bound = truth <= value
     if _is_common(on_bound, known) and not on_bound[known].all():
-        gap = float(truth[truth > value].min()) - value
-        return Bound(value, gap, float(on_bound[known].mean()))
+        # Rounding, and cases that overlap, repeat an extreme too, but no more than other values.
+        others, counts = np.unique(truth[truth > value], return_counts=True)
+        piles_up = on_bound.sum() >= CONSTANTS.pile_up * counts[: CONSTANTS.next_values].max()
+        if piles_up or value <= nearest + rounding:
+            return Bound(value, float(others[0]) - value, float(on_bound[known].mean()))
     if nearest > -np.inf:
         beyond = ndtr((nearest - location) / nonzero(scale))
         if _is_common(np.where(known, np.nan_to_num(beyond), 0), known):

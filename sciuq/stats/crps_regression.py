@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 from sciuq.stats.quantiles import quadrature
 from sciuq.stats.scaling import nonzero
@@ -73,6 +73,11 @@ class Mass(NamedTuple):
     inwards: int
     """1 for a lower bound, and −1 for an upper one."""
 
+    def signs(self, truth: np.ndarray) -> np.ndarray:
+        """1 where the truth asks for a latent value below the edge, and −1 where for one above."""
+        at_bound = self.inwards * (truth - self.value) <= 0
+        return np.where(at_bound, self.inwards, -self.inwards).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class CrpsRegression:
@@ -103,6 +108,8 @@ class CrpsRegression:
         # The search runs in whitened coefficients, since the terms are much alike.
         gram = (data.terms * shares) @ data.terms.T + np.diag(4 * penalties + 1e-4)
         whitening = block_diag(*[np.linalg.inv(np.linalg.cholesky(gram)).T] * 2)
+        sides = [(mass.edge, mass.signs(data.truth)) for mass in self.masses]
+        mass_weights = self.mass_weight * shares
 
         def loss(whitened: np.ndarray) -> tuple[float, np.ndarray]:
             coefficients = (whitening @ whitened).reshape(zeros.shape)
@@ -116,12 +123,11 @@ class CrpsRegression:
                 [self.unit * by_quantile.sum(0), scale * (_SCORES[:, 0] @ by_quantile)]
             )
             by_equation *= weights
-            for mass in self.masses:
-                sign = np.where(mass.inwards * (data.truth - mass.value) <= 0, 1, -1) * mass.inwards
-                log_odds = (sign * (data.offset + bias - mass.edge) / scale).astype(np.float32)
-                crps += self.mass_weight * np.logaddexp(0, log_odds) @ shares
-                slope = self.mass_weight * shares * expit(log_odds)
-                by_equation += slope * [sign * self.unit / scale, -log_odds]
+            for edge, sign in sides:
+                log_odds = sign * (data.offset + bias - edge) / scale  # against what happened
+                chances = expit(log_odds)
+                crps -= mass_weights @ log_expit(-log_odds)
+                by_equation += mass_weights * chances * [sign * self.unit / scale, -log_odds]
             gradient = by_equation @ data.terms.T + 2 * penalties * coefficients
             return float(crps) + np.sum(penalties * coefficients**2), gradient.ravel() @ whitening
 

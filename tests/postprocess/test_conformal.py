@@ -7,6 +7,7 @@ import pytest
 from arrays import calibration_set, inputs_of
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm, truncnorm
 
 from sciuq.postprocess import (
     AdaptiveConformal,
@@ -84,9 +85,12 @@ def test_a_coverage_needs_enough_cases():
 
 def test_left_alone_a_distribution_is_gaussian():
     distribution = Distribution(np.zeros((1, 1, 1)), np.full((1, 1, 1), 2.0), cases=10**9)
-    # The table has 2,000 steps, and one step at 90% is 0.002 deviations.
+    # Each half of the table has 1,000 steps, and half a step at 90% is 0.0025 deviations.
     assert half_width_of(distribution, 0.9).item() == pytest.approx(2 * 1.6449, abs=2 * 0.003)
-    assert distribution.moments()[:, 1].item() == pytest.approx(2, rel=0.003)
+    edge = norm.isf(1 / 2002)  # The moments leave out the table's ends.
+    assert distribution.moments()[:, 1].item() == pytest.approx(
+        2 * truncnorm.std(-edge, edge), 1e-3
+    )
 
 
 def laplace_set(seed, scale, cases=200):
@@ -120,7 +124,7 @@ def test_recalibration_finds_how_much_the_errors_have_grown(pipeline):
     assert growth.mean() == pytest.approx(3, rel=4 * 0.016)
     lower, upper = distribution.bounds(0.9).swapaxes(0, 1)
     inside = (lower <= new.truth) & (new.truth <= upper)
-    assert inside.mean() == pytest.approx(0.9 * 201 / 200, abs=1 / 2000)  # One step of the table.
+    assert inside.mean() == pytest.approx(0.9 * 201 / 200, abs=1 / 1000)  # One step of the table.
 
 
 def test_an_online_step_follows_its_formula():

@@ -213,7 +213,8 @@ def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp
     recipe["forecast"]["source"]["arguments"] |= {"samples": 4, **coarse}
     assert not run(yaml.safe_dump(recipe))
     ens = sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").compute()
-    assert (ens.u_spread > 0).sum() > 0.95 * ens.u_mean.count() > 0
+    is_free = abs(ens.u_mean) > 0  # The holes and the boundary are fixed at 0.
+    assert (ens.u_spread > 0).sum() == is_free.sum() > ens.u_mean.count() / 3
     assert ens.novelty.median() > 1
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert f"{ens.out_of_distribution.sum().item()} of 4 cases are out of distribution" in page

@@ -56,6 +56,18 @@ def test_spread_and_bounds_are_those_of_points(uq, tmp_path):
         np.testing.assert_allclose(scores.a_bias / scores.a_rmse, 0, atol=0.06)
 
 
+def test_simultaneous_bounds_hold_every_point_and_not_one_of_each_cell(uq):
+    future = simulated(2)
+    ens = uq.forecast(
+        future, steps=1, times=future.time[:-1], members=0, coverage=0.8, simultaneous=True
+    )
+    truth = future.a[1:].values[:, None]
+    held = ~((truth < ens.a_lower.values) | (truth > ens.a_upper.values)).any((-2, -1))
+    # The share of 120 fields, fitted on as many, has a standard error of 0.052. The bounds of one
+    # point in each cell would hold 0.8 ** 16.
+    assert held.mean() == pytest.approx(0.8, abs=3 * 0.052)
+
+
 def test_a_refit_works_in_cells_too(uq):
     wild = simulated(3).isel(time=slice(40))
     wild = 5 + 3 * (wild - 5)

@@ -34,7 +34,8 @@ def test_usual_cases_are_covered_and_seldom_flagged(uq):
     assert ens.out_of_distribution.mean() < 0.08
     assert ens.novelty.median() == pytest.approx(1, abs=0.15)
     assert ens.novelty.dims == ens.out_of_distribution.dims == ("sample",)
-    assert sciuq.verify(ens, test).u_spread_skill == pytest.approx(1, abs=0.1)
+    usual = ens.isel(sample=~ens.out_of_distribution.values)  # The flagged ones are widened.
+    assert sciuq.verify(usual, test).u_spread_skill == pytest.approx(1, abs=0.1)
 
 
 def test_the_pattern_and_amplitude_of_the_error_are_learnt(uq):
