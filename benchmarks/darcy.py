@@ -64,11 +64,13 @@ def uqno_width(model, x, errors):
 
     Two thirds of the cases train it. The rest scale it, and choose the epoch with the best score.
     """
+    known, errors = errors.isfinite().numpy(), errors.nan_to_num()
     uqno, cut, size, best = UQNO(model).train(), 2 * len(x) // 3, errors.std(), (np.inf,)
     loss = PointwiseQuantileLoss(alpha=0.1)
     for _ in epochs(uqno.residual_model, x[:cut], errors[:cut] / size, loss, 60):
         width, miss = uqno(x[cut:])[1].detach().abs().numpy(), errors[cut:].abs().numpy()
-        scale = conformal(miss / width)
+        width, miss = width[known[cut:]], miss[known[cut:]]
+        scale = conformal(miss / width, len(x) - cut)
         score = yardsticks.interval_score(-scale * width, scale * width, miss).mean()
         if score < best[0]:
             best = score, scale, copy.deepcopy(uqno.residual_model).eval()

@@ -169,7 +169,9 @@ def distribution(uq, test, members):
     for index, name in enumerate(test.layout.channels(test.names)):
         print(f"| {name} |", *(f"{summary(x[:, index], '.1f')} |" for x in columns))
     print()
-    yardsticks.print_quantile_shares("all", test.truth, members, quantiles, test.area)
+    for index, name in enumerate(test.layout.channels(test.names)):
+        own = (x[..., index, :] for x in (test.truth, members, quantiles))
+        yardsticks.print_quantile_shares(name, *own, test.area)
 
 
 def main():

@@ -103,8 +103,8 @@ class Problem:
             return uq.forecast(data, times=[0.0], steps=self.steps, **options).compute()
 
     def truth(self, data):
-        """``(case, lead, *space)``."""
-        u = as_dataset(data).u.values
+        """``(case, lead, *space)``. It is NaN where the problem fixes it, which is always at 0."""
+        u = as_dataset(data).u.where(lambda u: u != 0).values
         return u[:, None] if self.steps is None else u[:, 1:]
 
     def errors(self, data):

@@ -141,12 +141,12 @@ def shares_below(values, quantiles, area, masses=()):
 
 
 def print_quantile_shares(name, truth, members, quantiles, area, masses=()):
-    """The largest miss over the levels, and over any leads and channels."""
-    misses = [
-        np.abs(shares_below(values, quantiles, area, masses)).max()
-        for values in (truth[None], members)
-    ]
+    """The largest miss over the levels: with any leads pooled, and at the worst one."""
+    texts = []
+    for values in (truth[None], members):
+        misses = shares_below(values, quantiles, area, masses).reshape(len(quantiles), -1)
+        worst = f" ({np.abs(misses).max():.3f} at the worst lead)" if misses.shape[1] > 1 else ""
+        texts.append(f"{np.abs(misses.mean(1)).max():.3f}{worst}")
     print(
-        f"Quantiles of {name}, 0.02 to 0.98: within {misses[0]:.3f} of the truth's share, and "
-        f"{misses[1]:.3f} of the members'"
+        f"Quantiles of {name}: within {texts[0]} of the truth's share, {texts[1]} of the members'"
     )

@@ -117,7 +117,7 @@ def score_tables(scores: Scores, design: Design) -> np.ndarray:
 def _share_of_skew(
     values: np.ndarray, weights: np.ndarray, sizes: np.ndarray, design: Design
 ) -> float:
-    """One less the noise over the signal, in how the tails differ (James and Stein 1961)."""
+    """From 0, where the tails' squared difference is its variance over the folds, to 1 at twice that."""
     if design.independent_cases < CONSTANTS.fewest_cases:
         return 0.0
     signed = np.sign(np.nan_to_num(values)) * weights
@@ -128,7 +128,7 @@ def _share_of_skew(
         excess.append([by_case[test].mean() for test in design.folds.tests])
     noise = np.var(excess, axis=1, ddof=1).sum() / len(design.folds.tests)
     signal = np.square(np.mean(excess, axis=1)).sum()
-    return max(0.0, 1 - nonzero(noise) / nonzero(signal))
+    return float(np.clip(signal / nonzero(noise) - 1, 0, 1))
 
 
 def censored_table(values: np.ndarray, censoring: np.ndarray, weights: np.ndarray) -> np.ndarray:
