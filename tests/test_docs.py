@@ -28,7 +28,12 @@ def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeyp
     data = weather(140, start="2008-11-01")
     data.rename(a="z", b="t").assign(msl=data.a - data.b).to_netcdf("era/all.nc")
     names = {"model": Mixer(6, 3), "mean": {"z": 0}, "std": {"z": 2}}
-    for page in ("README.md", "docs/calibration.md", "docs/verification.md"):
+    for page in (
+        "README.md",
+        "docs/calibration.md",
+        "docs/distributions.md",
+        "docs/verification.md",
+    ):
         exec("".join(blocks(page, "python")), names)
     assert names["scores"].z_crps.notnull().all()
     assert 0.5 < names["better"].z_crps_ratio.mean() < 2

@@ -36,6 +36,14 @@ def weather(days, seed=0, memory=0.8, noise=1.0, start="2001-01-01"):
     return xr.Dataset(fields, coords)
 
 
+def rain_by_a_desert(days, seed=0):
+    """From `weather`: rain, which is always 0 in one corner, and a Gaussian variable."""
+    data = weather(days, seed)
+    rain = (data.a + data.b / 2).clip(0) ** 2
+    rain[:, 0, 0] = 0
+    return xr.Dataset({"rain": rain.assign_attrs(units="mm"), "b": data.b})
+
+
 def simulated_reports(path):
     """A year of temperatures at irregular times, as an ASOS table."""
     rng = np.random.default_rng(0)

@@ -2,7 +2,8 @@
 
 Each folder's store is its calibration's forecast. Version 2 has a learned stencil, an error pattern
 and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
-a perturbation library and both updates. The stores of versions 3 and 4 are of version 2.
+a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
+updates. The stores from version 3 on are of version 2.
 """
 
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import xarray as xr
 from pdes import Blind, poisson
-from toys import Function, Mixer, disagreeing, globe, neighbours, seeded, weather
+from toys import Function, Mixer, disagreeing, globe, neighbours, rain_by_a_desert, seeded, weather
 
 import sciuq
 from sciuq.examples import GridTransformer
@@ -31,6 +32,18 @@ JOBS = {
         7,
     ),
     "version4": (Mixer(2, 1), lambda uq: uq.forecast(weather(9)[["a"]], steps=2, **OPTIONS), 8),
+    "version5": (
+        Mixer(2, 2),
+        lambda uq: uq.forecast(
+            rain_by_a_desert(9, seed=2),
+            steps=2,
+            quantiles=[0.5, 0.9],
+            thresholds={"rain": 0.1},
+            simultaneous=True,
+            **OPTIONS,
+        ),
+        17,
+    ),
 }
 
 
@@ -46,7 +59,7 @@ def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
         assert again.attrs["calibration_fingerprint"] == stored.attrs["calibration_fingerprint"]
 
 
-@pytest.mark.parametrize("name", ["version2", "version3"])
+@pytest.mark.parametrize("name", ["version2", "version3", "version4"])
 def test_a_migrated_calibration_is_the_same_after_it_is_saved_again(name, tmp_path):
     model, forecast, _ = JOBS[name]
     uq = sciuq.load(FORMATS / name / "calibration", model)
@@ -54,6 +67,15 @@ def test_a_migrated_calibration_is_the_same_after_it_is_saved_again(name, tmp_pa
     xr.testing.assert_identical(
         forecast(sciuq.load(tmp_path, model)).compute(), forecast(uq).compute()
     )
+
+
+def test_an_earlier_format_gives_quantiles_but_says_why_it_has_no_bounds_for_whole_fields():
+    uq, data = sciuq.load(FORMATS / "version4" / "calibration", Mixer(2, 1)), weather(9)[["a"]]
+    ens = uq.forecast(data, steps=1, members=0, quantiles=0.5, thresholds={"a": 0}).compute()
+    xr.testing.assert_allclose(ens.a_quantile.sel(quantile=0.5, drop=True), ens.a_mean, atol=1e-5)
+    assert ((ens.a_probability > 0.5) == (ens.a_mean > 0)).all()
+    with pytest.raises(ValueError, match="saved in an earlier format"):
+        uq.forecast(data, steps=1, coverage=0.9, simultaneous=True)
 
 
 def test_a_calibration_of_version_1_takes_both_updates(tmp_path):
