@@ -11,14 +11,41 @@ import numpy as np
 import torch
 import xarray as xr
 import yardsticks
-from reanalysis import MEMBERS, Period
 from torch import nn
 from trained import trained
 
 import sciuq
 from sciuq.examples import simulate_darcy, simulate_rain
 
-LEVELS = yardsticks.QUANTILE_LEVELS
+MEMBERS, STARTS = 12, 730
+
+
+class Scored:
+    """A forecast from every day of new weather. Fields are ``(start, lead, place)``."""
+
+    def __init__(self, uq, future, steps, thresholds):
+        options = {"quantiles": yardsticks.QUANTILE_LEVELS, "thresholds": thresholds}
+        ens = uq.forecast(
+            future, times=future.time[:STARTS], steps=steps, members=MEMBERS, **options
+        )
+        truth = future.sel(time=ens.time + ens.prediction_timedelta)
+        self.ens, self.truth = (
+            x.compute()
+            .stack(place=["latitude", "longitude"])
+            .transpose(..., "time", "prediction_timedelta", "place")
+            for x in (ens, truth)
+        )
+        weights = np.cos(np.radians(self.ens.latitude.values))
+        self.area = weights / weights.sum()
+
+    def print_marginal(self, name, masses=()):
+        truth, members = self.truth[name].values, self.ens[name].values
+        quantiles = self.ens[f"{name}_quantile"].values
+        yardsticks.print_quantile_shares(name, truth, members, quantiles, self.area, masses)
+        print(f"Its members lie between {members.min():.3g} and {members.max():.3g}")
+        for value in [mass[0] for mass in masses] or [0]:
+            shares = (np.mean(x == value) for x in (members, truth))
+            print("At {}: {:.3f} of the members, {:.3f} of the truth".format(value, *shares))
 
 
 def rain():
@@ -26,28 +53,19 @@ def rain():
     job, model = trained("recipes/rain.yaml")
     uq = sciuq.wrap(model, job.adapter).calibrate(job.parts["calibrate"], steps=3)
     print(uq)
-    test = Period(job, model, "forecast")
-    ens = test.forecast(uq, MEMBERS, quantiles=LEVELS, thresholds={"rain": [1e-9]}).compute()
-    members, quantiles = test.values(ens), test.values(ens, "_quantile")
-    dry = 1 - ens.rain_probability.values.reshape(test.truth[:, :, 0].shape)
-    truth, drawn, area = test.truth[:, :, 0], members[:, :, :, 0], test.area
-    yardsticks.print_quantile_shares(
-        "rain", truth, drawn, quantiles[:, :, :, 0], area, [(0, 0, dry)]
-    )
-    print(f"Dry share: {(drawn == 0).mean():.3f}, simulated {(truth == 0).mean():.3f}")
+    scored = Scored(uq, simulate_rain(STARTS + 3, seed=1), 3, {"rain": 1e-9})
+    ens, truth = scored.ens, scored.truth
+    scored.print_marginal("rain", [(0, 0, 1 - ens.rain_probability.values[0])])
     for label, summed in (("daily rain", lambda x: x), ("three-day sums", lambda x: x.sum(-2))):
-        ratios = yardsticks.spread_skill(summed(drawn), summed(truth), area)
-        print(
-            "Spread over skill of {}: {:.2f} at points, {:.2f} for area means".format(
-                label, *map(np.mean, ratios)
-            )
-        )
+        pair = summed(ens.rain.values), summed(truth.rain.values)
+        points, areas = map(np.mean, yardsticks.spread_skill(*pair, scored.area))
+        print(f"Spread over skill of {label}: {points:.2f} at points, {areas:.2f} for area means")
 
-    centre = members.mean(0)
-    for label, errors in (("members", members - centre), ("truth", test.truth - centre)):
-        correlation = np.corrcoef(errors[..., 0, :].ravel(), errors[..., 1, :].ravel())[0, 1]
+    for label, fields in (("members", ens), ("truth", truth)):
+        errors = (fields[x].values - ens[f"{x}_mean"].values for x in ("rain", "humidity"))
+        correlation = np.corrcoef([x.ravel() for x in errors])[0, 1]
         print(
-            f"Correlation of rain with humidity, about the mean, in the {label}: {correlation:.2f}"
+            f"Rain's correlation with humidity, about the mean, in the {label}: {correlation:.2f}"
         )
 
 
@@ -74,22 +92,10 @@ def cloud():
     uq = sciuq.wrap(model.eval(), adapter).calibrate(skies(500, 1), steps=2)
     print(uq)
 
-    future = skies(732, 2)
-    options = {"quantiles": LEVELS, "thresholds": {"cloud": [1e-9, 1]}}
-    ens = uq.forecast(future, times=future.time[:-2], steps=2, members=MEMBERS, **options).compute()
-    ens = ens.stack(place=["latitude", "longitude"])
-    ens = ens.transpose("number", "quantile", "cloud_threshold", ...)
-    area = np.cos(np.radians(ens.latitude.values))
-    clear, overcast = 1 - ens.cloud_probability.values
-    for name, masses in (("cloud", [(0, 0, clear), (1, overcast, 1)]), ("wind", [])):
-        series = future[name].values.reshape(future.sizes["time"], -1)
-        truth, members = np.stack([series[1:-1], series[2:]], axis=1), ens[name].values
-        quantiles = ens[f"{name}_quantile"].values
-        yardsticks.print_quantile_shares(name, truth, members, quantiles, area / area.sum(), masses)
-        print(f"Its members lie between {members.min():.3g} and {members.max():.3g}")
-        for value, *_ in masses:
-            shares = (np.mean(x == value) for x in (members, truth))
-            print("At {}: {:.3f} of the members, {:.3f} of the truth".format(value, *shares))
+    scored = Scored(uq, skies(STARTS + 2, 2), 2, {"cloud": [1e-9, 1]})
+    clear, overcast = 1 - scored.ens.cloud_probability.values
+    scored.print_marginal("cloud", [(0, 0, clear), (1, overcast, 1)])
+    scored.print_marginal("wind")
 
 
 def holes():

@@ -55,16 +55,23 @@ def peers(model, past, test):
     print(
         f"EMOS has {emos}. The bare model's mean absolute error: {np.abs(now - truth).mean():.3f}"
     )
+    plain = CensoredEmos(before, record, seasons[0], power=2)
     frequencies = [(record >= np.float32(x)).mean(0, keepdims=True) for x in THRESHOLDS]
+
+    def scored(peer):
+        chances = np.array([peer.chance(now, seasons[1], x) for x in THRESHOLDS])
+        return [
+            pinball_crps(peer.quantiles(now, seasons[1], LEVELS), truth),
+            *brier(chances, truth),
+        ]
+
     return {
         "Climatology": [
             pinball_crps(np.quantile(record, LEVELS, axis=0), truth),
             *brier(np.array(frequencies), truth),
         ],
-        "Censored EMOS": [
-            pinball_crps(emos.quantiles(now, seasons[1], LEVELS), truth),
-            *brier(np.array([emos.chance(now, seasons[1], x) for x in THRESHOLDS]), truth),
-        ],
+        "Plain censored EMOS": scored(plain),
+        "Censored EMOS": scored(emos),
     }
 
 

@@ -47,7 +47,7 @@ class Constants:
     """Of a `LatentField`: the classes of the control, and the levels."""
     shares: tuple[float, ...] = (0.0, 0.5, 0.75, 0.9, 0.98)
     """That past errors may have in a latent field."""
-    most_shared: float = 0.02
+    most_shared: float = 0.01
     """Of a latent field's variance, that all the members of a case may have in common."""
     totals_tolerance: float = 0.05
     """Of the spread of totals, from what it is with the largest share."""
@@ -64,7 +64,7 @@ class _Trial(NamedTuple):
 
     model: np.ndarray
     past: np.ndarray
-    correlation: float
+    correlation: np.ndarray
     distribution: Distribution
     area: np.ndarray
 
@@ -115,8 +115,8 @@ class Copula(Stateful):
             )
         coupling = replace(coupling, quantiles=quantiles, latent=latent)
         for channel in pasts:
-            trials[channel] = _trial(channel, coupling, standard, data)
-            latent[channel] = replace(latent[channel], correlation=trials[channel].correlation)
+            trials[channel], correlations = _trial(channel, coupling, standard, data)
+            latent[channel] = replace(latent[channel], correlations=correlations)
         names = tuple(data.channel_names[channel] for channel in latent)
         fitted = cls(quantiles, tuple(latent.values()), names, CONSTANTS)
         return fitted, data.held_out.carrying(cls.tag, trials)
@@ -197,7 +197,10 @@ def _past_errors(data: CalibrationSet, distribution: Distribution) -> dict[int, 
     }
 
 
-def _trial(channel: int, coupling: Coupling, standard: np.ndarray, data: CalibrationSet) -> _Trial:
+def _trial(
+    channel: int, coupling: Coupling, standard: np.ndarray, data: CalibrationSet
+) -> tuple[_Trial, np.ndarray]:
+    """With the correlations of its parts, as in `LatentField`."""
     most_cases, most_points = CONSTANTS.trial_size
     usable = np.flatnonzero(np.isfinite(data.truth[:, channel]).any(0))
     rows = stratified_rows(len(data), most_cases)
@@ -206,10 +209,11 @@ def _trial(channel: int, coupling: Coupling, standard: np.ndarray, data: Calibra
     def part(values: np.ndarray) -> np.ndarray:
         return np.asarray(values[..., points][rows])
 
-    some = part(standard)
-    model, past = coupling.latent[channel].parts(
+    some, latent = part(standard), coupling.latent[channel]
+    control = part(data.observed.control)[:, channel]
+    model, past = latent.parts(
         some[:, :, channel],
-        part(data.observed.control)[:, channel],
+        control,
         coupling.other_scores(some),
         np.random.default_rng(0).random((*some.shape[:2], VARIATES)),
         lambda fields: fields[..., points],
@@ -222,8 +226,13 @@ def _trial(channel: int, coupling: Coupling, standard: np.ndarray, data: Calibra
         held_out.table(channel)[None],
         {0: held_out.links[channel]},
     )
-    correlation = max(0.0, float(known_mean((model * past).ravel())))
-    return _Trial(model, past, correlation, distribution, data.design.area[points])
+    classes, products = latent.classes(control), (model * past).mean(1, keepdims=True)
+    by_class = [
+        np.where(classes == x, products, np.nan).ravel() for x in range(len(latent.correlations))
+    ]
+    correlations = np.nan_to_num(known_mean(np.array(by_class))).clip(0, 1).astype(np.float32)
+    area = data.design.area[points]
+    return _Trial(model, past, correlations[classes], distribution, area), correlations
 
 
 def _least_share(calls: Sequence[_Trial]) -> float:

@@ -65,9 +65,9 @@ class LatentField(Stateful):
     """``(class, level)``: their quantiles."""
     past: PastErrors | None
     """A pooled fit has none, and each member breaks all its ties alike."""
+    correlations: np.ndarray
+    """By class: of the two parts, which both follow the other channels."""
     share: float = 0.0
-    correlation: float = 0.0
-    """Of the two parts, which both follow the other channels."""
 
     @classmethod
     def fit(
@@ -89,7 +89,17 @@ class LatentField(Stateful):
             np.quantile(values[of_value == index], inner_levels(levels), method="inverted_cdf")
             for index in range(len(edges) + 1)
         ]
-        return cls(channel=channel, edges=edges, perturbations=np.array(tables, "f4"), past=past)
+        return cls(
+            channel=channel,
+            edges=edges,
+            perturbations=np.array(tables, np.float32),
+            past=past,
+            correlations=np.zeros(len(tables), np.float32),
+        )
+
+    def classes(self, control: np.ndarray) -> np.ndarray:
+        """``(case, 1, point)``."""
+        return np.searchsorted(self.edges, control)[:, None]
 
     def parts(
         self,
@@ -100,9 +110,7 @@ class LatentField(Stateful):
         at_points: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model's scores and the past errors', each ``(case, member, point)``."""
-        classes = np.broadcast_to(
-            np.searchsorted(self.edges, control)[:, None], perturbations.shape
-        )
+        classes = np.broadcast_to(self.classes(control), perturbations.shape)
         below, tied = np.empty((2, *perturbations.shape))
         for index, table in enumerate(self.perturbations):
             within = classes == index
@@ -119,11 +127,13 @@ class LatentField(Stateful):
         return np.where(np.isnan(perturbations), np.nan, normal_scores(levels)), past
 
 
-def blended(model: np.ndarray, past: np.ndarray, share: float, correlation: float) -> np.ndarray:
+def blended(
+    model: np.ndarray, past: np.ndarray, share: float, correlation: np.ndarray
+) -> np.ndarray:
     """With a variance of 1, if each has."""
     weights = math.sqrt(1 - share), math.sqrt(share)
     variance = 1 + 2 * math.prod(weights) * correlation
-    return np.asarray((weights[0] * model + weights[1] * past) / math.sqrt(variance))
+    return np.asarray((weights[0] * model + weights[1] * past) / np.sqrt(variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +185,8 @@ class Coupling:
             parts = latent.parts(
                 perturbations, control[:, channel], others, variates, self.at_points
             )
-            scores[at] = blended(*parts, latent.share, latent.correlation)
+            correlation = latent.correlations[latent.classes(control[:, channel])]
+            scores[at] = blended(*parts, latent.share, correlation)
         for channel, quantiles in enumerate(self.quantiles):
             at = np.s_[:, :, channel]
             scores[at] = mapped(scores[at], quantiles, distribution.table(channel))

@@ -110,7 +110,7 @@ class FixedPoints(Stateful):
             texts.append(f"{output(region.channel)} is {region.value:g} where {where}")
         for rule in self.points:
             value = "constant" if rule.source is None else named(rule.source)
-            texts.append(f"{output(rule.channel)} is {value} at {len(rule.points)} points")
+            texts.append(f"{output(rule.channel)} is {value} at {len(rule.points)} of its points")
         return texts
 
 

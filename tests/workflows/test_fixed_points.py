@@ -40,8 +40,8 @@ def model():
     [
         ("mask", "u is 0 where shape is 1"),
         ("signed distance", "u is 0 where shape is above 0"),
-        ("constant boundary", "u is constant at 2 points"),
-        ("given boundary", "u is a at 2 points"),
+        ("constant boundary", "u is constant at 2 of its points"),
+        ("given boundary", "u is a at 2 of its points"),
     ],
 )
 def test_they_are_exact_and_the_others_are_covered(kind, printed, tmp_path):
