@@ -1,4 +1,4 @@
-"""Calibrated ensembles from frozen PyTorch models."""
+"""Calibrated ensembles from frozen PyTorch models, and from archives of forecasts."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sciuq import adapters, exceptions, nn, noise, plot
     from sciuq.adapters import Adapter, Channels
+    from sciuq.archive import Calibration, calibrate
     from sciuq.data import open_dataset
-    from sciuq.forecaster import Forecaster, distill, load, wrap
+    from sciuq.forecaster import Forecaster, distill, wrap
+    from sciuq.loading import load
     from sciuq.noise import Noise
     from sciuq.plot import report
-    from sciuq.store import open_forecast, write
+    from sciuq.store import open_forecast, summarize, write
     from sciuq.verification import compare, verify
 
 __version__ = "0.1.0"
 __all__ = [
     "Adapter",
+    "Calibration",
     "Channels",
     "Forecaster",
     "Noise",
     "adapters",
+    "calibrate",
     "compare",
     "distill",
     "exceptions",
@@ -30,6 +34,7 @@ __all__ = [
     "open_forecast",
     "plot",
     "report",
+    "summarize",
     "verify",
     "wrap",
     "write",
@@ -38,13 +43,16 @@ __all__ = [
 # Each name loads on first use, so that reading or scoring a store never imports torch.
 _HOMES = {
     "Adapter": "adapters",
+    "Calibration": "archive",
     "Channels": "adapters",
     "Noise": "noise",
     "Forecaster": "forecaster",
     "distill": "forecaster",
-    "load": "forecaster",
+    "load": "loading",
     "open_dataset": "data",
     "open_forecast": "store",
+    "calibrate": "archive",
+    "summarize": "store",
     "compare": "verification",
     "report": "plot",
     "verify": "verification",

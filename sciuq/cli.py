@@ -12,7 +12,7 @@ import typer
 __all__: list[str] = []
 
 app = typer.Typer(
-    help="Calibrated ensembles from frozen PyTorch models.",
+    help="Calibrated ensembles from frozen PyTorch models, and from archives of forecasts.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -35,6 +35,9 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Check it, print the model calls and the size, and stop.")
 ]
 Sources = Annotated[list[str], typer.Argument(help="Files, folders, globs, URLs or catalog names.")]
+Forecasts = Annotated[
+    str, typer.Argument(help="A file, a store, a folder, a quoted glob, a URL or a catalog name.")
+]
 Thresholds = Annotated[
     list[str] | None,
     typer.Option("--threshold", metavar="NAME=VALUE", help="Score the chance of reaching it."),
@@ -61,12 +64,21 @@ def run(
     dry_run: DryRun = False,
 ) -> None:
     """Calibrate, forecast, score and report, as a recipe says. Run it again to resume."""
-    from sciuq.recipe import find_recipe, read_recipe
+    from sciuq.recipe import ArchiveRecipe, find_recipe, read_recipe
     from sciuq.streaming import Cluster
 
     path = find_recipe(recipe)
     cluster = Cluster(workers, scheduler)
     asked = read_recipe(path, settings or ())
+    out = (out or Path("out", path.stem)).expanduser()
+    if isinstance(asked, ArchiveRecipe):
+        from sciuq.recipe import archive_cost, run_archive
+
+        if dry_run:
+            _show(archive_cost(asked, path.parent))
+        else:
+            run_archive(asked, path.parent, out, overwrite, cluster)
+        return
 
     # These import torch, so they wait until the recipe has been checked.
     from sciuq.recipe import Job, cost, run
@@ -74,8 +86,72 @@ def run(
     if dry_run:
         _show(cost(Job(asked, path.parent)))
     else:
-        out = (out or Path("out", path.stem)).expanduser()
         run(asked, path.parent, out, overwrite, cluster, device)
+
+
+@app.command()
+def calibrate(
+    forecasts: Forecasts,
+    truth: Annotated[str, typer.Argument(help="Likewise, or a table of stations.")],
+    out: Annotated[Path, typer.Option(help="The folder for the calibration.")],
+    method: Annotated[str | None, typer.Option(help="default, emos or idr.")] = None,
+    predictor: Annotated[
+        list[str] | None, typer.Option(help="Another variable of the forecasts to regress on.")
+    ] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Learn the errors of past forecasts, with no model. Run it again to resume."""
+    from sciuq.recipe import calibrate_into, checkpoint_of
+    from sciuq.store import remove_checkpoint
+    from sciuq.streaming import Cluster
+
+    out = out.expanduser()
+    with Cluster(workers, scheduler).connected():
+        options = {"method": method, "predictors": predictor or None}
+        calibration = calibrate_into(out, forecasts, truth, overwrite, **options)
+    remove_checkpoint(checkpoint_of(out))
+    print(_as_text(f"{calibration}\nWrote {out}"))
+
+
+@app.command()
+def apply(
+    calibration: Annotated[Path, typer.Argument(help="The folder that sciuq calibrate wrote.")],
+    forecasts: Forecasts,
+    out: Annotated[str, typer.Option(help="The forecast store, or a netCDF file.")],
+    members: Annotated[
+        int | None, typer.Option(help="Left out: the forecasts' own, or 16.")
+    ] = None,
+    seed: int = 0,
+    coverage: Annotated[float, typer.Option(help="Of the bounds; 0 for none.")] = 0.9,
+    quantile: Annotated[list[float] | None, typer.Option(help="A level, such as 0.9.")] = None,
+    threshold: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Give the chance of reaching it.")
+    ] = None,
+    simultaneous: Annotated[bool, typer.Option(help="Bounds for whole fields.")] = False,
+    stations: Annotated[str | None, typer.Option(help="A table of others to forecast at.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Turn new forecasts into a calibrated ensemble. Run it again to resume."""
+    import sciuq
+    from sciuq.streaming import Cluster
+
+    ens = sciuq.load(calibration).apply(
+        forecasts,
+        members=members,
+        seed=seed,
+        coverage=coverage or None,
+        quantiles=quantile or None,
+        thresholds=_thresholds(threshold or []),
+        simultaneous=simultaneous,
+        stations=stations,
+    )
+    with Cluster(workers, scheduler).connected():
+        sciuq.write(ens, out, overwrite=overwrite)
+    print(_as_text(f"Wrote {out}"))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`wrap`, `distill`, `load`, and the `Forecaster` that they return."""
+"""`wrap`, `distill`, and the `Forecaster` that they return."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,18 +14,17 @@ from sciuq.data import Data
 from sciuq.distillation import Loss, Settings
 from sciuq.formats import load_calibration
 from sciuq.inference import Call, PdeResidual
+from sciuq.limits import check_counts, checked_seed
 from sciuq.noise import Noise
 from sciuq.workflows import (
     Wrapped,
-    check_counts,
     checked_autocast,
     checked_device,
     checked_residual,
-    checked_seed,
     checked_sources,
 )
 
-__all__ = ["Forecaster", "distill", "load", "wrap"]
+__all__ = ["Forecaster", "distill", "load_forecaster", "wrap"]
 
 
 class Forecaster:
@@ -243,10 +242,9 @@ def distill(
     )
 
 
-def load(
+def load_forecaster(
     path: str | os.PathLike[str],
     model: Any,
-    *,
     adapter: Adapter | None = None,
     noise: Noise | Sequence[Noise] | None = None,
     pde_residual: PdeResidual | None = None,
@@ -254,16 +252,7 @@ def load(
     autocast: torch.dtype | str | bool | None = None,
     batch_size: int | None = None,
 ) -> Forecaster:
-    """Restores a calibration that `Forecaster.save` wrote, around the same model.
-
-    For a distilled `Forecaster`, that is the model that it was distilled from.
-
-    Args:
-        adapter: Needed only if the saved one is your own, or held functions.
-        noise: Needed only for sources of your own. They get their saved amplitudes.
-        pde_residual: Needed only if `Forecaster.calibrate` was given one.
-        device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
-    """
+    """`sciuq.load`, with a model."""
     saved = load_calibration(path, () if noise is None else checked_sources(noise))
     if adapter is None and saved.adapter is not None:
         adapter = adapter_from_json(saved.adapter)

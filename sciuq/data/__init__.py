@@ -14,6 +14,7 @@ from sciuq.data.cases import (
 )
 from sciuq.data.catalog import read_catalog
 from sciuq.data.describe import described
+from sciuq.data.forecasts import MODEL, as_forecasts, read_forecasts
 from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
 from sciuq.data.layout import Layout
 from sciuq.data.lazy import as_input, source_token
@@ -29,8 +30,18 @@ from sciuq.data.needs import (
     lead_offsets,
 )
 from sciuq.data.opening import open_dataset, open_paths
-from sciuq.data.periods import ASSUMED_PERIOD, HOUR, Period, in_hours, spacing_of
+from sciuq.data.periods import ASSUMED_PERIOD, HOUR, Period, in_hours, period_attrs, spacing_of
 from sciuq.data.sources import found
+from sciuq.data.stations import (
+    Interpolation,
+    at_nearest_points,
+    has_positions,
+    match_stations,
+    nearest_among,
+    positions_of,
+    station_dim,
+)
+from sciuq.data.tables import HEIGHT_NAMES, STATION
 from sciuq.data.timeline import Timeline, parse_step
 from sciuq.data.units import conversion, in_units
 from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
@@ -40,12 +51,16 @@ from sciuq.data.zones import in_utc
 __all__ = [
     "ASSUMED_PERIOD",
     "FEWEST_CASES",
+    "HEIGHT_NAMES",
     "HOUR",
+    "MODEL",
     "PERIOD",
+    "STATION",
     "SURFACE_GEOPOTENTIAL",
     "Cases",
     "Data",
     "Grid",
+    "Interpolation",
     "Layout",
     "Names",
     "Needs",
@@ -54,8 +69,10 @@ __all__ = [
     "Timeline",
     "all_names",
     "as_dataset",
+    "as_forecasts",
     "as_input",
     "as_names",
+    "at_nearest_points",
     "cases_at",
     "cell_edges",
     "check_enough",
@@ -66,6 +83,7 @@ __all__ = [
     "forecast_starts",
     "found",
     "global_grid",
+    "has_positions",
     "history_offsets",
     "in_hours",
     "in_memory",
@@ -81,13 +99,18 @@ __all__ = [
     "levels_in_hectopascals",
     "lookup",
     "match_labels",
+    "match_stations",
     "moves",
+    "nearest_among",
     "on_meshes_of",
     "open_dataset",
     "open_paths",
     "parse_step",
     "parsed",
+    "period_attrs",
+    "positions_of",
     "read_catalog",
+    "read_forecasts",
     "read_values",
     "read_yaml",
     "require_variable",
@@ -99,6 +122,7 @@ __all__ = [
     "spacing_of",
     "standard_name",
     "standardize",
+    "station_dim",
     "validated",
     "with_cf_attributes",
 ]

@@ -8,10 +8,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from sciuq.data.axes import standardize
+from sciuq.data.axes import standard_name, standardize
 from sciuq.data.grid import Grid, space_of
+from sciuq.data.tables import STATION, from_table
 
 Data: TypeAlias = xr.Dataset | Sequence[xr.Dataset]
 
@@ -23,7 +25,14 @@ def is_data(given: Any) -> TypeGuard[Data]:
 
 
 def as_dataset(data: Data) -> xr.Dataset:
-    """One Dataset with standard names, from that or from a list with a mesh in each."""
+    """One Dataset with standard names, from that or from a list with a mesh in each, or a table."""
+    if isinstance(data, pd.DataFrame):
+        data = from_table(data)
+    if (
+        isinstance(data, xr.Dataset) and STATION in data.dims
+    ):  # Files often hold these as variables.
+        positions = [x for x in data if standard_name(x) in ("latitude", "longitude")]
+        data = data.set_coords([x for x in positions if data[x].dims == (STATION,)])
     if isinstance(data, list | tuple):
         return _stacked([standardize(mesh) for mesh in data])
     return _with_counts(standardize(data))  # type: ignore[arg-type]

@@ -15,6 +15,7 @@ from sciuq.data.combine import combined
 from sciuq.data.lazy import chunked
 from sciuq.data.readers import read
 from sciuq.data.sources import found
+from sciuq.data.tables import from_table, is_table, read_tables
 
 Source = str | os.PathLike[str]
 
@@ -29,6 +30,7 @@ def open_dataset(
 ) -> xr.Dataset:
     """Opens netCDF and GRIB files, zips of them, and Zarr stores as one Dataset, lazily.
 
+    It also reads stations' observations from long tables, as CSV or Parquet.
     Files may divide the data by variable, time or level. The axes come back named ``time``
     (sorted), ``level`` (in hPa), ``latitude`` and ``longitude``.
 
@@ -56,6 +58,11 @@ def open_paths(
     """`open_dataset`, for the paths that `found` gives."""
     if not paths:
         raise ValueError("The list of sources is empty. Give at least one file.")
+    if all(map(is_table, paths)):
+        table = read_tables(paths)
+        _check_renamed(rename, set(table.columns))
+        data = _prepared(from_table(table.rename(columns=rename)))
+        return data if accumulate is None else summed(marked(data), accumulate)
     parts: dict[str, xr.Dataset] = {}
     closers: list[Callable[[], None]] = []
     for path, entry in paths.items():  # In turn: the netCDF library crashes on several threads.
@@ -65,10 +72,7 @@ def open_paths(
                 raise ValueError(f"{label} holds no variables at its top level. Leave it out.")
             closers.append(part.close)
             parts[label] = _renamed(part, entry.rename) if entry else part
-    held = {str(name) for part in parts.values() for name in (*part.variables, *part.dims)}
-    unknown = sorted(rename.keys() - held)
-    if unknown:
-        raise ValueError(f"Cannot rename {unknown}: the files have {sorted(held)}. Correct rename.")
+    _check_renamed(rename, {str(name) for x in parts.values() for name in (*x.variables, *x.dims)})
     parts = {label: _prepared(_renamed(marked(part), rename)) for label, part in parts.items()}
     data = next(iter(parts.values())) if len(parts) == 1 else combined(parts)
     if accumulate is not None:
@@ -77,6 +81,11 @@ def open_paths(
         array.encoding["source"] = next(iter(paths))  # `check_summed` reads it.
     data.set_close(partial(_close, closers))
     return data
+
+
+def _check_renamed(rename: Mapping[str, str], held: set[str]) -> None:
+    if unknown := sorted(rename.keys() - held):
+        raise ValueError(f"Cannot rename {unknown}: the files have {sorted(held)}. Correct rename.")
 
 
 def _renamed(data: xr.Dataset, names: Mapping[str, str]) -> xr.Dataset:

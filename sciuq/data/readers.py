@@ -34,14 +34,20 @@ _TENSOR_SPACE = (["point"], ["row", "column"], ["layer", "row", "column"])
 """The names of a tensor's space dimensions, if it has one, two or three."""
 
 
-def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
-    """Its datasets, by a name for messages. A zip or a GRIB file may hold several."""
+def read(
+    path: str, options: Mapping[str, Any] | None, forecasts: bool = False
+) -> dict[str, xr.Dataset]:
+    """Its datasets, by a name for messages. A zip or a GRIB file may hold several.
+
+    Args:
+        forecasts: Whether a GRIB file's fields stay by start and lead, and not by valid time.
+    """
     if "://" in path or Path(path).is_dir():
         return {path: open_store(path, options)}
     if Path(path).suffix in _TENSORS:
         return {path: _tensors(path)}
     if not _begins(path, _ZIP):
-        return _file(path, path)
+        return _file(path, path, forecasts)
     folder = _unzipped(Path(path))
     parts: dict[str, xr.Dataset] = {}
     for inner in data_in(folder, deep=True):
@@ -49,7 +55,7 @@ def read(path: str, options: Mapping[str, Any] | None) -> dict[str, xr.Dataset]:
         if is_store(inner):
             parts[label] = open_store(str(inner), None)
         else:
-            parts |= _file(str(inner), label)
+            parts |= _file(str(inner), label, forecasts)
     if not parts:
         raise ValueError(f"{path} is a zip with no netCDF, GRIB or Zarr data in it. Leave it out.")
     return parts
@@ -66,10 +72,10 @@ def _last_bytes(path: str) -> bytes:
         return file.read()
 
 
-def _file(path: str, label: str) -> dict[str, xr.Dataset]:
+def _file(path: str, label: str, forecasts: bool) -> dict[str, xr.Dataset]:
     """The datasets of a GRIB or a netCDF file."""
     if _begins(path, _GRIB):
-        first, *others = _grib(path, label)
+        first, *others = _grib(path, label, forecasts)
         numbered = {f"{label} (part {number})": part for number, part in enumerate(others, start=2)}
         return {label: first} | numbered
     check_whole(path, label)
@@ -85,7 +91,7 @@ def _file(path: str, label: str) -> dict[str, xr.Dataset]:
     return {label: data}
 
 
-def _grib(path: str, label: str) -> list[xr.Dataset]:
+def _grib(path: str, label: str, forecasts: bool) -> list[xr.Dataset]:
     """Variables that conflict come apart, where one call of xarray's would skip some."""
     try:
         import cfgrib
@@ -103,6 +109,8 @@ def _grib(path: str, label: str) -> list[xr.Dataset]:
             raise ValueError(
                 f"{label} is damaged or cut short ({error}). Download it again."
             ) from error
+        if forecasts:
+            return [_without_grib_scalars(part, "step", "number") for part in parts]
         for times in (part.valid_time for part in parts):
             if len(np.unique(times)) < times.size:
                 raise ValueError(
@@ -115,9 +123,9 @@ def _grib(path: str, label: str) -> list[xr.Dataset]:
     return [_without_grib_scalars(part) for part in parts]
 
 
-def _without_grib_scalars(part: xr.Dataset) -> xr.Dataset:
+def _without_grib_scalars(part: xr.Dataset, *more: str) -> xr.Dataset:
     """Drops coordinates of one value, such as a height, on which the variables would conflict."""
-    kept = ("time", "valid_time", "isobaricInhPa")
+    kept = ("time", "valid_time", "isobaricInhPa", *more)
     scalars = [name for name, coord in part.coords.items() if not coord.ndim]
     return part.drop_vars([name for name in scalars if name not in kept])
 

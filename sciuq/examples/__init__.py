@@ -1,5 +1,6 @@
 """Small models and their data, mostly simulated, for the demo and the recipes."""
 
+from sciuq.examples.archive import simulate_archive, simulate_observations
 from sciuq.examples.burgers import simulate_burgers
 from sciuq.examples.darcy import simulate_darcy
 from sciuq.examples.plates import simulate_plates
@@ -14,8 +15,10 @@ from sciuq.examples.transformer import GridTransformer
 __all__ = [
     "GridTransformer",
     "StationModel",
+    "simulate_archive",
     "simulate_burgers",
     "simulate_darcy",
+    "simulate_observations",
     "simulate_plates",
     "simulate_rain",
     "simulate_sphere",

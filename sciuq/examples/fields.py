@@ -1,8 +1,10 @@
 """Random fields that are the same function of position at any resolution."""
 
+import math
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 _WAVES = 128  # plane waves in a field
 
@@ -21,3 +23,10 @@ def random_field(rng: np.random.Generator, x: Any, y: Any, length: float) -> np.
     angles = np.multiply.outer(x, wavenumbers[0]) + np.multiply.outer(y, wavenumbers[1]) + phases
     deviation = np.sqrt(_WAVES / 2)  # Each cosine has the variance 1/2.
     return np.asarray(np.cos(angles).sum(-1) / deviation)
+
+
+def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], length: float) -> np.ndarray:
+    """Independent periodic fields ``(day, row, column)`` of unit variance."""
+    smoothed = gaussian_filter(rng.normal(size=shape), length, mode="wrap", axes=(1, 2))
+    # The squared weights of a Gaussian filter in two dimensions add up to 1 / (4π length²).
+    return np.asarray(smoothed * math.sqrt(4 * math.pi) * length)

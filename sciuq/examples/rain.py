@@ -13,8 +13,9 @@ import math
 
 import numpy as np
 import xarray as xr
-from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
+
+from sciuq.examples.fields import smooth_noise
 
 _SPACING = 2.5  # degrees
 _SOUTH = 35.0  # the first latitude
@@ -49,8 +50,8 @@ def simulate_rain(days: int, *, shape: tuple[int, int] = (12, 16), seed: int = 0
 
     weather_rng, shower_rng = np.random.default_rng(seed).spawn(2)
     simulated = (days, rows + _MARGIN, columns + _MARGIN)
-    weather = _smooth_noise(weather_rng, simulated, _WEATHER_LENGTH)
-    showers = _smooth_noise(shower_rng, simulated, _SHOWER_LENGTH)
+    weather = smooth_noise(weather_rng, simulated, _WEATHER_LENGTH)
+    showers = smooth_noise(shower_rng, simulated, _SHOWER_LENGTH)
 
     anomaly = weather.copy()  # The first day is already a draw from the stationary distribution.
     for day in range(1, days):
@@ -76,10 +77,3 @@ def simulate_rain(days: int, *, shape: tuple[int, int] = (12, 16), seed: int = 0
         "humidity": in_region(humidity, "simulated column water vapour", "kg m-2"),
     }
     return xr.Dataset(variables, coords, {"title": "Simulated daily rain"})
-
-
-def _smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], length: float) -> np.ndarray:
-    """Independent periodic fields ``(day, row, column)`` of unit variance."""
-    smoothed = gaussian_filter(rng.normal(size=shape), length, mode="wrap", axes=(1, 2))
-    # The squared weights of a Gaussian filter in two dimensions add up to 1 / (4π length²).
-    return np.asarray(smoothed * math.sqrt(4 * math.pi) * length)

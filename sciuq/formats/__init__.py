@@ -2,7 +2,6 @@
 
 from sciuq.formats.files import (
     Saved,
-    can_save_to,
     digest,
     load_calibration,
     save_calibration,
@@ -13,7 +12,6 @@ __all__ = [
     "Calibration",
     "Saved",
     "Scope",
-    "can_save_to",
     "digest",
     "load_calibration",
     "save_calibration",

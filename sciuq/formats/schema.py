@@ -24,8 +24,6 @@ from sciuq.postprocess import (
 from sciuq.shift import ERROR_SCALES, Novelty
 from sciuq.stats import Coarsening, State, Stateful
 
-FORMAT_VERSION = 5
-
 
 @dataclass(frozen=True, kw_only=True)
 class Scope(Stateful):

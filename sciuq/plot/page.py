@@ -25,6 +25,7 @@ from sciuq.verification import (
     Forecast,
     MaskedPointError,
     Thresholds,
+    at_truths_stations,
     beyond_note,
     case_dims,
     channels,
@@ -75,14 +76,14 @@ def report(
         thresholds: As in `verify`. The forecast's own need not be named.
         point: Where the plume is, as in `plot.plume`.
     """
-    ens = scorable(ens)
     truth = as_dataset(truth)
+    ens = at_truths_stations(scorable(ens), truth)
     if point and LEAD in ens.dims:
         _check_point_early(ens, point)
     if baselines is None:
         past = truth.isel(time=truth.time < ens.time.min()) if case_dims(ens) == ["time"] else None
         baselines = plain_baselines(ens, truth, past)
-    others = {label: like(ens, other) for label, other in baselines.items()}
+    others = {label: like(ens, other, truth) for label, other in baselines.items()}
     sums = summed(ens, truth, thresholds, spectra=True)
     their_sums = {label: summed(other, truth) for label, other in others.items()}
     page = _Page(

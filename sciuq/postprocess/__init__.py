@@ -7,18 +7,22 @@ from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
 from sciuq.postprocess.censored import CensoredRegression
 from sciuq.postprocess.conformal import (
     Conformal,
-    Scores,
     check_coverage,
     conformal_threshold,
     field_extremes,
 )
 from sciuq.postprocess.coupling import VARIATES
+from sciuq.postprocess.distribution import Distribution, Predictive
+from sciuq.postprocess.distributional import DistributionalRegression
 from sciuq.postprocess.extremes import with_extremes
 from sciuq.postprocess.fixed import Fields, FixedPoints, without_fixed
 from sciuq.postprocess.fixed_search import CONSTANTS as FIXED_POINT_CONSTANTS
 from sciuq.postprocess.fixed_search import find_fixed_points
+from sciuq.postprocess.held_out import LocalData, fit_marginal
+from sciuq.postprocess.idr import Idr
 from sciuq.postprocess.inputs import Diagnostics, PredictorInputs, at_call
 from sciuq.postprocess.links import Link
+from sciuq.postprocess.local import LocalFit, Pool, Shrinkage
 from sciuq.postprocess.methods import DEFAULT_METHOD, METHODS, steps_of
 from sciuq.postprocess.outliers import CONSTANTS as OUTLIER_CONSTANTS
 from sciuq.postprocess.outliers import blown_up_cases, blown_up_members, replace_members
@@ -33,7 +37,10 @@ from sciuq.postprocess.protocols import (
     Step,
 )
 from sciuq.postprocess.recalibration import Recalibration
+from sciuq.postprocess.schaake import rows_to_keep
 from sciuq.postprocess.scoring import HeldOutCrps
+from sciuq.postprocess.shuffle import member_levels
+from sciuq.postprocess.summary import Forecasts, Kind, Summary
 from sciuq.postprocess.variance_head import VarianceHead
 
 __all__ = [
@@ -48,19 +55,29 @@ __all__ = [
     "CensoredRegression",
     "Conformal",
     "Diagnostics",
+    "Distribution",
+    "DistributionalRegression",
     "ErrorScale",
     "Fields",
     "FixedPoints",
+    "Forecasts",
     "HeldOutCrps",
+    "Idr",
+    "Kind",
     "Link",
+    "LocalData",
+    "LocalFit",
     "NotFitted",
     "Observed",
     "Pipeline",
+    "Pool",
     "Prediction",
+    "Predictive",
     "PredictorInputs",
     "Recalibration",
-    "Scores",
+    "Shrinkage",
     "Step",
+    "Summary",
     "VarianceHead",
     "at_call",
     "blown_up_cases",
@@ -70,8 +87,11 @@ __all__ = [
     "field_extremes",
     "find_fixed_points",
     "fit_error_scales",
+    "fit_marginal",
     "fit_postprocessors",
+    "member_levels",
     "replace_members",
+    "rows_to_keep",
     "steps_of",
     "tabulated_misses",
     "with_extremes",

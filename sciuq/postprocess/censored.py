@@ -14,10 +14,16 @@ import numpy as np
 
 from sciuq.exceptions import ExtrapolationWarning, warn
 from sciuq.postprocess.inputs import PredictorInputs
-from sciuq.postprocess.latent_model import ComponentRegression, Forecast, LatentModel, compressed
+from sciuq.postprocess.latent_model import (
+    ComponentRegression,
+    Forecast,
+    LatentModel,
+    Terms,
+    compressed,
+)
 from sciuq.postprocess.latent_selection import CONSTANTS as SELECTION_CONSTANTS
 from sciuq.postprocess.latent_selection import Constants as SelectionConstants
-from sciuq.postprocess.latent_selection import Selected, select_model
+from sciuq.postprocess.latent_selection import Problem, Selected, select_model
 from sciuq.postprocess.links import Link
 from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import CalibrationSet, NotFitted
@@ -96,8 +102,15 @@ class CensoredRegression(Stateful):
                 anomaly = bounded.statistical(inputs.seasons, prediction.features.components)
                 weight = np.reshape(prediction.weight, (-1, 1))
                 forecast = forecast._replace(statistical=weight * anomaly)
-            excess = error_scale[at] / bounded.largest_error_scale
-            location[at], scale[at] = bounded.model.predict(forecast, inputs, excess)
+            # Past the largest error scale of the calibration, the scale grows in proportion.
+            excess = root_mean_square(error_scale[at])[:, None] / bounded.largest_error_scale
+            excess = np.maximum(excess, 1)
+            forecast = forecast._replace(deviation=forecast.deviation / excess)
+            context = bounded.model.terms.context(forecast, inputs)
+            location[at], scale[at] = bounded.model.predict(control, context)
+            if (excess > 1).any():
+                widened = bounded.link.widened(location[at], scale[at], excess)
+                scale[at] = np.where(excess > 1, widened, scale[at])
         return self._with(prediction, location, scale)
 
     def describe(self) -> str:
@@ -138,7 +151,14 @@ def _fit_channel(
         target = compressed(truth, link, typical_error)
         statistical, held_out = ComponentRegression.fit(target, features.components, data.design)
         forecast = forecast._replace(statistical=held_out)
-    selected = select_model(link, typical_error, forecast, truth, data)
+    problem = Problem(
+        control,
+        truth,
+        gaussian=(control + correction, forecast.deviation),
+        context=lambda terms: terms.context(forecast, data.inputs),
+        design=data.design,
+    )
+    selected = select_model(Terms(link=link, typical_error=typical_error), problem)
     error_scale = factor * _error_scale(data.held_out, data.inputs)[at]
     bounded = BoundedChannel(
         channel=channel,

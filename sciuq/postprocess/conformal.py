@@ -1,14 +1,13 @@
 """Conformal calibration: the distribution of held-out scores, in place of a Gaussian."""
 
 import math
-import numbers
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import logit
 
-from sciuq.postprocess.distribution import Distribution
+from sciuq.postprocess.distribution import Distribution, Scores
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.linear import over_channels
 from sciuq.postprocess.prediction import Prediction
@@ -19,6 +18,7 @@ from sciuq.stats import (
     Stateful,
     distribution_function,
     inner_levels,
+    known_mean,
     mirrored,
     nonzero,
     quantile_function,
@@ -38,29 +38,8 @@ class Constants:
 CONSTANTS = Constants()
 
 
-class Scores(NamedTuple):
-    """``(truth − location) / scale``, in the latent variable, as ``(case, channel, point)``."""
-
-    values: np.ndarray
-    """NaN where there is no truth."""
-    censoring: np.ndarray
-    """As in `Link.censoring`."""
-
-    @classmethod
-    def of(cls, data: CalibrationSet, distribution: Distribution) -> "Scores":
-        return cls.within(distribution, data.truth, data.observed.truth)
-
-    @classmethod
-    def within(
-        cls, distribution: Distribution, truth: np.ndarray, observed: np.ndarray
-    ) -> "Scores":
-        """The truth may have been moved or rescaled, as in `CalibrationSet`, from what was observed."""
-        truth, censoring = truth.astype(float), np.zeros(truth.shape, np.int8)
-        for channel, link in distribution.links.items():
-            censoring[:, channel] = link.censoring(observed[:, channel])
-            if channel in distribution.responses:
-                truth[:, channel] = link.latent(link.to_gaps_middle(observed[:, channel]))
-        return cls((truth - distribution.location) / nonzero(distribution.scale), censoring)
+def scores_of(data: CalibrationSet, distribution: Distribution) -> Scores:
+    return distribution.scores(data.truth, data.observed.truth)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +60,7 @@ class Conformal(Stateful):
     @classmethod
     def fit(cls, data: CalibrationSet) -> tuple[Self, Prediction]:
         distribution = data.held_out.required_distribution()
-        scores = Scores.of(data, distribution)
+        scores = scores_of(data, distribution)
         quantiles = score_tables(scores, data.design)
         shaped = replace(distribution, quantiles=quantiles)
         fitted = cls(quantiles, field_extremes(scores, shaped, data.design.leads))
@@ -157,6 +136,18 @@ def field_extremes(scores: Scores, distribution: Distribution, leads: int) -> np
     return greatest.swapaxes(1, 2).reshape(-1, channels).astype(np.float32, "C")
 
 
+def effective_cases(scores: Scores, distribution: Distribution, design: Design) -> int:
+    """As many cases, of one point each, as would pin the 90% bounds down as well (Kish 1965).
+
+    That is the number of cases if all points err together, and more as far as they do not.
+    """
+    known = np.isfinite(scores.values)[:, 0]
+    missed = np.where(known, distribution.extremity(*scores)[:, 0] > 1, np.nan)
+    shares = known_mean(missed, design.area)[known.any(1)]
+    gain = shares.mean() * (1 - shares.mean()) / nonzero(shares.var())
+    return int(np.clip(len(shares) * gain, len(shares), known.sum()))
+
+
 def conformal_threshold(values: np.ndarray, runs: np.ndarray, share: float) -> float:
     """The value that only this share of new runs will pass, at any of their starts.
 
@@ -171,8 +162,6 @@ def conformal_threshold(values: np.ndarray, runs: np.ndarray, share: float) -> f
 
 def check_coverage(coverage: float, cases: int) -> None:
     """The level ``coverage · (n + 1) / n`` must not pass 1."""
-    if not isinstance(coverage, numbers.Real) or not 0 < coverage < 1:
-        raise ValueError(f"coverage is a fraction between 0 and 1, such as 0.9, not {coverage!r}.")
     needed = math.ceil(coverage / (1 - coverage) - 1e-9)
     if cases < needed:
         raise ValueError(

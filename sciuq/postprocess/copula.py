@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from sciuq.postprocess.censored import CensoredRegression
-from sciuq.postprocess.conformal import Scores
+from sciuq.postprocess.conformal import scores_of
 from sciuq.postprocess.coupling import (
     NORMAL_QUANTILES,
     VARIATES,
@@ -29,7 +29,6 @@ from sciuq.postprocess.schaake import PastErrors, normal_scores, rows_to_keep
 from sciuq.stats import (
     TAIL_LEVELS,
     Stateful,
-    distribution_function,
     known_mean,
     nonzero,
     quantile_function,
@@ -185,11 +184,8 @@ def _past_errors(data: CalibrationSet, distribution: Distribution) -> dict[int, 
     if data.inputs.pooled:
         return {}
     rows = rows_to_keep(len(data), data.truth.shape[2])
-    scores, censoring = (x[rows] for x in Scores.of(data, distribution))
-    channels = range(scores.shape[1])
-    levels = np.stack(
-        [distribution_function(distribution.table(x), scores[:, x]) for x in channels], 1
-    )
+    scores, censoring = (x[rows] for x in scores_of(data, distribution))
+    channels, levels = range(scores.shape[1]), distribution.levels(scores)
     plain = [channel for channel in channels if channel not in distribution.responses]
     others = np.nan_to_num(normal_scores(levels[:, plain]))
     return {

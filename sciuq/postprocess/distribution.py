@@ -8,7 +8,7 @@ The score has one distribution in each channel, of any shape. Most channels have
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -33,6 +33,29 @@ class Response(Protocol):
     """The part of a latent location, and of the log of its scale, that a point's own control gives."""
 
     def __call__(self, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Predictive(Protocol):
+    """What the forecast of an archive asks of a distribution. See `Distribution`."""
+
+    def at_levels(self, levels: np.ndarray) -> np.ndarray: ...
+
+    def levels_of(self, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def probability(self, channel: int, threshold: float) -> np.ndarray: ...
+
+    def moments(self) -> np.ndarray: ...
+
+    def bounds(self, coverage: float) -> np.ndarray: ...
+
+
+class Scores(NamedTuple):
+    """``(truth − location) / scale``, in the latent variable, as ``(case, channel, point)``."""
+
+    values: np.ndarray
+    """NaN where there is no truth."""
+    censoring: np.ndarray
+    """As in `Link.censoring`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +94,32 @@ class Distribution:
             np.copyto(values, self.fixed[:, None], where=~np.isnan(self.fixed[:, None]))
         return values
 
+    def at_levels(self, levels: np.ndarray) -> np.ndarray:
+        """The quantiles, for levels that broadcast to ``(case, any, 1, point)``."""
+        scores = [quantile_function(table, levels) for table in self.quantiles]
+        return self.values(np.concatenate(scores, axis=-2))
+
     def quantile(self, levels: Sequence[float]) -> np.ndarray:
-        scores = [quantile_function(table, np.array(levels)) for table in self.quantiles]
-        return self.values(np.transpose(scores)[..., None])
+        return self.at_levels(np.array(levels)[:, None, None])
+
+    def scores(self, truth: np.ndarray, observed: np.ndarray | None = None) -> Scores:
+        """The truth may have been moved or rescaled, as in `CalibrationSet`, from what was observed."""
+        observed = truth if observed is None else observed
+        truth, censoring = truth.astype(float), np.zeros(truth.shape, np.int8)
+        for channel, link in self.links.items():
+            censoring[:, channel] = link.censoring(observed[:, channel])
+            if channel in self.responses:
+                truth[:, channel] = link.latent(link.to_gaps_middle(observed[:, channel]))
+        return Scores((truth - self.location) / nonzero(self.scale), censoring)
+
+    def levels_of(self, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probability integral transform, and its censoring."""
+        scores = self.scores(truth)
+        return self.levels(scores.values), scores.censoring
+
+    def levels(self, scores: np.ndarray) -> np.ndarray:
+        channels = range(scores.shape[1])
+        return np.stack([distribution_function(self.table(x), scores[:, x]) for x in channels], 1)
 
     def probability(self, channel: int, threshold: float) -> np.ndarray:
         """``(case, point)``: of a value at or above the threshold."""
@@ -137,14 +183,19 @@ class Distribution:
         centred = np.where(centred * censoring < 0, 0, centred)
         return np.asarray(np.maximum(*(centred / side[:, None] for side in distances)))
 
-    def simultaneous_bounds(self, coverage: float, variables: Sequence[slice]) -> np.ndarray:
+    def simultaneous_bounds(
+        self, coverage: float, variables: Sequence[slice], fields: int | None = None
+    ) -> np.ndarray:
         """Those that hold all the points of a variable's channels at once.
 
         They lie at the conformal quantile of a field's greatest extremity (Diquigiovanni, Fontana and
         Vantini, arXiv:2102.06746).
+
+        Args:
+            fields: How many of the extremes are independent. Left out, as many as the cases.
         """
         assert self.extremes is not None, "The calibration has no extremes of whole fields."
-        level = min(1, coverage * (self.cases + 1) / self.cases)
+        level = min(1, coverage * (1 + 1 / (fields or self.cases)))
         factors = np.ones(self.location.shape[1])
         for channels in variables:
             greatest = np.fmax.reduce(self.extremes[:, channels], axis=1)

@@ -9,16 +9,14 @@ from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.links import Link
 from sciuq.stats import (
     Design,
+    LinearModel,
     PointRegression,
     Ridge,
     Stateful,
     known_mean,
-    location_and_scale,
     nonzero,
-    root_mean_square,
     seasonal_terms,
     smooth,
-    standardised,
     with_intercept,
 )
 
@@ -77,13 +75,15 @@ class Terms(Stateful):
     link: Link
     typical_error: float
     """The distance from a bound within which the control counts as near it."""
-    neighbourhood: float
+    neighbourhood: float = 2.0
     """In grid points: the width of the filter that gives the control nearby."""
+    curved: bool = True
+    """If not, the latent control is a point's only own term."""
 
     def own(self, control: np.ndarray) -> list[np.ndarray]:
         """The latent control; and its distance from each bound, levelling off, and past the bound."""
         terms = [self.link.latent(control)]
-        for bound, inwards in self.link.sides:
+        for bound, inwards in self.link.sides if self.curved else ():
             signed = inwards * (control - bound.value) / self.typical_error
             inside, outside = np.maximum(signed, 0), np.maximum(-signed, 0)
             terms += [np.log1p(inside), inside / (1 + inside), np.log1p(outside)]
@@ -105,60 +105,27 @@ class Terms(Stateful):
         ]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class LatentModel(Stateful):
     """Of one channel. Called on a control, it is a `distribution.Response`.
 
-        μ = line(latent control) + unit · Σ β · term,    log σ = log unit + Σ γ · term
-
-    The terms are standardised and cut off, so far from the calibration only the line goes on.
+    μ is a line in the latent control, plus the linear model's bias. The terms of that are cut off, so
+    far from the calibration only the line goes on.
     """
 
     terms: Terms
     line: tuple[float, float]
     """The slope and the intercept."""
-    term_mean: np.ndarray
-    term_deviation: np.ndarray
-    feature_limit: float
-    unit: float
-    coefficients: np.ndarray
-    """``(2, 1 + term)``: β and γ."""
+    linear: LinearModel
 
     def __call__(self, control: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        location, scale = self.regressed(self.terms.own(control))
+        location, scale = self.predict(control, [])
         return location, np.log(scale)
 
     def predict(
-        self, forecast: Forecast, inputs: PredictorInputs, error_scale: np.ndarray
+        self, control: np.ndarray, context: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The latent location and scale.
-
-        Args:
-            error_scale: Over the largest of a calibration case. Past 1, the scale grows with it.
-        """
-        excess = np.maximum(root_mean_square(error_scale), 1)[:, None]
-        context = self.terms.context(
-            forecast._replace(deviation=forecast.deviation / excess), inputs
-        )
-        location, scale = self.regressed([*self.terms.own(forecast.control), *context])
-        if (excess > 1).any():
-            scale = np.where(excess > 1, self.terms.link.widened(location, scale, excess), scale)
-        return location, scale
-
-    def regressed(self, terms: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """μ and σ, from the first so many terms."""
-        matrix = self.matrix(terms)
-        bias, scale = location_and_scale(matrix, self.coefficients[:, : len(matrix)], self.unit)
-        return self.offset(terms) + bias.astype(float), scale.astype(float)
-
-    def offset(self, terms: list[np.ndarray]) -> np.ndarray:
-        slope, intercept = self.line
-        return np.asarray(intercept + slope * terms[0])
-
-    def matrix(self, terms: list[np.ndarray]) -> np.ndarray:
-        """``(1 + term, ...)``, with an intercept first."""
-        matrix = np.ones((1 + len(terms), *terms[0].shape), np.float32)
-        for index, term in enumerate(terms):
-            mean, deviation = self.term_mean[index], self.term_deviation[index]
-            matrix[1 + index] = standardised(term, mean, deviation, self.feature_limit)
-        return matrix
+        """The latent location and scale."""
+        own, (slope, intercept) = self.terms.own(control), self.line
+        bias, scale = self.linear([*own, *context])
+        return intercept + slope * own[0] + bias.astype(float), scale.astype(float)

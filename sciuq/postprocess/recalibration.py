@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from sciuq.postprocess.conformal import CONSTANTS as CONFORMAL_CONSTANTS
-from sciuq.postprocess.conformal import Scores, field_extremes, imputed
+from sciuq.postprocess.conformal import field_extremes, imputed, scores_of
 from sciuq.postprocess.copula import coupling_of, member_quantiles
-from sciuq.postprocess.distribution import Distribution
+from sciuq.postprocess.distribution import Distribution, Scores
 from sciuq.postprocess.inputs import PredictorInputs, at_call
 from sciuq.postprocess.pipeline import Pipeline
 from sciuq.postprocess.prediction import Prediction
@@ -125,7 +125,7 @@ def _scores(data: CalibrationSet, distribution: Distribution) -> Scores:
         own, of_cell = response(data.observed.control[at]), response(data.inputs.control[at])
         location[at] += own[0] - of_cell[0]
         scale[at] *= np.exp(own[1] - of_cell[1])
-    return Scores.of(data, replace(distribution, location=location, scale=scale))
+    return scores_of(data, replace(distribution, location=location, scale=scale))
 
 
 def _rescaled(data: CalibrationSet, prediction: Prediction) -> Distribution:

@@ -6,7 +6,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from sciuq.postprocess.conformal import Scores, score_tables
+from sciuq.postprocess.conformal import score_tables, scores_of
+from sciuq.postprocess.distribution import Scores
 from sciuq.postprocess.inputs import PredictorInputs
 from sciuq.postprocess.prediction import Prediction
 from sciuq.postprocess.protocols import CalibrationSet, NotFitted
@@ -68,7 +69,7 @@ class VarianceHead(Stateful):
         if sample is None:
             raise NotFitted("the model showed no attention that differs from case to case")
         distribution = data.held_out.required_distribution()
-        signed, censoring = (x[..., sample.points] for x in Scores.of(data, distribution))
+        signed, censoring = (x[..., sample.points] for x in scores_of(data, distribution))
         scores = np.abs(signed).astype(np.float32)
         weights = np.isfinite(scores) * data.design.area[sample.points]
         if not weights.any((0, 2)).all():

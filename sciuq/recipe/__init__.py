@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sciuq.recipe.file import find_recipe, read_recipe
-from sciuq.recipe.schema import Recipe
+from sciuq.recipe.schema import ArchiveRecipe, Recipe
 
 if TYPE_CHECKING:
+    from sciuq.recipe.archive import archive_cost, calibrate_into, checkpoint_of, run_archive
     from sciuq.recipe.costs import cost
     from sciuq.recipe.job import Job
     from sciuq.recipe.outputs import check_free, saved_report
@@ -14,14 +15,19 @@ if TYPE_CHECKING:
     from sciuq.recipe.weights import load_weights, save_weights
 
 __all__ = [
+    "ArchiveRecipe",
     "Job",
     "Recipe",
+    "archive_cost",
+    "calibrate_into",
     "check_free",
+    "checkpoint_of",
     "cost",
     "find_recipe",
     "load_weights",
     "read_recipe",
     "run",
+    "run_archive",
     "save_weights",
     "saved_report",
 ]
@@ -29,6 +35,10 @@ __all__ = [
 # These load on first use, so that a mistake in a recipe is reported before torch is imported.
 _HOMES = {
     "Job": "job",
+    "archive_cost": "archive",
+    "calibrate_into": "archive",
+    "checkpoint_of": "archive",
+    "run_archive": "archive",
     "check_free": "outputs",
     "cost": "costs",
     "load_weights": "weights",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sciuq.data import parsed, read_values, shipped, validated
-from sciuq.recipe.schema import Recipe
+from sciuq.recipe.schema import ArchiveRecipe, Recipe
 
 _PATHS = ("source", "weights", "catalog")  # the keys whose values may be paths
 
@@ -24,13 +24,15 @@ def find_recipe(recipe: Path) -> Path:
     )
 
 
-def read_recipe(path: Path, settings: Sequence[str] = ()) -> Recipe:
+def read_recipe(path: Path, settings: Sequence[str] = ()) -> Recipe | ArchiveRecipe:
     """Each setting is like ``forecast.members=50``. Its paths start from the working folder."""
     values = read_values(path)
     for setting in settings:
         keys, value = _parsed_setting(setting)
         values = _with(values, keys, value)
     origin = f"{path}, with its --set values," if settings else path
+    if isinstance(values, dict) and "archive" in values:
+        return validated(values, ArchiveRecipe, origin)
     return validated(values, Recipe, origin)
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from sciuq.formats import can_save_to
 from sciuq.recipe.outputs import REPORT, SCORES, check_replaceable, is_report, is_scores
 from sciuq.recipe.schema import Recipe
 from sciuq.recipe.weights import is_from_sciuq
-from sciuq.store import Folder, Manifest, check_ours
+from sciuq.store import Folder, Manifest, can_save_to, check_ours
 from sciuq.streaming import messages
 
 _NOTES = "run.json"

@@ -6,7 +6,7 @@ import dask
 import xarray as xr
 from torch import nn
 
-from sciuq.forecaster import Forecaster, load, wrap
+from sciuq.forecaster import Forecaster, load_forecaster, wrap
 from sciuq.inference import fingerprint
 from sciuq.recipe.baselines import baselines
 from sciuq.recipe.cycle import check_issued, cycled
@@ -109,7 +109,7 @@ def _model(job: Job, results: Results) -> nn.Module:
 def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None) -> Forecaster:
     if results.has("calibration"):
         try:
-            return load(results.calibration, model, adapter=job.adapter, device=device)
+            return load_forecaster(results.calibration, model, adapter=job.adapter, device=device)
         except (ValueError, FileNotFoundError) as error:
             results.give_up("distilling", str(error))
             results.note()

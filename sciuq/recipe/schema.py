@@ -1,7 +1,7 @@
 """The keys of a recipe. See docs/recipes.md."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -199,15 +199,24 @@ def _not_one(members: int) -> int:
     return members
 
 
-class Forecast(Part):
-    steps: Steps | None = None
-    every: PositiveInt = 1
-    members: Annotated[Members, AfterValidator(_not_one)] = 16
+class Summaries(Section):
     seed: int = 0
     coverage: Annotated[float, Field(gt=0, lt=1)] | None = 0.9
     simultaneous: Annotated[bool | None, AfterValidator(_or_none)] = None
     quantiles: Annotated[Quantiles | None, AfterValidator(_or_none)] = None
     thresholds: Annotated[Thresholds | None, AfterValidator(_or_none)] = None
+
+    @model_validator(mode="after")
+    def _has_bounds(self) -> Self:
+        if self.simultaneous and self.coverage is None:
+            raise ValueError("'simultaneous' is about the bounds, so give a 'coverage'")
+        return self
+
+
+class Forecast(Part, Summaries):
+    steps: Steps | None = None
+    every: PositiveInt = 1
+    members: Annotated[Members, AfterValidator(_not_one)] = 16
     variables: Names | None = None
     cycle: bool = False
 
@@ -215,12 +224,6 @@ class Forecast(Part):
     def _planned(self) -> Self:
         if self.cycle and not (self.period and self.steps):
             raise ValueError("a cycle needs 'steps', and a 'period' to plan its starts in")
-        return self
-
-    @model_validator(mode="after")
-    def _has_bounds(self) -> Self:
-        if self.simultaneous and self.coverage is None:
-            raise ValueError("'simultaneous' is about the bounds, so give a 'coverage'")
         return self
 
 
@@ -253,3 +256,32 @@ class Recipe(Section):
                 "give both channels.step and forecast.steps or, for a steady problem, neither"
             )
         return self
+
+
+class Archive(Section):
+    source: Source
+    rename: dict[str, str] = {}
+    storage_options: dict[str, Any] | None = None
+
+
+class ArchiveCalibrate(Section):
+    period: Period
+    method: Literal["default", "emos", "idr"] | None = None
+    predictors: Names | None = None
+
+
+class ArchiveForecast(Summaries):
+    period: Period
+    every: PositiveInt = 1
+    members: Annotated[Members, AfterValidator(_not_one)] | None = None
+
+
+class ArchiveRecipe(Section):
+    """It has forecasts in place of a model. Its data is their truth."""
+
+    title: str = "sciuq forecast"
+    archive: Archive
+    data: Data
+    calibrate: ArchiveCalibrate
+    forecast: ArchiveForecast
+    report: Report = Report()

@@ -5,7 +5,16 @@ Fields are flattened: an array's last axis counts grid points, and its first cou
 
 from typing import Any
 
-from sciuq.stats import crps_regression, folds, regression, ridge, seasons, smoothing, variance
+from sciuq.stats import (
+    crps_regression,
+    crps_selection,
+    folds,
+    regression,
+    ridge,
+    seasons,
+    smoothing,
+    variance,
+)
 from sciuq.stats.averages import (
     PooledMean,
     by_point,
@@ -18,16 +27,12 @@ from sciuq.stats.averages import (
 from sciuq.stats.coarsening import Coarsening
 from sciuq.stats.crps import fair_crps, gaussian_crps
 from sciuq.stats.crps_regression import LEVELS as CRPS_LEVELS
-from sciuq.stats.crps_regression import (
-    CrpsRegression,
-    Mass,
-    Observations,
-    location_and_scale,
-    pinball_crps,
-)
-from sciuq.stats.folds import Design, Folds, best_without_each, stratified_rows
+from sciuq.stats.crps_regression import CrpsRegression, Mass, pinball_crps
+from sciuq.stats.crps_selection import Candidate, LinearModel, Subsample, best_trial, gains
+from sciuq.stats.folds import FOLDS, Design, Folds, best_without_each, stratified_rows
 from sciuq.stats.mahalanobis import Mahalanobis
 from sciuq.stats.mlp import Perceptrons, Training
+from sciuq.stats.point_moments import PointMoments
 from sciuq.stats.quantiles import (
     TABLE_SIZE,
     TAIL_LEVELS,
@@ -44,7 +49,7 @@ from sciuq.stats.ridge import Ridge
 from sciuq.stats.scaling import masked_like, nonzero, nonzero_variance, standardised
 from sciuq.stats.seasons import cycles_spanned, harmonics, with_intercept
 from sciuq.stats.smoothing import TRUNCATION, at_three_scales, smooth
-from sciuq.stats.state import State, Stateful
+from sciuq.stats.state import State, Stateful, state_digest, with_arrays, without_arrays
 from sciuq.stats.variance import (
     LARGEST_ANOMALY,
     VarianceRegression,
@@ -54,38 +59,43 @@ from sciuq.stats.variance import (
 
 __all__ = [
     "CRPS_LEVELS",
+    "FOLDS",
     "LARGEST_ANOMALY",
     "TABLE_SIZE",
     "TAIL_LEVELS",
     "TRUNCATION",
+    "Candidate",
     "Coarsening",
     "CrpsRegression",
     "Design",
     "Fit",
     "Folds",
+    "LinearModel",
     "Mahalanobis",
     "Mass",
-    "Observations",
     "Perceptrons",
+    "PointMoments",
     "PointRegression",
     "PooledMean",
     "Ridge",
     "State",
     "Stateful",
+    "Subsample",
     "Training",
     "VarianceRegression",
     "at_three_scales",
+    "best_trial",
     "best_without_each",
     "by_point",
     "column_moments",
     "cycles_spanned",
     "distribution_function",
     "fair_crps",
+    "gains",
     "gaussian_crps",
     "harmonics",
     "inner_levels",
     "known_mean",
-    "location_and_scale",
     "log_variance_anomaly",
     "masked_like",
     "mean_over_cases",
@@ -102,9 +112,12 @@ __all__ = [
     "smooth",
     "spatial_moments",
     "standardised",
+    "state_digest",
     "stratified_rows",
     "tabulated",
+    "with_arrays",
     "with_intercept",
+    "without_arrays",
 ]
 
 
@@ -114,6 +127,7 @@ def shared_constants() -> dict[str, Any]:
         "crps_levels": len(crps_regression.LEVELS),
         "crps_iterations": crps_regression.MOST_ITERATIONS,
         "crps_tolerance": crps_regression.TOLERANCE,
+        "crps_values": (crps_selection.VALUES_TO_CHOOSE, crps_selection.VALUES_TO_FIT),
         "folds": folds.FOLDS,
         "point_ridge": regression.POINT_RIDGE,
         "ridge_penalties": ridge.PENALTIES,

@@ -12,12 +12,13 @@ score of the chance of that bound is added. A sum of proper scores is proper.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, log_expit, logit, ndtri
 
 from sciuq.stats.quantiles import quadrature
 from sciuq.stats.scaling import nonzero
@@ -31,8 +32,6 @@ TOLERANCE = 1e-5
 
 Transform: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Gives ``h`` and its slope."""
-
-_SCORES = logit(LEVELS)[:, None]
 
 
 def pinball_crps(errors: np.ndarray) -> np.ndarray:
@@ -87,11 +86,18 @@ class CrpsRegression:
     masses: Sequence[Mass] = ()
     mass_weight: float = 0.0
     """Of their logarithmic scores, beside a CRPS of 1 with no terms."""
+    gaussian: bool = False
+    """Whether ``Z`` is Gaussian in place of logistic. There are then no masses."""
+
+    @cached_property
+    def _quantiles(self) -> np.ndarray:
+        """``(level, 1)``: those of ``Z``."""
+        return np.asarray((ndtri if self.gaussian else logit)(LEVELS)[:, None])
 
     def scores(self, data: Observations, coefficients: np.ndarray) -> np.ndarray:
         """The CRPS of each observation."""
         bias, scale = location_and_scale(data.terms, coefficients, self.unit)
-        quantiles, _ = self.transform(data.offset + bias + scale * _SCORES)
+        quantiles, _ = self.transform(data.offset + bias + scale * self._quantiles)
         return pinball_crps(quantiles - data.truth)
 
     def fit(
@@ -114,13 +120,13 @@ class CrpsRegression:
         def loss(whitened: np.ndarray) -> tuple[float, np.ndarray]:
             coefficients = (whitening @ whitened).reshape(zeros.shape)
             bias, scale = location_and_scale(data.terms, coefficients, self.unit)
-            quantiles, slopes = self.transform(data.offset + bias + scale * _SCORES)
+            quantiles, slopes = self.transform(data.offset + bias + scale * self._quantiles)
             errors = quantiles - data.truth
             by_quantile = _pinball_slopes(errors)
             crps = (by_quantile * errors).sum(0) @ weights
             by_quantile *= slopes
             by_equation = np.stack(
-                [self.unit * by_quantile.sum(0), scale * (_SCORES[:, 0] @ by_quantile)]
+                [self.unit * by_quantile.sum(0), scale * (self._quantiles[:, 0] @ by_quantile)]
             )
             by_equation *= weights
             for edge, sign in sides:

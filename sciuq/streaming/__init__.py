@@ -4,7 +4,7 @@ from sciuq.streaming.batches import Index, Output, Unit, units_of
 from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
 from sciuq.streaming.connect import Cluster
 from sciuq.streaming.console import bars, messages, printable, progress
-from sciuq.streaming.execution import Results, active_client, edges_of, gather, region_of, stream
+from sciuq.streaming.execution import Results, active_client, edges_of, region_of, stream
 from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, origin_of, ref
 from sciuq.streaming.worker import this_worker
 
@@ -24,7 +24,6 @@ __all__ = [
     "bars",
     "constant",
     "edges_of",
-    "gather",
     "is_expensive",
     "lazy",
     "messages",

@@ -65,19 +65,6 @@ def stream(
                 _run_here(batch, scheduler, report)
 
 
-def gather(outputs: Sequence[Output], label: str | None = None) -> list[np.ndarray]:
-    """The outputs' values."""
-    arrays = [np.empty(output.array.shape, output.array.dtype) for output in outputs]
-    edges = [edges_of(output.array.chunks) for output in outputs]
-
-    def keep(unit: Unit, results: Results) -> None:
-        for (place, index), values in results.items():
-            arrays[place][region_of(edges[place], index)] = values
-
-    stream(outputs, keep, label)
-    return arrays
-
-
 def edges_of(chunks: Sequence[Sequence[int]]) -> list[np.ndarray]:
     """Along each axis, where each chunk starts, and then where the last one ends."""
     return [np.cumsum([0, *sizes]) for sizes in chunks]

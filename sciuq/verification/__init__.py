@@ -23,6 +23,7 @@ from sciuq.verification.stated import (
     position_among,
     quantiles_of,
 )
+from sciuq.verification.stations import at_truths_stations
 from sciuq.verification.tables import (
     BEYOND_LABEL,
     aligned,
@@ -37,6 +38,7 @@ from sciuq.verification.tables import (
     scores_as_text,
     stated_tables,
 )
+from sciuq.verification.totals import check_same_period, with_assumed_periods
 
 __all__ = [
     "BEYOND_LABEL",
@@ -46,12 +48,14 @@ __all__ = [
     "Thresholds",
     "aligned",
     "as_it_stands",
+    "at_truths_stations",
     "beyond_calibration",
     "beyond_note",
     "case_dims",
     "chances_of",
     "channels",
     "check_point",
+    "check_same_period",
     "checked_thresholds",
     "compare",
     "dressing",
@@ -79,5 +83,6 @@ __all__ = [
     "truth_for",
     "verify",
     "with_all_axes",
+    "with_assumed_periods",
     "with_marked_leads",
 ]

@@ -23,6 +23,7 @@ from sciuq.data import (
 from sciuq.store import BEYOND, LEAD, MEMBER, forecast_variables, with_true_summaries
 from sciuq.verification.labels import at_level_of, check_same_place
 from sciuq.verification.rounding import Rounding
+from sciuq.verification.stations import at_stations_of
 from sciuq.verification.totals import Parts, joined_values, parts_of, with_assumed_periods
 
 
@@ -39,7 +40,13 @@ def with_all_axes(ens: xr.Dataset) -> xr.Dataset:
         dims += ["time", LEAD]
     for dim in dims:
         if dim not in ens.coords:
-            raise ValueError(f"The forecast has no {dim!r} coordinate. Pass one that sciuq made.")
+            cure = "Pass one that sciuq made."
+            if dim == LEAD:
+                cure = (
+                    "If it is a total or an extreme over the leads, label it with the last of them, as "
+                    f"in assign_coords({LEAD}=ens.{LEAD}[-1])."
+                )
+            raise ValueError(f"The forecast has no {dim!r} coordinate. {cure}")
         if dim not in ens.dims:
             ens = ens.expand_dims(dim)
     if timed and ens[LEAD].dtype.kind in "fiu" and ens.time.dtype.kind in "MO":
@@ -92,6 +99,7 @@ def exact_truth_for(forecast: xr.DataArray, truth: xr.Dataset) -> tuple[xr.DataA
     along = case_dims(forecast)
     template = _without_members(forecast)
     parts = parts_of(forecast, truth)
+    truth = at_stations_of(template, truth, parts)
     check_same_place(template, require_variable(truth, name), "the truth")
     if "sample" in along:
         truth = on_meshes_of(truth.isel(sample=_sample_positions(forecast, truth)), template)

@@ -12,6 +12,7 @@ from sciuq.verification.align import case_dims, mean_of, with_marked_leads
 from sciuq.verification.labels import at_level_of, check_same_place
 from sciuq.verification.scores import Forecast, scorable, summed
 from sciuq.verification.stated import without_chances
+from sciuq.verification.stations import at_truths_stations
 from sciuq.verification.totals import check_same_period
 
 CONFIDENCE = 0.95
@@ -36,17 +37,17 @@ def compare(
     """
     if block is not None and not (isinstance(block, int | np.integer) and block > 0):
         raise ValueError(f"block counts starts: 1 or more, not {block!r}.")
-    ens = scorable(ens)
     truth = as_dataset(truth)
+    ens = at_truths_stations(scorable(ens), truth)
     ours = summed(without_chances(ens), truth)
-    other = like(ens, other)
+    other = like(ens, other, truth)
     theirs = summed(other, truth)
     return with_marked_leads(ratios(ours, theirs, block, seed), ens, other)
 
 
-def like(ens: xr.Dataset, other: Forecast) -> xr.Dataset:
+def like(ens: xr.Dataset, other: Forecast, truth: xr.Dataset) -> xr.Dataset:
     """The other forecast's part that ``ens`` has too, for its CRPS."""
-    other = without_chances(scorable(other))
+    other = at_truths_stations(without_chances(scorable(other)), truth)
     names = forecast_variables(ens)
     other = _at_levels_of(ens, other)
     dims = [dim for dim in (*case_dims(ens), LEAD, "level") if dim in ens.indexes]

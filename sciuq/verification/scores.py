@@ -5,14 +5,17 @@ import os
 from typing import TypeAlias
 
 import xarray as xr
+from dask.tokenize import tokenize
 
-from sciuq.data import Data, as_dataset
+from sciuq import __version__
+from sciuq.data import Data, as_dataset, source_token
 from sciuq.exceptions import DataWarning, warn
-from sciuq.store import MEMBER, forecast_variables, open_forecast
+from sciuq.store import MEMBER, Checkpoint, checkpoint_at, forecast_variables, open_forecast
 from sciuq.verification.align import as_it_stands, case_dims, with_marked_leads
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.results import caveat_from, scores_of, whole_field_sums
 from sciuq.verification.stated import chances_of, is_simultaneous
+from sciuq.verification.stations import at_truths_stations
 from sciuq.verification.sums import case_sums
 
 Forecast: TypeAlias = xr.Dataset | str | os.PathLike[str]
@@ -29,6 +32,7 @@ def verify(
     thresholds: Thresholds = None,
     spectra: bool = False,
     climatology: Data | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
     """Scores a forecast against the truth at each start plus lead, weighting by area.
 
@@ -71,7 +75,8 @@ def verify(
 
     Args:
         ens: A lazy forecast, an opened store, or a store's path. It may be cut to a region, or to points.
-        truth: A Dataset, or a list with one for each mesh.
+        truth: A Dataset, a list with one for each mesh, or a table of stations. A gridded forecast is
+            scored against stations at its nearest points.
         by: Groups the cases, as in ``"time.season"`` or ``"out_of_distribution"``, or by a
             coordinate of the samples.
         thresholds: By variable, as in ``{"t": [273.15]}``, or for all. The forecast's own need
@@ -81,8 +86,10 @@ def verify(
         climatology: Observations at other times, laid out as the truth is. ``z_brier_skill`` is then
             against how often each point reached the threshold in those, by month if they allow it.
             Left out, it is against the one base rate of all the points and cases that are scored.
+        checkpoint: A folder for the finished cases. After a kill, the same call goes on from there.
     """
-    ens = scorable(ens)
+    truth = as_dataset(truth)
+    ens = at_truths_stations(scorable(ens), truth)
     groups = None if by is None else _groups(ens, by)
     past = None if climatology is None else as_dataset(climatology)
     has_chances = any(chances_of(ens, name) is not None for name in forecast_variables(ens))
@@ -91,7 +98,10 @@ def verify(
             "A climatology serves the Brier skill score, and there are no thresholds. Name some "
             "with thresholds=, or leave climatology out."
         )
-    sums = summed(ens, as_dataset(truth), thresholds, spectra, past)
+    read = (ens, truth, *([] if past is None else [past]))
+    token = checkpoint and tokenize([*map(source_token, read)], thresholds, spectra, __version__)
+    with checkpoint_at(checkpoint, token or "") as saved:
+        sums = summed(ens, truth, thresholds, spectra, past, saved)
     if spectra and not all("power" in of_name for of_name in sums.values()):
         warn(
             "Spectra need a grid, with 4 or more evenly spaced points along it. There are none.",
@@ -118,10 +128,12 @@ def summed(
     thresholds: Thresholds = None,
     spectra: bool = False,
     past: xr.Dataset | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> dict[str, xr.Dataset]:
     """Each variable's area-weighted sums, by case, lead and level. It warns of missing values."""
     names = forecast_variables(ens)
-    sums = case_sums(ens, names, truth, checked_thresholds(thresholds, names), spectra, past)
+    named = checked_thresholds(thresholds, names)
+    sums = case_sums(ens, names, truth, named, spectra, past, checkpoint or Checkpoint())
     for name, cases in sums.items():
         _warn_of_holes(name, cases)
         doubt = caveat_from(name, cases, ens)

@@ -11,8 +11,17 @@ from dask.task_spec import List
 from dask.tokenize import tokenize
 
 from sciuq.data import Grid, space_of
-from sciuq.store import LEAD, MEMBER, QUANTILE, as_output, coverage_of, threshold_dim
-from sciuq.streaming import constant, gather, is_expensive, lazy, ref
+from sciuq.store import (
+    LEAD,
+    MEMBER,
+    QUANTILE,
+    Checkpoint,
+    as_output,
+    coverage_of,
+    gather,
+    threshold_dim,
+)
+from sciuq.streaming import constant, is_expensive, lazy, ref
 from sciuq.verification.align import case_dims, exact_truth_for
 from sciuq.verification.baselines import usual_chances
 from sciuq.verification.batch import Scoring
@@ -36,6 +45,7 @@ def case_sums(
     thresholds: Mapping[str, tuple[float, ...]],
     spectra: bool,
     past: xr.Dataset | None,
+    checkpoint: Checkpoint,
 ) -> dict[str, xr.Dataset]:
     """For each variable, its sums by case, lead and level. A lazy forecast is computed once.
 
@@ -45,7 +55,8 @@ def case_sums(
     planned = [
         _planned(ens, name, truth, thresholds.get(name, ()), spectra, past) for name in names
     ]
-    values = gather([as_output(sums.variable) for _, sums in planned], "Verifying")
+    outputs = [as_output(sums.variable) for _, sums in planned]
+    values = gather(outputs, checkpoint, "Verifying")
     return {
         name: unpacked(scoring, sums.copy(data=value))
         for name, (scoring, sums), value in zip(names, planned, values, strict=True)

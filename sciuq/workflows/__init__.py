@@ -1,11 +1,9 @@
 """What each method of a `Forecaster` does. It joins inference to the statistics. Internal to sciuq."""
 
 from sciuq.workflows.arguments import (
-    check_counts,
     checked_autocast,
     checked_device,
     checked_residual,
-    checked_seed,
     checked_sources,
 )
 from sciuq.workflows.calibrate import MEMBERS, calibrated
@@ -24,11 +22,9 @@ __all__ = [
     "BlockPrediction",
     "Wrapped",
     "calibrated",
-    "check_counts",
     "checked_autocast",
     "checked_device",
     "checked_residual",
-    "checked_seed",
     "checked_sources",
     "describe",
     "distilled",

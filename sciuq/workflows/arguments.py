@@ -1,13 +1,11 @@
 """Checks the arguments of the public functions, and gives each one form."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from sciuq.inference import PdeResidual, fault_of, is_for_workers
-from sciuq.limits import COUNTS
 from sciuq.noise import Noise, Site
 
 
@@ -41,22 +39,6 @@ def checked_autocast(autocast: torch.dtype | str | bool | None) -> torch.dtype |
     if name not in ("bfloat16", "float16"):
         raise ValueError(f"autocast is torch.bfloat16, torch.float16 or None, not {autocast!r}.")
     return torch.bfloat16 if name == "bfloat16" else torch.float16
-
-
-def check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, numbers.Integral) or count < 1:
-            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}.")
-        if name in COUNTS and count > COUNTS[name]:
-            raise ValueError(
-                f"{name} is {count:,}, and the limit is {COUNTS[name]:,}. Ask for fewer."
-            )
-
-
-def checked_seed(seed: int) -> int:
-    if not isinstance(seed, numbers.Integral):
-        raise ValueError(f"seed must be a whole number, not {seed!r}.")
-    return int(seed)
 
 
 def checked_residual(residual: PdeResidual | None) -> PdeResidual | None:

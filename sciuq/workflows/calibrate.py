@@ -24,6 +24,7 @@ from sciuq.inference import (
     warn_of_faults,
     within_budget,
 )
+from sciuq.limits import check_counts
 from sciuq.noise import describe_noise, weight_matrices
 from sciuq.postprocess import (
     DEFAULT_METHOD,
@@ -40,7 +41,7 @@ from sciuq.shift import ERROR_SCALES, FEWEST_CASES
 from sciuq.stats import shared_constants
 from sciuq.streaming import bars, messages
 from sciuq.workflows import libraries, tuning
-from sciuq.workflows.arguments import check_counts, check_timeless
+from sciuq.workflows.arguments import check_timeless
 from sciuq.workflows.runs import Runs
 from sciuq.workflows.whole_fields import with_whole_fields
 from sciuq.workflows.wrapped import Wrapped

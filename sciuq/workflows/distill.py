@@ -29,9 +29,10 @@ from sciuq.distillation import (
     users_loss,
 )
 from sciuq.inference import check_feedback
+from sciuq.limits import check_counts
 from sciuq.noise import Attention, Runner
 from sciuq.streaming import messages
-from sciuq.workflows.arguments import check_counts, check_timeless
+from sciuq.workflows.arguments import check_timeless
 from sciuq.workflows.wrapped import Wrapped
 
 _DEFAULT_STEPS = 4

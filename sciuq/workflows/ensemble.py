@@ -26,14 +26,15 @@ from sciuq.store import (
     PROBABILITY,
     QUANTILE,
     SUMMARIES,
+    Request,
+    distribution_coords,
     online_factor,
+    summary_attrs,
     threshold_dim,
     with_provenance,
 )
 from sciuq.streaming import Chunks, Make, ref
-from sciuq.workflows.metadata import distribution_coords, summary_attrs
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor, prediction_tasks
-from sciuq.workflows.request import Request
 
 _FAN_IN = 8  # groups of members that one task sums
 

@@ -9,18 +9,19 @@ import xarray as xr
 from sciuq.data import Data, Needs, Timeline, as_dataset, cases_at, forecast_starts
 from sciuq.formats import Calibration, digest
 from sciuq.inference import Rollout
+from sciuq.limits import check_counts
 from sciuq.noise import Noise, describe_noise
+from sciuq.postprocess import check_coverage
 from sciuq.store import (
     CALIBRATION_KEY,
     FORMAT_VERSION,
     MODEL_KEY,
     VERSION_KEY,
+    Request,
     check_distribution_names,
 )
-from sciuq.workflows.arguments import check_counts
 from sciuq.workflows.description import UNCHOSEN_NOISE, describe_single_pass
 from sciuq.workflows.ensemble import Ensemble
-from sciuq.workflows.request import Request
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -55,7 +56,8 @@ def _ensemble(
     steps: int,
     options: dict[str, Any],
 ) -> xr.Dataset:
-    request = Request.checked(needs, own.calibration, **options)
+    request = Request.checked(needs.outputs, **options)
+    _check_calibrated(own.calibration, request)
     engine, postprocessor = own.prepare(data, needs, steps, request)
     check_distribution_names(
         request.variables,
@@ -91,6 +93,20 @@ def _ensemble(
     if fitted:
         attrs[CALIBRATION_KEY] = digest(fitted)
     return Ensemble(rollout, fitted, steps, request).dataset().assign_attrs(attrs)
+
+
+def _check_calibrated(fitted: Calibration | None, request: Request) -> None:
+    asked = {
+        "members=0, the single pass,": request.single_pass,
+        "coverage": request.coverage,
+        "quantiles": request.quantiles,
+        "thresholds": request.thresholds,
+    }
+    for argument, is_asked in asked.items():
+        if is_asked and (fitted is None or fitted.layout is None):
+            raise ValueError(f"{argument} needs a calibration. Call calibrate on a Dataset first.")
+    if fitted and request.coverage:
+        check_coverage(request.coverage, fitted.conformal_cases)
 
 
 def _noise_text(

@@ -19,9 +19,9 @@ from sciuq.inference import (
     tensor_inputs,
     warn_of_faults,
 )
+from sciuq.limits import check_counts, checked_seed
 from sciuq.noise import Runner
 from sciuq.postprocess import without_fixed
-from sciuq.workflows.arguments import check_counts, checked_seed
 from sciuq.workflows.extrapolation import tensors_are_pooled, warn_if_out_of_distribution
 from sciuq.workflows.postprocessing import coupling_variates
 from sciuq.workflows.runs import fields_of

@@ -9,7 +9,7 @@ import numpy as np
 from sciuq.data import Cases
 from sciuq.formats import Calibration
 from sciuq.inference import Engine, Rollout, Start
-from sciuq.postprocess import Scores, field_extremes, with_extremes
+from sciuq.postprocess import field_extremes, with_extremes
 from sciuq.stats import by_point
 from sciuq.streaming import Output, Results, ref, stream
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor, prediction_tasks
@@ -55,4 +55,4 @@ def _extremes(
     whole[:, : truth.shape[1]] = truth
     whole = np.where(np.isnan(block.control), np.nan, by_point(whole.swapaxes(1, 2)))
     distribution = postprocessor.at_points(start, block).required_distribution()
-    return field_extremes(Scores.within(distribution, whole, whole), distribution, leads)
+    return field_extremes(distribution.scores(whole), distribution, leads)

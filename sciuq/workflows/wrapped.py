@@ -35,9 +35,9 @@ from sciuq.inference import (
 )
 from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, on_device, resampled_by
 from sciuq.stats import Coarsening
+from sciuq.store import Request
 from sciuq.workflows.extrapolation import warn_of_later_leads, warn_of_other_points
 from sciuq.workflows.postprocessing import RolloutPostProcessor
-from sciuq.workflows.request import Request
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 

@@ -19,8 +19,8 @@ from sciuq.postprocess import (
     fit_postprocessors,
     tabulated_misses,
 )
-from sciuq.postprocess.conformal import Conformal, Scores, score_tables
-from sciuq.postprocess.distribution import Distribution
+from sciuq.postprocess.conformal import Conformal, score_tables
+from sciuq.postprocess.distribution import Distribution, Scores
 from sciuq.postprocess.mbm import MemberByMember
 from sciuq.postprocess.regression import ErrorRegression
 from sciuq.stats import Design

@@ -20,7 +20,9 @@ RECIPES = Path(__file__).parents[2] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
 STATIONS = RECIPES / "stations.yaml"
 RAIN = RECIPES / "rain.yaml"
-OTHERS = [RECIPES / f"{name}.yaml" for name in ("daily_cycle", "era5_aurora", "era5_own_model")]
+OTHERS = [
+    RECIPES / f"{name}.yaml" for name in ("archive", "daily_cycle", "era5_aurora", "era5_own_model")
+]
 MINE = """\
 title: <script>alert(1)</script> é
 data: {source: files/*.nc}

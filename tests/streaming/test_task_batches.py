@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from dask.core import get_deps
 
-from sciuq.streaming import Origin, Output, gather, lazy, stream, units_of
+from sciuq.store import Checkpoint, gather
+from sciuq.streaming import Origin, Output, lazy, stream, units_of
 from sciuq.streaming.batches import Plan
 
 CASES = 4
@@ -50,7 +51,9 @@ def test_outputs_are_gathered_from_one_run_of_each_task():
     array = rollout(ran)
     without_leads = Output(array.sum(axis=1), cases=(0,), lead=None)
     without_cases = Output(da.arange(LEADS, chunks=1), cases=(None,), lead=0)
-    mirrored, totals, leads = gather([by_case(array[::-1]), without_leads, without_cases])
+    mirrored, totals, leads = gather(
+        [by_case(array[::-1]), without_leads, without_cases], Checkpoint()
+    )
     np.testing.assert_array_equal(mirrored, EXPECTED[::-1])
     np.testing.assert_array_equal(totals, EXPECTED.sum(axis=1))
     np.testing.assert_array_equal(leads, np.arange(LEADS))

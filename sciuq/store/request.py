@@ -1,15 +1,14 @@
-"""The arguments that `Forecaster.forecast` and `Forecaster.predict` share, and their checks."""
+"""What an ensemble dataset is to hold: the arguments of `forecast`, `predict` and `apply`."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from sciuq.data import Needs, as_names
-from sciuq.formats import Calibration
-from sciuq.postprocess import check_coverage
-from sciuq.workflows.arguments import check_counts, checked_seed
+from sciuq.data import as_names
+from sciuq.limits import check_counts, checked_seed
 
 
 @dataclass(frozen=True)
@@ -29,21 +28,20 @@ class Request:
     @classmethod
     def checked(
         cls,
-        needs: Needs,
-        fitted: Calibration | None,
+        outputs: Sequence[str],
         *,
         members: int,
-        seed: int,
+        seed: int = 0,
         coverage: float | None,
-        variables: Sequence[str] | None,
+        variables: Sequence[str] | None = None,
         quantiles: Any,
         thresholds: Any,
-        simultaneous: bool,
+        simultaneous: bool = False,
     ) -> Self:
         """From what the user gave."""
         if members != 0:
             check_counts(members=members)
-        names = _checked_variables(variables, needs)
+        names = _checked_variables(variables, outputs)
         levels, by_name = _checked_quantiles(quantiles), _checked_thresholds(thresholds, names)
         if simultaneous not in (True, False):
             raise TypeError(f"simultaneous is True or False, not {simultaneous!r}.")
@@ -51,32 +49,21 @@ class Request:
             raise ValueError(
                 "simultaneous=True is for the bounds. Ask for them, as in coverage=0.9."
             )
-
-        asked = {
-            "members=0, the single pass,": members == 0,
-            "coverage": coverage is not None,
-            "quantiles": levels,
-            "thresholds": by_name,
-        }
-        for argument, is_asked in asked.items():
-            if is_asked and (fitted is None or fitted.layout is None):
+        if coverage is not None:
+            if not isinstance(coverage, numbers.Real) or not 0 < coverage < 1:
                 raise ValueError(
-                    f"{argument} needs a calibration. Call calibrate on a Dataset first."
+                    f"coverage is a fraction between 0 and 1, such as 0.9, not {coverage!r}."
                 )
-        if fitted is not None and coverage is not None:
-            check_coverage(coverage, fitted.conformal_cases)
             coverage = float(coverage)
         return cls(
             int(members), checked_seed(seed), coverage, names, levels, by_name, bool(simultaneous)
         )
 
 
-def _checked_variables(variables: Sequence[str] | None, needs: Needs) -> Sequence[str]:
-    names = needs.outputs if variables is None else as_names(variables)
-    if not names or set(names) - set(needs.outputs):
-        raise ValueError(
-            f"variables is {list(names)}. Choose among the outputs, {list(needs.outputs)}."
-        )
+def _checked_variables(variables: Sequence[str] | None, outputs: Sequence[str]) -> Sequence[str]:
+    names = outputs if variables is None else as_names(variables)
+    if not names or set(names) - set(outputs):
+        raise ValueError(f"variables is {list(names)}. Choose among the outputs, {list(outputs)}.")
     return names
 
 

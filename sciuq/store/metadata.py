@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sciuq.postprocess import Link
-from sciuq.store import PROBABILITY, QUANTILE, SIMULTANEOUS_KEY, SUMMARIES, threshold_dim
-from sciuq.workflows.request import Request
+from sciuq.store.names import PROBABILITY, QUANTILE, SIMULTANEOUS_KEY, SUMMARIES, threshold_dim
+from sciuq.store.request import Request
 
 _MEANINGS = SUMMARIES | {
     QUANTILE: "predictive quantile",

@@ -1,0 +1,51 @@
+"""`sciuq.load`. It imports torch only for the calibration of a model."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+if TYPE_CHECKING:
+    import torch
+
+    from sciuq.adapters import Adapter
+    from sciuq.archive import Calibration
+    from sciuq.forecaster import Forecaster
+    from sciuq.inference import PdeResidual
+    from sciuq.noise import Noise
+
+
+@overload
+def load(path: str | os.PathLike[str]) -> "Calibration": ...
+
+
+@overload
+def load(path: str | os.PathLike[str], model: Any, **options: Any) -> "Forecaster": ...
+
+
+def load(  # type: ignore[misc]
+    path: str | os.PathLike[str],
+    model: Any = None,
+    *,
+    adapter: "Adapter | None" = None,
+    noise: "Noise | Sequence[Noise] | None" = None,
+    pde_residual: "PdeResidual | None" = None,
+    device: "str | torch.device | None" = None,
+    autocast: "torch.dtype | str | bool | None" = None,
+    batch_size: int | None = None,
+) -> "Calibration | Forecaster":
+    """Restores what `Calibration.save` wrote or, around the same model, what `Forecaster.save` did.
+
+    Args:
+        model: For a distilled `Forecaster`, the one that it was distilled from.
+        adapter: Needed only if the saved one is your own, or held functions.
+        noise: Needed only for sources of your own. They get their saved amplitudes.
+        pde_residual: Needed only if `Forecaster.calibrate` was given one.
+        device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
+    """
+    if model is None:
+        from sciuq.archive import load_archive_calibration
+
+        return load_archive_calibration(path)
+    from sciuq.forecaster import load_forecaster
+
+    return load_forecaster(path, model, adapter, noise, pde_residual, device, autocast, batch_size)
