@@ -13,7 +13,7 @@ _CYCLES = ("the year", "the day")
 def describe(fitted: Fitted) -> str:
     places, dim = fitted.places, station_dim(fitted.places)
     where = f"{places.sizes[dim]} stations" if dim else str(places) if places.sizes else "one"
-    if np.isfinite(fitted.heights).any():
+    if np.nan_to_num(fitted.heights).any():
         where += ", with their height above the model's ground"
     seasons = " and ".join(_CYCLES[x] for x in fitted.cycles) or "none: the starts go round no year"
     lines = ["Calibration", f"  method:    {fitted.method}", f"  places:    {where}"]

@@ -82,7 +82,9 @@ def from_table(table: pd.DataFrame) -> xr.Dataset:
     values = pd.DataFrame({name: x for name, x in numbers.items() if x.notna().any()}, table.index)
 
     position = values.filter(_POSITION)
-    data: xr.Dataset = _one_value_each(values.drop(columns=position.columns), table[keys]).to_xarray()
+    data: xr.Dataset = _one_value_each(
+        values.drop(columns=position.columns), table[keys]
+    ).to_xarray()
     if STATION in keys:  # A ship moves, and a survey corrects a position.
         data = data.assign_coords(position.groupby(table[STATION]).median().to_xarray())
         labels = data[STATION].values

@@ -15,7 +15,6 @@ from scipy.special import logit, ndtri
 from sciuq.postprocess.conformal import effective_cases, score_tables
 from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.latent_model import LatentModel, Terms, compressed
-from sciuq.postprocess.latent_selection import CONSTANTS as CENSORED_CONSTANTS
 from sciuq.postprocess.latent_selection import Constants as CensoredConstants
 from sciuq.postprocess.latent_selection import Problem, select_model
 from sciuq.postprocess.links import Link
@@ -33,25 +32,29 @@ from sciuq.stats import (
 )
 
 
+_CENSORED = CensoredConstants(powers=(2, 1, 4), penalties=(10.0, 1.0))
+
+
 @dataclass(frozen=True)
 class Constants:
     plain: bool = False
     """Whether it reads only the mean and the spread, and keeps its assumed shape."""
-    penalties: tuple[float, ...] = (0.1, 0.01, 0.0001)
+    penalties: tuple[float, ...] = (10.0, 1.0, 0.01)
+    """Of the ridge, times the number of starts. So are the censored regression's."""
     spread_floor: float = 0.1
     """Of the usual spread, added to each before its logarithm is taken."""
     least_deviation: float = 0.25
     """Of a term from the local fit. At a single place such a term varies only from fold to fold."""
     ratio_floor: float = 0.3
     """Of the typical error, added to a place's mean forecast and truth before their ratio is taken."""
-    censored: CensoredConstants = CENSORED_CONSTANTS
+    censored: CensoredConstants = _CENSORED
 
 
 CONSTANTS = Constants()
 EMOS = Constants(
     plain=True,
-    penalties=(0.0001,),
-    censored=CensoredConstants(powers=(2,), penalties=(0.0001,), mass_weight=0, decisive_mass=0),
+    penalties=(0.01,),
+    censored=CensoredConstants(powers=(2,), penalties=(0.01,), mass_weight=0, decisive_mass=0),
 )
 
 
@@ -84,7 +87,10 @@ class DistributionalRegression(Stateful):
                 design=design,
                 least_deviations=() if constants.plain else [constants.least_deviation] * 3,
             )
-            selected = select_model(terms, problem, constants.censored)
+            penalties = tuple(x / len(truth) for x in constants.censored.penalties)
+            selected = select_model(
+                terms, problem, replace(constants.censored, penalties=penalties)
+            )
         if selected:
             link, location, scale = selected.model.terms.link, selected.location, selected.scale
 
@@ -143,7 +149,9 @@ def _fit_linear(sample: Sample, constants: Constants) -> tuple[LinearModel, np.n
     regression = CrpsRegression(lambda x: (x, np.ones(1, np.float32)), 1.0, gaussian=True)
     subsample = Subsample(np.isfinite(errors), design)
     candidate = Candidate(regression, terms, np.zeros(()), errors, subsample, least)
-    best = best_trial((candidate, np.repeat([0, x], [1, len(terms)])) for x in constants.penalties)
+    best = best_trial(
+        (candidate, np.repeat([0, x / len(truth)], [1, len(terms)])) for x in constants.penalties
+    )
     assert best is not None
     linear, *standard = candidate.finished(best)
     return linear, *_in_units(forecasts, *standard)

@@ -12,9 +12,10 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from sciuq.postprocess.schaake import PastErrors
+from sciuq.postprocess.schaake import PastErrors, normal_scores
 
 _BLOCK_POINTS = 2**15
+_FILLING_ROUNDS = 5
 
 
 def past_fields(levels: np.ndarray, censoring: np.ndarray) -> np.ndarray:
@@ -23,8 +24,31 @@ def past_fields(levels: np.ndarray, censoring: np.ndarray) -> np.ndarray:
     for first in range(0, levels.shape[1], _BLOCK_POINTS):
         at = np.s_[:, first : first + _BLOCK_POINTS]
         others = np.empty((len(levels), 0, levels[at].shape[1]))
-        fields[at] = PastErrors.fit(levels[at].astype(float), censoring[at], others).fields
+        fields[at] = PastErrors.fit(_filled(levels[at].astype(float)), censoring[at], others).fields
     return fields
+
+
+def _filled(levels: np.ndarray) -> np.ndarray:
+    """Gaps are drawn given the other places' errors in that case, or totals would be too certain.
+
+    That is stochastic EM, with the principal components that stand above the noise of a sample of this
+    size (Marchenko and Pastur 1967).
+    """
+    known = np.isfinite(levels)
+    at = np.ix_(known.any(1), known.any(0))
+    known, scores = known[at], np.nan_to_num(normal_scores(levels[at]))
+    if known.all():
+        return levels
+    rng, noise_edge = np.random.default_rng(0), sum(map(math.sqrt, known.shape)) ** 2
+    for _ in range(_FILLING_ROUNDS):
+        sizes, patterns = np.linalg.eigh(scores @ scores.T)
+        leading = patterns[:, sizes > noise_edge]
+        common = leading @ (leading.T @ scores)
+        deviation = np.sqrt(np.clip(1 - np.mean(common**2, axis=0), 0, 1))
+        scores = np.where(known, scores, common + deviation * rng.normal(size=known.shape))
+    filled = levels.copy()
+    filled[at] = np.where(known, levels[at], ndtr(scores))
+    return filled
 
 
 def member_levels(
