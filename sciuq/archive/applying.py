@@ -123,7 +123,8 @@ class _Assembly:
         self._seasons = harmonics(archive.clock, fitted.cycles, len(archive.starts))
 
     def dataset(self, channels: Sequence[Channel]) -> xr.Dataset:
-        archive, request, variables = self._archive, self._request, {}
+        archive, request = self._archive, self._request
+        variables: dict[str, xr.Variable] = {}
         levels = sorted({x.field.level for x in channels if x.field.level is not None})
         for name in request.variables:
             variables |= self._variables([x for x in channels if x.field.name == name], levels)

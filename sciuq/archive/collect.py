@@ -150,9 +150,9 @@ class _Job:
 
 def _chunks(members: da.Array) -> tuple[int, int]:
     """The starts and the rows of space in a task: whole chunks of the archive, and enough of them."""
-    starts, _, rows, *_ = members.chunksize
-    row_values = members.shape[1] * math.prod(members.shape[3:])
-    rows = min(members.shape[2], rows * max(1, TASK_VALUES // (starts * rows * row_values)))
+    starts, _, rows, *_ = map(int, members.chunksize)
+    row_values = int(members.shape[1] * math.prod(members.shape[3:]))
+    rows = min(int(members.shape[2]), rows * max(1, TASK_VALUES // (starts * rows * row_values)))
     return starts * max(1, TASK_VALUES // (starts * rows * row_values)), rows
 
 

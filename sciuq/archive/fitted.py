@@ -89,7 +89,9 @@ class Fitted:
         places = state["places"]
         return cls(
             method=state["method"],
-            places=Grid(places["sizes"], xr.Dataset.from_dict({"coords": places["coords"]})),
+            places=Grid(
+                places["sizes"], xr.Dataset.from_dict({"coords": places["coords"], "data_vars": {}})
+            ),
             heights=state["heights"],
             cycles=tuple(state["cycles"]),
             seasons=tuple(state["seasons"]),

@@ -45,7 +45,9 @@ def opened_forecasts(
     if isinstance(given, xr.Dataset | xr.DataArray):
         data = as_forecasts(given)
     elif isinstance(given, Mapping):
-        data = as_forecasts({name: opened_forecasts(one, folder) for name, one in given.items()})
+        data = as_forecasts(
+            {str(name): opened_forecasts(one, folder) for name, one in given.items()}
+        )
     else:
         sources = _as_sources(given, "forecasts", "a Dataset")
         data = read_forecasts(sources, folder, storage_options)

@@ -88,8 +88,8 @@ class Placement:
         variable = array.variable.set_dims({**array.sizes, **source}).transpose(..., *source)
         if self.interpolation is None:
             moved = {d: x for d, x in self.selection.items() if not _is_whole(x, source[d])}
-            variable = variable.isel(moved)
-            data = variable.data
+            order = places if places.keys() == source.keys() else source
+            data = variable.isel(moved).transpose(..., *order).data
         else:
             if variable.chunks:
                 variable = variable.chunk(dict.fromkeys(source, -1))
@@ -187,12 +187,18 @@ def _interpolated(
 
 
 def _height(data: xr.Dataset, names: tuple[str, ...]) -> xr.DataArray | None:
-    """The first of these that is a field of space alone, in metres."""
+    """The first of these, in metres. GRIB repeats it at every time; ``z`` counts only if it has none."""
     for name in names:
         array = lookup(data, name)
-        if array is not None and array.ndim and list(array.dims) == space_of(array):
-            if name in (SURFACE_GEOPOTENTIAL, "z") and "units" not in array.attrs:
-                array = array.assign_attrs(units="m**2 s**-2")
-            metres = in_units(array.compute().astype(float), "m")
-            return metres.where((metres > _HEIGHT_RANGE[0]) & (metres < _HEIGHT_RANGE[1]))
+        if (
+            array is None
+            or not space_of(array)
+            or (name == "z" and array.ndim > len(space_of(array)))
+        ):
+            continue
+        array = array.isel({dim: 0 for dim in array.dims if dim not in space_of(array)}, drop=True)
+        if name in (SURFACE_GEOPOTENTIAL, "z") and "units" not in array.attrs:
+            array = array.assign_attrs(units="m**2 s**-2")
+        metres = in_units(array.compute().astype(float), "m")
+        return metres.where((metres > _HEIGHT_RANGE[0]) & (metres < _HEIGHT_RANGE[1]))
     return None

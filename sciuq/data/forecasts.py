@@ -52,7 +52,7 @@ def read_forecasts(
             "coords": "minimal",
             "compat": "override",
         }
-        joined = xr.combine_by_coords(parts, combine_attrs="drop_conflicts", **options)  # type: ignore[arg-type]
+        joined = xr.combine_by_coords(parts, combine_attrs="drop_conflicts", **options)
     except ValueError as error:
         raise ValueError(
             f"The {len(paths)} files of forecasts cannot be joined by start, lead and member ({error}) "

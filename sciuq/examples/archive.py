@@ -90,7 +90,7 @@ def _orography() -> np.ndarray:
 
 
 def _climate(times: pd.DatetimeIndex) -> np.ndarray:
-    season = -8 * np.cos(2 * np.pi * (times.dayofyear.to_numpy() - 15) / 365.25)
+    season = -8 * np.cos(2 * np.pi * (times.day_of_year.to_numpy() - 15) / 365.25)
     by_place = 285 - 0.5 * (_LATITUDE[:, None] - 50) - _LAPSE_RATE * _orography()
     return np.asarray(season[:, None, None] + by_place)
 

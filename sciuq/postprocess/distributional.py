@@ -31,7 +31,6 @@ from sciuq.stats import (
     nonzero,
 )
 
-
 _CENSORED = CensoredConstants(powers=(2, 1, 4), penalties=(10.0, 1.0))
 
 

@@ -66,6 +66,9 @@ class Content:
         if planned is not None:
             template = template.drop_dims("time").assign_coords(time=planned)
             attrs = {COMPLETE: 0, PLANNED: 1}
+        for name, coord in template.coords.items():  # Zarr 3 defines no strings of a fixed length.
+            if coord.dtype.kind == "U":
+                template = template.assign_coords({name: coord.variable.astype(object)})
         encoding = {
             name: _encoding(variable, None) for name, variable in template.variables.items()
         }

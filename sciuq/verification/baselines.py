@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import FEWEST_CASES, Timeline, space_of
+from sciuq.data import FEWEST_CASES, STATION, Timeline, space_of
 from sciuq.stats import masked_like
 from sciuq.store import LEAD, MEMBER, QUANTILE, forecast_variables, threshold_dim
 from sciuq.verification.align import case_dims, exact_truth_for, has_truth, mean_of, truth_for
@@ -36,7 +36,15 @@ def plain_baselines(
         past_cases = math.prod(past.sizes.get(dim, 0) for dim in case_dims(ens))
         if past_cases >= FEWEST_CASES and all(len(_past_labels(mean, past)) for mean in means):
             baselines["climatology"] = _climatology(ens, means, past)
+    if STATION in ens.dims:
+        return {label: x for label, x in baselines.items() if not _has_holes(x, truth)}
     return baselines
+
+
+def _has_holes(baseline: xr.Dataset, truth: xr.Dataset) -> bool:
+    """A station's gap at the start, or a new station, leaves it with no forecast where there is truth."""
+    means = [mean_of(baseline, name) for name in forecast_variables(baseline)]
+    return any((mean.isnull() & truth_for(mean, truth).notnull()).any() for mean in means)
 
 
 def usual_chances(
