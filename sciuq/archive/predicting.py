@@ -103,5 +103,5 @@ class Predictor:
         if not self.request.simultaneous:
             return distribution.bounds(coverage)
         assert isinstance(distribution, Distribution)
-        whole = replace(distribution, extremes=self.extremes[:, None])
-        return whole.simultaneous_bounds(coverage, [slice(None)], len(self.extremes))
+        whole = replace(distribution, extremes=self.extremes[:, None], fields=len(self.extremes))
+        return whole.simultaneous_bounds(coverage, [slice(None)])

@@ -14,6 +14,7 @@ from sciuq.postprocess import (
     CensoredRegression,
     Conformal,
     FixedPoints,
+    FullResolution,
     Link,
     Pipeline,
     Recalibration,
@@ -53,6 +54,8 @@ class Calibration:
     """``None`` if it was fitted on plain tensors."""
     model_fingerprint: str
     fixed: FixedPoints | None = None
+    points: tuple[FullResolution, ...] = ()
+    """By call, of a calibration in cells."""
     response: Response | None = None
     """The model's to its probe. Earlier formats have none, nor has a model that could not take it."""
     independent_rows: bool = False
@@ -87,10 +90,10 @@ class Calibration:
 
     def holds_whole_fields(self, pooled: bool) -> bool:
         """Whether it can give simultaneous bounds, on its own points or on others."""
-        if recalibration := self.pipeline.find(Recalibration):
-            return recalibration.extremes is not None
-        fits = self.pipeline.every(Conformal)  # The pooled ones come last.
-        return bool(fits) and fits[-1 if pooled else 0].extremes is not None
+        if self.scope.coarsening:  # Its steps have seen one point of each cell.
+            return bool(self.points) and not pooled
+        last = self.pipeline.find(Recalibration) or self.pipeline.find(Conformal)
+        return last is not None and last.extremes is not None
 
     def links(self, channels: slice) -> list[Link]:
         """Those of some channels, at any model call."""
@@ -121,6 +124,7 @@ class Calibration:
             "layout": self.layout and self.layout.to_json(),
             "model_fingerprint": self.model_fingerprint,
             "fixed": self.fixed and self.fixed.state(),
+            "points": [x.state() for x in self.points],
             "response": self.response and self.response.state(),
             "independent_rows": self.independent_rows,
             "inputs": self.inputs and self.inputs.state(),
@@ -142,6 +146,7 @@ class Calibration:
             layout=state["layout"] and Layout.from_json(state["layout"]),
             model_fingerprint=state["model_fingerprint"],
             fixed=state["fixed"] and FixedPoints.from_state(state["fixed"]),
+            points=tuple(map(FullResolution.from_state, state["points"])),
             response=state["response"] and Response.from_state(state["response"]),
             independent_rows=state["independent_rows"],
             inputs=state["inputs"] and InputSummary.from_state(state["inputs"]),

@@ -21,7 +21,7 @@ def from_version_4(state: State) -> State:
     pipeline = state["pipeline"]
     skipped = pipeline["skipped"] | dict.fromkeys(("censored_regression", "copula"), _NOT_RECORDED)
     steps = [_step(step) for step in pipeline["steps"]]
-    return state | {"pipeline": {"steps": steps, "skipped": skipped}, "fixed": None}
+    return state | {"pipeline": {"steps": steps, "skipped": skipped}, "fixed": None, "points": []}
 
 
 def _step(step: State) -> State:

@@ -2,7 +2,7 @@
 
 from sciuq.inference.budget import BUDGET, affordable, within_budget
 from sciuq.inference.channels import channel_names, channels_in, members_as_channels
-from sciuq.inference.collect import Collector, Recording
+from sciuq.inference.collect import SEED, Collector, Recording
 from sciuq.inference.collect_dataset import DatasetCollector
 from sciuq.inference.collect_tensors import (
     TensorCollector,
@@ -24,6 +24,7 @@ from sciuq.inference.tensors import Call, gathered, recorded_control, sample
 
 __all__ = [
     "BUDGET",
+    "SEED",
     "Call",
     "Collector",
     "DatasetCollector",

@@ -26,6 +26,10 @@ class Budget:
     """Of one channel over all the cases, to aim at."""
     cell_counts: tuple[int, int] = (512, 2**14)
     """The fewest and the most."""
+    # To give each point of those cells a bias and a spread of its own.
+    point_cases: int = 1024
+    most_point_fits: int = 2**25
+    """There is one for each point, channel and lead, and it takes 32 bytes while it is fitted."""
 
 
 BUDGET = Budget()

@@ -9,15 +9,22 @@ from sciuq.postprocess.conformal import (
     Conformal,
     check_coverage,
     conformal_threshold,
-    field_extremes,
 )
 from sciuq.postprocess.coupling import VARIATES
 from sciuq.postprocess.distribution import Distribution, Predictive
 from sciuq.postprocess.distributional import DistributionalRegression
-from sciuq.postprocess.extremes import with_extremes
 from sciuq.postprocess.fixed import Fields, FixedPoints, without_fixed
 from sciuq.postprocess.fixed_search import CONSTANTS as FIXED_POINT_CONSTANTS
 from sciuq.postprocess.fixed_search import find_fixed_points
+from sciuq.postprocess.full_resolution import FEWEST_CASES as FEWEST_POINT_CASES
+from sciuq.postprocess.full_resolution import (
+    FullResolution,
+    PointFit,
+    Scored,
+    Solved,
+    from_scores,
+    sampled_points,
+)
 from sciuq.postprocess.held_out import LocalData, fit_marginal
 from sciuq.postprocess.idr import Idr
 from sciuq.postprocess.inputs import Diagnostics, PredictorInputs, at_call
@@ -45,6 +52,7 @@ from sciuq.postprocess.variance_head import VarianceHead
 
 __all__ = [
     "DEFAULT_METHOD",
+    "FEWEST_POINT_CASES",
     "FIXED_POINT_CONSTANTS",
     "METHODS",
     "OUTLIER_CONSTANTS",
@@ -61,6 +69,7 @@ __all__ = [
     "Fields",
     "FixedPoints",
     "Forecasts",
+    "FullResolution",
     "HeldOutCrps",
     "Idr",
     "Kind",
@@ -70,12 +79,15 @@ __all__ = [
     "NotFitted",
     "Observed",
     "Pipeline",
+    "PointFit",
     "Pool",
     "Prediction",
     "Predictive",
     "PredictorInputs",
     "Recalibration",
+    "Scored",
     "Shrinkage",
+    "Solved",
     "Step",
     "Summary",
     "VarianceHead",
@@ -84,16 +96,16 @@ __all__ = [
     "blown_up_members",
     "check_coverage",
     "conformal_threshold",
-    "field_extremes",
     "find_fixed_points",
     "fit_error_scales",
     "fit_marginal",
     "fit_postprocessors",
+    "from_scores",
     "member_levels",
     "replace_members",
     "rows_to_keep",
+    "sampled_points",
     "steps_of",
     "tabulated_misses",
-    "with_extremes",
     "without_fixed",
 ]

@@ -74,6 +74,8 @@ class Distribution:
     """Of the channels that were regressed through their link. The others move with the control."""
     extremes: np.ndarray | None = None
     """``(field, channel)``: the greatest `extremity` in each held-out field."""
+    fields: int | None = None
+    """How many of those are independent, if not as many as the cases."""
     fixed: np.ndarray | None = None
     """The values of the points that the problem fixes, and NaN at the others."""
 
@@ -183,19 +185,14 @@ class Distribution:
         centred = np.where(centred * censoring < 0, 0, centred)
         return np.asarray(np.maximum(*(centred / side[:, None] for side in distances)))
 
-    def simultaneous_bounds(
-        self, coverage: float, variables: Sequence[slice], fields: int | None = None
-    ) -> np.ndarray:
+    def simultaneous_bounds(self, coverage: float, variables: Sequence[slice]) -> np.ndarray:
         """Those that hold all the points of a variable's channels at once.
 
         They lie at the conformal quantile of a field's greatest extremity (Diquigiovanni, Fontana and
         Vantini, arXiv:2102.06746).
-
-        Args:
-            fields: How many of the extremes are independent. Left out, as many as the cases.
         """
         assert self.extremes is not None, "The calibration has no extremes of whole fields."
-        level = min(1, coverage * (1 + 1 / (fields or self.cases)))
+        level = min(1, coverage * (1 + 1 / (self.fields or self.cases)))
         factors = np.ones(self.location.shape[1])
         for channels in variables:
             greatest = np.fmax.reduce(self.extremes[:, channels], axis=1)

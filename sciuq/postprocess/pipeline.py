@@ -85,6 +85,11 @@ class Pipeline:
     def without(self, *kinds: type) -> Self:
         return replace(self, steps=tuple(x for x in self.steps if not isinstance(x, kinds)))
 
+    def without_fits_of(self, tag: str, reason: str) -> Self:
+        steps = tuple(step for step in self.steps if step.tag != tag)
+        left_out = {tag: reason} if len(steps) < len(self.steps) else {}
+        return replace(self, steps=steps, skipped={**self.skipped, **left_out})
+
     def then(self, *steps: Step | PerCall) -> Self:
         return replace(self, steps=(*self.steps, *steps))
 

@@ -67,7 +67,7 @@ class PastErrors(Stateful):
         rng = np.random.default_rng(0)  # Every channel and call then borrows from the same cases.
         fields = np.broadcast_to(rng.normal(size=(len(levels), 1)), levels.shape)
         slopes, deviation = np.zeros(others.shape[1]), 1.0
-        for _ in range(1 if (low == high).all() and not len(slopes) else CONSTANTS.rounds):
+        for _ in range(CONSTANTS.rounds):
             mean = slopes @ others
             least, most = ndtr((low - mean) / deviation), ndtr((high - mean) / deviation)
             borrowed = ndtr(rng.permutation(fields))

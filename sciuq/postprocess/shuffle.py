@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sciuq.postprocess.schaake import PastErrors, normal_scores
+from sciuq.stats import nonzero
 
 _BLOCK_POINTS = 2**15
 _FILLING_ROUNDS = 5
@@ -23,8 +24,12 @@ def past_fields(levels: np.ndarray, censoring: np.ndarray) -> np.ndarray:
     fields = np.empty(levels.shape, np.float16)
     for first in range(0, levels.shape[1], _BLOCK_POINTS):
         at = np.s_[:, first : first + _BLOCK_POINTS]
-        others = np.empty((len(levels), 0, levels[at].shape[1]))
-        fields[at] = PastErrors.fit(_filled(levels[at].astype(float)), censoring[at], others).fields
+        own, others = _filled(levels[at]), np.empty((len(levels), 0, levels[at].shape[1]))
+        if np.isnan(own).any() or censoring[at].any():
+            fields[at] = PastErrors.fit(own.astype(float), censoring[at], others).fields
+        else:
+            scores = normal_scores(own)
+            fields[at] = (scores - scores.mean(0)) / nonzero(scores.std(0))
     return fields
 
 
@@ -36,9 +41,9 @@ def _filled(levels: np.ndarray) -> np.ndarray:
     """
     known = np.isfinite(levels)
     at = np.ix_(known.any(1), known.any(0))
-    known, scores = known[at], np.nan_to_num(normal_scores(levels[at]))
-    if known.all():
+    if known[at].all():
         return levels
+    known, scores = known[at], np.nan_to_num(normal_scores(levels[at].astype(float)))
     rng, noise_edge = np.random.default_rng(0), sum(map(math.sqrt, known.shape)) ** 2
     for _ in range(_FILLING_ROUNDS):
         sizes, patterns = np.linalg.eigh(scores @ scores.T)

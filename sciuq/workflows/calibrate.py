@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.adapters import pinned
-from sciuq.data import Data, Layout, as_dataset, check_enough, is_data, solved_cases
+from sciuq.data import Cases, Data, Layout, as_dataset, check_enough, is_data, solved_cases
 from sciuq.exceptions import FallbackWarning, warn
 from sciuq.formats import Calibration, Scope
 from sciuq.inference import (
@@ -38,12 +38,12 @@ from sciuq.postprocess import (
     steps_of,
 )
 from sciuq.shift import ERROR_SCALES, FEWEST_CASES
-from sciuq.stats import shared_constants
+from sciuq.stats import shared_constants, stratified_rows
 from sciuq.streaming import bars, messages
 from sciuq.workflows import libraries, tuning
 from sciuq.workflows.arguments import check_timeless
+from sciuq.workflows.every_point import at_every_point, has_room
 from sciuq.workflows.runs import Runs
-from sciuq.workflows.whole_fields import with_whole_fields
 from sciuq.workflows.wrapped import Wrapped
 
 MEMBERS = 6
@@ -71,16 +71,16 @@ def calibrated(
     if is_data(data):
         data = as_dataset(data)
         own = replace(own, adapter=pinned(own.adapter, data))
-        collector, layout, steps = _dataset_collector(own, data, steps, times, members)
+        collector, layout, steps, spare = _dataset_collector(own, data, steps, times, members)
     else:
         check_timeless(steps, times, "(x, y) batches")
-        collector, layout, steps = _tensor_collector(own, data), None, 1
-    return replace(own, calibration=_fitted(own, collector, layout, steps, members, method))
+        collector, layout, steps, spare = _tensor_collector(own, data), None, 1, None
+    return replace(own, calibration=_fitted(own, collector, layout, steps, members, method, spare))
 
 
 def _dataset_collector(
     own: Wrapped, data: xr.Dataset, steps: int | None, times: Any, members: int
-) -> tuple[DatasetCollector, Layout, int]:
+) -> tuple[DatasetCollector, Layout, int, Cases]:
     needs = own.needs(data)
     if needs.step is None:
         check_timeless(steps, times, "a steady problem")
@@ -88,9 +88,10 @@ def _dataset_collector(
     cases = solved_cases(data, layout, needs, steps, times)
     check_enough(len(cases))
     any_will_do = times is None or (isinstance(times, slice) and times == slice(None))
+    spare = cases.take(stratified_rows(len(cases), BUDGET.point_cases))
     cases, coarsening = within_budget(cases, steps, members, all_asked=not any_will_do)
     engine = own.engine(own.control_runner(), needs, layout, min(steps, needs.leads))
-    return DatasetCollector(engine, cases, steps, own.residual, coarsening), layout, steps
+    return DatasetCollector(engine, cases, steps, own.residual, coarsening), layout, steps, spare
 
 
 def _tensor_collector(own: Wrapped, batches: Iterable[Any]) -> TensorCollector:
@@ -105,7 +106,13 @@ def _tensor_collector(own: Wrapped, batches: Iterable[Any]) -> TensorCollector:
 
 
 def _fitted(
-    own: Wrapped, collector: Collector, layout: Layout | None, steps: int, members: int, method: str
+    own: Wrapped,
+    collector: Collector,
+    layout: Layout | None,
+    steps: int,
+    members: int,
+    method: str,
+    spare: Cases | None,
 ) -> Calibration:
     postprocessors, console = steps_of(method), messages()
     with bars(console) as progress:
@@ -173,10 +180,21 @@ def _fitted(
         constants=_constants(members),
     )
     if isinstance(collector, DatasetCollector) and collector.coarsening:
-        console.print("Running the model without noise again, for the bounds of whole fields")
-        postprocessor = own.postprocessor(collector.engine, fitted, pooled=False)
-        fitted = with_whole_fields(collector.engine, postprocessor, collector.cases)
+        fitted = _at_full_resolution(own, fitted, collector, spare)
     return _with_probe(fitted, own, collector, first)
+
+
+def _at_full_resolution(
+    own: Wrapped, fitted: Calibration, collector: DatasetCollector, spare: Cases | None
+) -> Calibration:
+    """``spare`` are more cases than the cells had room for. They serve unless any blew up."""
+    cases = collector.cases
+    learns = has_room(fitted, len(cases))
+    if learns and spare is not None and len(spare) > len(cases) and not fitted.notes:
+        cases = spare
+    messages().print(f"Running {len(cases)} cases again, at every point")
+    engine = replace(collector.engine, runner=collector.engine.runner.using(fitted.noise))
+    return at_every_point(engine, own.postprocessor(engine, fitted, pooled=False), cases, learns)
 
 
 def _with_probe(

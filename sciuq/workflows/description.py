@@ -53,7 +53,10 @@ def _status(fitted: Calibration) -> list[str]:
     lines = [f"calibrated on {scope.cases} cases, to step {scope.steps}"]
     if scope.coarsening:
         cells = " × ".join(map(str, scope.coarsening.counts))
-        lines.append(f"in {cells} cells: the grid is too large to fit each point")
+        rest = ": the grid is too large to fit each point"
+        if fitted.points and fitted.points[0].truth:
+            rest = ", and then with a bias and a spread for each point"
+        lines.append(f"in {cells} cells{rest}")
     if scope.moving:
         lines.append("pooled over all points: each case had a mesh of its own")
     if scope.cycles:

@@ -12,7 +12,7 @@ from sciuq.adapters import Stepper
 from sciuq.formats import Calibration
 from sciuq.inference import Reader, Rollout, Start, State, flattened_times, warn_of_faults
 from sciuq.noise import Draws
-from sciuq.postprocess import VARIATES, Prediction, PredictorInputs, without_fixed
+from sciuq.postprocess import VARIATES, Prediction, PredictorInputs, at_call, without_fixed
 from sciuq.stats import Coarsening, by_point, harmonics
 from sciuq.streaming import ref
 from sciuq.workflows.extrapolation import warn_of_far_inputs
@@ -30,6 +30,7 @@ class BlockPrediction(NamedTuple):
     """Likewise: the values that the problem fixes."""
     recent: np.ndarray
     """As in `PredictorInputs`; the next call takes it from here."""
+    call: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +82,18 @@ class RolloutPostProcessor:
             previous=previous.prediction.carried if previous else {},
         )
         prediction = self.calibration.pipeline.apply(inputs)
-        return BlockPrediction(prediction, inputs.control, at_points, fixed, inputs.recent)
+        return BlockPrediction(prediction, inputs.control, at_points, fixed, inputs.recent, call)
 
     def at_points(self, start: Start, block: BlockPrediction) -> Prediction:
         if not self.reader.coarsening:
             return block.prediction.at_points(block.fixed)
+        prediction = self.from_cells(block)
+        if self.pooled or not (self.calibration and self.calibration.points):
+            return prediction
+        return at_call(self.calibration.points, block.call).apply(prediction)
+
+    def from_cells(self, block: BlockPrediction) -> Prediction:
+        """Interpolated, and without the points' own fits."""
         interpolated = partial(_interpolated, self.reader.coarsening, self.reader.stepper.shape)
         cells = interpolated, block.coarse_control, block.control
         return block.prediction.at_points(block.fixed, cells)

@@ -13,10 +13,10 @@ from sciuq.inference import DatasetCollector, TensorCollector, affordable
 from sciuq.postprocess import AdaptiveConformal, CalibrationSet, Pipeline, Recalibration
 from sciuq.shift import ModelSpread
 from sciuq.workflows.calibrate import MEMBERS
+from sciuq.workflows.every_point import at_every_point
 from sciuq.workflows.extrapolation import tensors_are_pooled
 from sciuq.workflows.online import after_online_steps
 from sciuq.workflows.runs import Runs, with_fixed_points
-from sciuq.workflows.whole_fields import with_whole_fields
 from sciuq.workflows.wrapped import Wrapped
 
 
@@ -33,7 +33,7 @@ def updated(own: Wrapped, truth: Data | Iterable[Any], issued: xr.Dataset | None
     if not is_data(truth):
         pipeline = _recalibrated_on_tensors(own, fitted, truth)
     elif issued is None:
-        pipeline = _recalibrated_on_dataset(own, fitted, as_dataset(truth))
+        return replace(own, calibration=_recalibrated_on_dataset(own, fitted, as_dataset(truth)))
     else:
         data = as_dataset(truth)
         online = after_online_steps(fitted, own.needs(data), data, issued)
@@ -51,7 +51,7 @@ def _recalibrated_on_tensors(own: Wrapped, fitted: Calibration, batches: Iterabl
     return _recalibrated(fitted, runs, calls, pooled)
 
 
-def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Pipeline:
+def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Dataset) -> Calibration:
     needs, steps = own.needs(truth), fitted.scope.steps
     engine, postprocessor = own.prepare(truth, needs, steps)
     # Solved cases may lie far apart in time, so a gap is no error.
@@ -67,12 +67,12 @@ def _recalibrated_on_dataset(own: Wrapped, fitted: Calibration, truth: xr.Datase
         DatasetCollector(engine, cases, steps, own.residual, coarsening, postprocessor.reader.fixed)
     )
     calls, _ = runs.control(fitted.recording)
-    pipeline = _recalibrated(fitted, runs, calls, postprocessor.pooled)
-    if not coarsening:
-        return pipeline
+    fitted = fitted.with_pipeline(_recalibrated(fitted, runs, calls, postprocessor.pooled))
+    if postprocessor.pooled or not coarsening:
+        return replace(fitted, points=())
     assert isinstance(runs.collector, DatasetCollector)
-    postprocessor = replace(postprocessor, calibration=fitted.with_pipeline(pipeline))
-    return with_whole_fields(engine, postprocessor, runs.collector.cases).pipeline
+    postprocessor = replace(postprocessor, calibration=fitted)
+    return at_every_point(engine, postprocessor, runs.collector.cases, learns=False)
 
 
 def _recalibrated(

@@ -63,9 +63,37 @@ def test_simultaneous_bounds_hold_every_point_and_not_one_of_each_cell(uq):
     )
     truth = future.a[1:].values[:, None]
     held = ~((truth < ens.a_lower.values) | (truth > ens.a_upper.values)).any((-2, -1))
-    # The share of 120 fields, fitted on as many, has a standard error of 0.052. The bounds of one
+    # The share of 120 fields, fitted on 60, has a standard error of 0.063. The bounds of one
     # point in each cell would hold 0.8 ** 16.
-    assert held.mean() == pytest.approx(0.8, abs=3 * 0.052)
+    assert held.mean() == pytest.approx(0.8, abs=3 * 0.063)
+
+
+def test_each_point_of_a_cell_gets_its_own_bias_and_spread(monkeypatch):
+    """No cell can tell them: they alternate from point to point."""
+    small = replace(budget.BUDGET, most_points=100, cell_counts=(16, 18), coarse_cases=70)
+    monkeypatch.setattr(budget, "BUDGET", small)
+    bias, size = np.resize([2.0, -2.0], 24), np.resize([1.0, 3.0], (12, 1))
+
+    def samples(seed):
+        a, noise = np.random.default_rng(seed).normal(size=(2, 200, 12, 24))
+        fields = {"a": a, "u": a + bias + size * noise}
+        return xr.Dataset(
+            {name: (("sample", "y", "x"), x.astype("f4")) for name, x in fields.items()}
+        )
+
+    wrapped = sciuq.wrap(
+        Function(lambda x: 1 * x), sciuq.Channels(["a"], ["u"]), noise=sciuq.noise.Residual(1.0)
+    )
+    uq, test = wrapped.calibrate(samples(0), members=3), samples(1)
+    assert "a bias and a spread for each point" in repr(uq)
+    for one in (uq, uq.update(samples(2).isel(sample=slice(100)))):
+        ens = one.predict(test, members=4, coverage=0.9).compute()
+        for rows in (slice(0, None, 2), slice(1, None, 2)):
+            scores = sciuq.verify(ens.isel(y=rows), test.isel(y=rows))
+            # A point's fit to 200 cases errs by 7% of a deviation in its mean, and 5% in its scale.
+            assert scores.u_rmse == pytest.approx(size[rows][0, 0] * np.sqrt(1 + 1 / 4), rel=0.05)
+            assert scores.u_spread_skill == pytest.approx(1, abs=0.05)
+            assert scores.u_coverage == pytest.approx(0.91, abs=0.02)
 
 
 def test_a_refit_works_in_cells_too(uq):
