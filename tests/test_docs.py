@@ -74,6 +74,15 @@ def test_the_pages_on_scaling_and_levy_attention_run(data, tmp_path, monkeypatch
     assert names["sigma"].shape == (2, 4, 3)
 
 
+def test_the_page_on_archives_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(blocks("docs/archives.md", "python")), names)
+    assert 0.8 < names["scores"].t2m_coverage < 1
+    Path("table.csv").write_text(blocks("docs/archives.md", "text")[0])
+    assert sciuq.open_dataset("table.csv").t2m.sel(station="007").units == "degC"
+
+
 def test_the_page_on_distilling_runs(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {

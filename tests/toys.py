@@ -44,6 +44,12 @@ def rain_by_a_desert(days, seed=0):
     return xr.Dataset({"rain": rain.assign_attrs(units="mm"), "b": data.b})
 
 
+def archive_of(data):
+    """Persistence as a forecast for the next day, in two members."""
+    members = xr.concat([data, 0.5 * data], "number").assign_coords(number=[0, 1])
+    return members.expand_dims(prediction_timedelta=[pd.Timedelta("1D")])
+
+
 def simulated_reports(path):
     """A year of temperatures at irregular times, as an ASOS table."""
     rng = np.random.default_rng(0)

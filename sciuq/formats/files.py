@@ -66,7 +66,9 @@ def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Sa
             calibration = Calibration.from_state(state, noise)
     design = index.get("student")
     if calibration is None and not design:
-        raise damaged_calibration(folder, "it holds neither a calibration nor a student")
+        raise damaged_calibration(
+            folder, "calibration.json holds neither a calibration nor a student"
+        )
     weights = {k.removeprefix(_STUDENT): x for k, x in arrays.items() if k.startswith(_STUDENT)}
     return Saved(calibration, index["adapter"], design and (design, weights))
 

@@ -24,7 +24,7 @@ from sciuq.stats import (
     masked_like,
     nonzero,
     quantile_function,
-    quantile_map,
+    quantile_mapped,
 )
 
 VARIATES = 2
@@ -35,8 +35,7 @@ _TIE = 1e-6  # of a link's unit, within which a raw member is at a bound
 
 def mapped(values: np.ndarray, quantiles: np.ndarray, table: np.ndarray) -> np.ndarray:
     """From a distribution with these quantiles at `TAIL_LEVELS`, to that of a table."""
-    knots = quantile_map(quantiles, quantile_function(table, TAIL_LEVELS))
-    return np.asarray(np.interp(values, *knots, left=-np.inf, right=np.inf))
+    return quantile_mapped(values, quantiles, quantile_function(table, TAIL_LEVELS))
 
 
 def with_ties(perturbations: np.ndarray, raw: np.ndarray, link: Link) -> np.ndarray:
@@ -160,7 +159,8 @@ class Coupling:
         scores = standard[:, :, plain]
         for index, channel in enumerate(plain):
             own = scores[:, :, index]
-            own[:] = np.nan_to_num(np.interp(own, self.quantiles[channel], NORMAL_QUANTILES))
+            normal = quantile_mapped(own, self.quantiles[channel], NORMAL_QUANTILES)
+            own[:] = np.nan_to_num(normal).clip(*NORMAL_QUANTILES[[0, -1]])
         return scores
 
     def scores(

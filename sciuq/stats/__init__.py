@@ -41,7 +41,7 @@ from sciuq.stats.quantiles import (
     mirrored,
     quadrature,
     quantile_function,
-    quantile_map,
+    quantile_mapped,
     tabulated,
 )
 from sciuq.stats.regression import Fit, PointRegression
@@ -105,7 +105,7 @@ __all__ = [
     "pinball_crps",
     "quadrature",
     "quantile_function",
-    "quantile_map",
+    "quantile_mapped",
     "root_mean_square",
     "seasonal_terms",
     "shared_constants",

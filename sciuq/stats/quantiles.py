@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 TABLE_SIZE = 2002
+_MAP_STEPS = 4096
 TAIL_LEVELS = ndtr(np.linspace(-3.1, 3.1, 41))
 """Levels that crowd into the tails, but stop short of a table's ends, which are single values."""
 
@@ -32,7 +33,7 @@ def mirrored(sizes: np.ndarray) -> np.ndarray:
 
 
 def quantile_function(table: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.asarray(np.interp(levels, table_levels(len(table)), table))
+    return _at_positions(table.astype(float), levels * (len(table) - 1))
 
 
 def distribution_function(table: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -45,13 +46,25 @@ def quadrature(count: int) -> tuple[np.ndarray, np.ndarray]:
     return (edges[:-1] + edges[1:]) / 2, np.diff(edges)
 
 
-def quantile_map(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Knots for `np.interp` that take one set of quantiles to another, and go on straight beyond."""
-    middle, far = len(source) // 2, 1e12
-    before = source[[0, -1]] - source[middle]
-    after = target[[0, -1]] - target[middle]
-    slopes = np.divide(after, before, np.ones(2), where=before != 0)
-    return (
-        np.concatenate([[source[0] - far], source, [source[-1] + far]]),
-        np.concatenate([[target[0] - far * slopes[0]], target, [target[-1] + far * slopes[1]]]),
-    )
+def quantile_mapped(values: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """From one set of quantiles to another, and straight on beyond them. It keeps the values' type.
+
+    Every member goes through this. So the map is tabulated at even steps, which need no search.
+    """
+    middle, span = len(source) // 2, float(source[-1] - source[0])
+    if span <= 0:
+        return np.asarray(values + (target[middle] - source[middle]).astype(values.dtype))
+    before, after = source[[0, -1]] - source[middle], target[[0, -1]] - target[middle]
+    step = span / _MAP_STEPS
+    outer = step * np.divide(after, before, np.ones(2), where=before != 0)
+    inner = np.interp(np.linspace(source[0], source[-1], _MAP_STEPS + 1), source, target)
+    table = np.concatenate([[inner[0] - outer[0]], inner, [inner[-1] + outer[1]]])
+    positions = (values - float(source[0] - step)) / step
+    return _at_positions(table.astype(values.dtype), positions)
+
+
+def _at_positions(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Linear between the entries, and beyond the ends."""
+    below = np.floor(np.fmin(np.fmax(positions, 0), len(table) - 2))
+    entries = below.astype(np.intp)
+    return np.asarray(table.take(entries) + (positions - below) * np.diff(table).take(entries))

@@ -3,7 +3,7 @@
 Each folder's store is its calibration's forecast. Version 2 has a learned stencil, an error pattern
 and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
 a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
-updates. The stores from version 3 on are of version 2.
+updates; or cells with a fit at each point; or an archive at stations, with an update. The stores from version 3 on are of version 2.
 """
 
 from pathlib import Path
@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 import xarray as xr
 from pdes import Blind, poisson
-from toys import Function, Mixer, disagreeing, globe, neighbours, rain_by_a_desert, seeded, weather
+from toys import (
+    Function,
+    Mixer,
+    archive_of,
+    disagreeing,
+    globe,
+    neighbours,
+    rain_by_a_desert,
+    seeded,
+    weather,
+)
 
 import sciuq
 from sciuq.examples import GridTransformer
@@ -43,6 +53,12 @@ JOBS = {
             **OPTIONS,
         ),
         17,
+    ),
+    "version5_cells": (Mixer(1, 1), lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS), 7),
+    "version5_archive": (
+        None,
+        lambda calibration: calibration.apply(archive_of(rain_by_a_desert(4, 2)), **OPTIONS),
+        10,
     ),
 }
 

@@ -17,6 +17,7 @@ from sciuq.stats import (
     harmonics,
     known_mean,
     masked_like,
+    quantile_mapped,
     standardised,
 )
 
@@ -77,3 +78,11 @@ def test_each_network_learns_from_its_own_points():
     outputs = Perceptrons.from_state(networks.state())(x)
     # A straight line would leave 0.29, the deviation of |x|.
     assert np.sqrt(np.mean((outputs - [np.abs(x), -np.abs(x)]) ** 2)) < 0.1
+
+
+def test_a_quantile_map_meets_its_knots_and_goes_straight_on():
+    source, target = np.array([-1.0, 0, 0.5, 1, 3]), np.array([0.0, 2, 3, 7, 8])
+    values = np.array([-4, *source, 2, 8, np.nan], np.float32)
+    # Past each end, the slope is that from the middle to the end: 3 / 1.5, and 5 / 2.5.
+    expected = [-6, *target, 7.5, 18, np.nan]
+    np.testing.assert_allclose(quantile_mapped(values, source, target), expected, atol=5e-3)
