@@ -3,7 +3,8 @@
 Each folder's store is its calibration's forecast. Version 2 has a learned stencil, an error pattern
 and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
 a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
-updates; or cells with a fit at each point; or an archive at stations, with an update. The stores from version 3 on are of version 2.
+updates; or cells with a fit at each point; or an archive at stations, with an update.
+The stores from version 3 on are of version 2.
 """
 
 from pathlib import Path
