@@ -114,7 +114,7 @@ def kills():
         is_same = finished(*arguments)[-1] == expected
         reads = whole.stat().st_size
         print(f"After {KILLS} kills the calibration is {'the same' if is_same else 'ANOTHER'}.")
-        print(f"{parts.stat().st_size - reads} fields were read again, of {reads} in all.")
+        print(f"{parts.stat().st_size - reads} fields were read again, of {reads}. A block has 45.")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def trained(period, power):
     """By least squares in the amount's ``power``-th root. The weights are kept in ``out``."""
     torch.manual_seed(0)
     model = Downscaler(period.sizes["point"], power)
-    weights = Path("out", "rain", f"power{power}.safetensors")
+    weights = Path("out", "balearics", f"power{power}.safetensors")
     if not weights.exists():
         x, y = model_inputs(period)[:, :, 0], torch.from_numpy(period.pr.values) ** (1 / power)
         optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.3)

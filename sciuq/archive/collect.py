@@ -20,9 +20,12 @@ from sciuq.stats import PointMoments, State
 from sciuq.store import Checkpoint
 from sciuq.streaming import Output, Results, Unit, edges_of, lazy, ref, stream
 
-TASK_VALUES = 2**23
-"""Of the members that one task reads, unless the archive's own chunks are larger."""
-TASKS_PER_SAVE = 16
+TASK_VALUES = (2**15, 2**23)
+"""The fewest and the most members' values that a task reads, unless the archive's chunks are larger."""
+TASKS = 16
+"""To aim at, within those."""
+POINTS_PER_SAVE = 2**16
+"""For each so many points, one more task is added between two saves, whose cost grows with the points."""
 
 
 class Wanted(NamedTuple):
@@ -100,6 +103,7 @@ def collect(
     order = list(itertools.product(*map(range, counts)))
     saved = checkpoint[0].read(checkpoint[1])
     collected = Collected.from_state(saved) if saved else _empty(series, kinds, wanted, counts[1])
+    tasks_per_save = math.ceil(point_edges[-1] / POINTS_PER_SAVE)
     waiting: dict[Unit, Any] = {}
 
     def finished(unit: Unit, results: Results) -> None:
@@ -114,7 +118,7 @@ def collect(
                 whole[at] = part
             collected.done += 1
             if checkpoint[0] and (
-                collected.done % TASKS_PER_SAVE == 0 or collected.done == len(order)
+                collected.done % tasks_per_save == 0 or collected.done == len(order)
             ):
                 checkpoint[0].write(checkpoint[1], collected.state())
 
@@ -150,10 +154,11 @@ class _Job:
 
 def _chunks(members: da.Array) -> tuple[int, int]:
     """The starts and the rows of space in a task: whole chunks of the archive, and enough of them."""
+    values = int(np.clip(members.size // TASKS, *TASK_VALUES))
     starts, _, rows, *_ = map(int, members.chunksize)
     row_values = int(members.shape[1] * math.prod(members.shape[3:]))
-    rows = min(int(members.shape[2]), rows * max(1, TASK_VALUES // (starts * rows * row_values)))
-    return starts * max(1, TASK_VALUES // (starts * rows * row_values)), rows
+    rows = min(int(members.shape[2]), rows * max(1, values // (starts * rows * row_values)))
+    return starts * max(1, values // (starts * rows * row_values)), rows
 
 
 def _empty(series: Series, kinds: Sequence[Kind], wanted: Wanted, blocks: int) -> Collected:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
+from dask.system import CPU_COUNT
 from toys import command
 
 import sciuq
@@ -45,8 +46,7 @@ class Source:
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(collect, "TASK_VALUES", 4 * 6 * 16)
-    monkeypatch.setattr(collect, "TASKS_PER_SAVE", 2)
+    monkeypatch.setattr(collect, "TASK_VALUES", (1, 4 * 6 * 16))
     monkeypatch.setattr(fitting, "SAMPLE_POINTS", 16)
     monkeypatch.setattr(fitting, "SAMPLE_VALUES", 40 * 64)
 
@@ -65,8 +65,8 @@ def test_a_killed_calibration_resumes_to_the_same_result(tmp_path):
             Source.run(job, limit)
         reads += limit
     assert Source.run(job)._fitted.digest == whole._fitted.digest
-    # A kill loses a block of two tasks, and the batch of at most four that was under way.
-    assert reads + Source.reads <= total + 2 * (2 + 4)
+    # A kill loses no more than the batch of tasks that was under way: two for each thread.
+    assert reads + Source.reads <= total + 2 * 2 * CPU_COUNT
     assert Source.run(job, limit=0)._fitted.digest == whole._fitted.digest
     with pytest.raises(FileExistsError, match="is of another job"):
         sciuq.calibrate(forecasts, GRID + 1, checkpoint=tmp_path)
@@ -93,7 +93,7 @@ def test_a_killed_verification_resumes_to_the_same_scores(tmp_path, monkeypatch)
     with pytest.raises(InterruptedError):
         Source.run(job, limit=15)
     xr.testing.assert_identical(Source.run(job), expected)
-    assert Source.reads <= 20 - 15 + 4
+    assert Source.reads <= 20 - 15 + 2 * CPU_COUNT
 
 
 def test_a_folder_of_other_files_is_no_checkpoint(tmp_path):
