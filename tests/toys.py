@@ -57,8 +57,9 @@ def simulated_reports(path):
     table = {
         "station": rng.choice(["FNL", "1V6", "007"], len(minutes)),
         "valid": pd.Timestamp("2017") + pd.to_timedelta(minutes, "min"),
-        " tmpc ": np.where(minutes % 3, np.sin(minutes * 2 * np.pi / 1440).round(2), np.nan),
+        " tmpc ": np.where(minutes % 3, np.sin(minutes * 2 * np.pi / 1440), np.nan),
     }
+    table[" tmpc "] = (table[" tmpc "] + rng.normal(0, 0.3, len(minutes))).round(2)
     pd.DataFrame(table).to_csv(path, sep="\t", na_rep="M", index=False)
 
 

@@ -51,7 +51,7 @@ class Imputation(Stateful):
 
     def describe(self) -> str:
         points = self._missing().any(0).sum()
-        return f"{points} points had no error to fit; a forecast there takes its spread from the others"
+        return f"{points} points had no truth, or were fixed; a forecast there takes the others' spread"
 
     def _missing(self) -> np.ndarray:
         flat = np.unpackbits(self.bits, 1, math.prod(self.shape))

@@ -278,7 +278,8 @@ def test_tables_and_plots_tell_of_whole_fields_and_fixed_points():
 def test_the_climatology_of_rain_is_not_a_gaussian():
     ens, truth = simulated(rain, 60, 10, members=0)
     ens.a_mean.attrs["distribution"] = "censored at 0"
-    past = truth.isel(time=slice(25)).where(truth.station > 0)
+    truth = truth.where(truth.station > 0)
+    past = truth.isel(time=slice(25))
     found = plain_baselines(ens.isel(time=slice(40, None)), truth, past)
     quantile = found["climatology"].a_quantile.sel(quantile=0.9).isel(time=0).squeeze()
     np.testing.assert_allclose(quantile, np.quantile(past.a, 0.9, axis=0), rtol=1e-5)
