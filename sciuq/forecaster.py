@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import torch
 import xarray as xr
 
@@ -83,6 +84,30 @@ class Forecaster:
                 about, and each case and lead in it takes one online step, however often it is given.
         """
         return Forecaster(workflows.updated(self._wrapped.now(), truth, issued))
+
+    def suggest(self, cases: Data | torch.Tensor, n: int) -> pd.Index:
+        """The ``n`` cases most worth solving for `adapt`: novel, and unlike each other.
+
+        Args:
+            cases: Their inputs alone, as for `predict` or `forecast`. After a calibration on
+                tensors, one tensor with a case in each row.
+
+        Returns:
+            Their ``sample`` labels; or else their start times, or their rows. The most novel is first.
+        """
+        return workflows.suggested(self._wrapped.now(), cases, n)
+
+    def adapt(self, solved: Data | Iterable[Any], *, times: Any = None) -> "Forecaster":
+        """A new `Forecaster`, which has learnt the model's errors in cases like these.
+
+        Such cases get a corrected mean, and their own spread and bounds. All others stay as they
+        were, and what earlier calls taught is kept. The model does not change.
+
+        Args:
+            solved: As for `calibrate`. One case will do, and five are enough.
+            times: The starts to use. Left out, all whose history and truth the data holds.
+        """
+        return Forecaster(workflows.adapted(self._wrapped.now(), solved, times))
 
     def forecast(
         self,

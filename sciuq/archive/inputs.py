@@ -20,10 +20,9 @@ from sciuq.data import (
 )
 from sciuq.store import (
     BEYOND,
-    FLAG,
     LEAD,
     MEMBER,
-    NOVELTY,
+    OF_CASES,
     PROBABILITY,
     QUANTILE,
     SUMMARIES,
@@ -92,7 +91,7 @@ def _as_sources(given: Any, what: str, kinds: str) -> list[Source]:
 
 
 def _without_summaries(data: xr.Dataset) -> xr.Dataset:
-    dropped, names = [NOVELTY, FLAG, BEYOND], {}
+    dropped, names = [*OF_CASES, BEYOND], {}
     for name in forecast_variables(data):
         dropped += [f"{name}_{kind}" for kind in (*SUMMARIES, QUANTILE, PROBABILITY)]
         dropped.append(online_factor(name))

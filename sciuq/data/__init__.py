@@ -9,6 +9,7 @@ from sciuq.data.cases import (
     cases_at,
     check_enough,
     forecast_starts,
+    possible_starts,
     samples_of,
     solved_cases,
 )
@@ -109,6 +110,7 @@ __all__ = [
     "parsed",
     "period_attrs",
     "positions_of",
+    "possible_starts",
     "read_catalog",
     "read_forecasts",
     "read_values",

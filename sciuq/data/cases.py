@@ -311,6 +311,13 @@ def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
     return _within(timeline, starts, offsets) if isinstance(times, slice) else starts
 
 
+def possible_starts(timeline: Timeline, needs: Needs) -> pd.Index:
+    """Those from which one step can be taken. No gap touches their history."""
+    starts = forecast_starts(timeline, needs, 1, slice(None))
+    whole = (timeline.window(starts, history_offsets(needs)) >= 0).all(axis=1)
+    return starts[whole]
+
+
 def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
     """The starts whose history and truth the data holds."""
     _check_length(timeline, needs.history + steps)

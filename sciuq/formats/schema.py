@@ -22,7 +22,7 @@ from sciuq.postprocess import (
     VarianceHead,
     steps_of,
 )
-from sciuq.shift import ERROR_SCALES, Novelty
+from sciuq.shift import ERROR_SCALES, Adaptation, Novelty, PowerLaw, reason_texts
 from sciuq.stats import Coarsening, State, Stateful
 
 
@@ -62,6 +62,8 @@ class Calibration:
     """Whether the probe showed that a case's result does not depend on its batch."""
     inputs: InputSummary | None = None
     """Of a Dataset's inputs. The probe is drawn from it."""
+    input_names: tuple[str, ...] = ()
+    """Of their channels, and then the static fields'."""
     example: State | None = None
     """Of a calibration on tensors: its first case, which is the probe."""
     notes: tuple[str, ...] = ()
@@ -113,6 +115,13 @@ class Calibration:
             cycles=self.scope.cycles,
         )
 
+    @property
+    def reasons(self) -> list[str]:
+        """Why a case may be flagged, by number."""
+        novelty = self.pipeline.find(Novelty)
+        count = novelty.amplitude_floor.shape[1] if novelty and novelty.ranges else 0
+        return reason_texts(self.input_names[:count] or [f"input {x}" for x in range(count)])
+
     def with_pipeline(self, pipeline: Pipeline) -> Self:
         return replace(self, pipeline=pipeline, former_digest=None)
 
@@ -128,6 +137,7 @@ class Calibration:
             "response": self.response and self.response.state(),
             "independent_rows": self.independent_rows,
             "inputs": self.inputs and self.inputs.state(),
+            "input_names": self.input_names,
             "example": self.example,
             "notes": self.notes,
             "unused_noise": dict(self.unused_noise),
@@ -150,6 +160,7 @@ class Calibration:
             response=state["response"] and Response.from_state(state["response"]),
             independent_rows=state["independent_rows"],
             inputs=state["inputs"] and InputSummary.from_state(state["inputs"]),
+            input_names=tuple(state["input_names"]),
             example=state["example"],
             notes=tuple(state["notes"]),
             unused_noise=state["unused_noise"],
@@ -159,7 +170,13 @@ class Calibration:
 
 
 def _step_kinds() -> dict[str, type[Step]]:
-    kinds: list[type[Step]] = [*ERROR_SCALES, Recalibration, AdaptiveConformal]
+    kinds: list[type[Step]] = [
+        *ERROR_SCALES,
+        PowerLaw,
+        Adaptation,
+        Recalibration,
+        AdaptiveConformal,
+    ]
     for method in METHODS:
         kinds += steps_of(method)
     return {kind.tag: kind for kind in kinds}

@@ -5,6 +5,7 @@ It takes arrays and gives arrays, with one method a file. Internal to sciuq.
 
 from sciuq.postprocess.adaptive import AdaptiveConformal, tabulated_misses
 from sciuq.postprocess.censored import CensoredRegression
+from sciuq.postprocess.coherence import Coherence
 from sciuq.postprocess.conformal import (
     Conformal,
     check_coverage,
@@ -61,6 +62,7 @@ __all__ = [
     "AttentionSample",
     "CalibrationSet",
     "CensoredRegression",
+    "Coherence",
     "Conformal",
     "Diagnostics",
     "Distribution",

@@ -48,6 +48,7 @@ class Conformal(Stateful):
 
     The held-out scores of a channel are pooled over its points by area. Their distribution is that of
     a new case's score. `Distribution.central_scores` adds a margin, which is counted in cases.
+    It carries the distribution on, as it is before any update.
     """
 
     tag: ClassVar[str] = "conformal"
@@ -69,7 +70,7 @@ class Conformal(Stateful):
     def apply(self, prediction: Prediction, inputs: PredictorInputs) -> Prediction:
         distribution = prediction.required_distribution()
         distribution = replace(distribution, quantiles=self.quantiles, extremes=self.extremes)
-        return replace(prediction, distribution=distribution)
+        return replace(prediction, distribution=distribution).carrying(self.tag, distribution)
 
     def describe(self) -> str:
         skewed = (self.quantiles != -self.quantiles[:, ::-1]).any()

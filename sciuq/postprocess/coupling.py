@@ -9,11 +9,12 @@ calibration's members, where that paper takes ranks, so no member reads another.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from sciuq.postprocess.coherence import OWN_VARIATES, Coherence
 from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.links import Link
 from sciuq.postprocess.schaake import PastErrors, normal_scores
@@ -29,6 +30,8 @@ from sciuq.stats import (
 
 VARIATES = 2
 """That each member needs, if a channel has a latent field: to break ties, and to draw past errors."""
+Uniforms: TypeAlias = Callable[[int], np.ndarray]
+"""Gives the first so many variates that follow from each member's seed: ``(case, member, variate)``."""
 NORMAL_QUANTILES = ndtri(TAIL_LEVELS)
 _TIE = 1e-6  # of a link's unit, within which a raw member is at a bound
 
@@ -169,16 +172,14 @@ class Coupling:
         raw: np.ndarray,
         control: np.ndarray,
         distribution: Distribution,
-        uniforms: Callable[[], np.ndarray],
+        uniforms: Uniforms,
+        coherence: Coherence | None,
+        area: np.ndarray,
     ) -> np.ndarray:
-        """The distribution's scores, in place of the post-processed ``members``.
-
-        Args:
-            uniforms: Gives ``(case, member, variate)``, which follow from each member's seed.
-        """
+        """The distribution's scores, in place of the post-processed ``members``."""
         scores = self.standardised(members)
         if self.latent:
-            others, variates = self.other_scores(scores), uniforms()
+            others, variates = self.other_scores(scores), uniforms(VARIATES)
         for channel, latent in self.latent.items():
             at = np.s_[:, :, channel]
             perturbations = with_ties(scores[at], raw[at], distribution.links[channel])
@@ -187,9 +188,21 @@ class Coupling:
             )
             correlation = latent.correlations[latent.classes(control[:, channel])]
             scores[at] = blended(*parts, latent.share, correlation)
+
+        if coherence is not None and not coherence.chance.any():
+            coherence = None
+        if coherence is not None:
+            variates = uniforms(VARIATES + OWN_VARIATES + len(self.quantiles))[..., VARIATES:]
+            changed = coherence.changed(variates)
         for channel, quantiles in enumerate(self.quantiles):
-            at = np.s_[:, :, channel]
-            scores[at] = mapped(scores[at], quantiles, distribution.table(channel))
+            own, table = scores[:, :, channel], distribution.table(channel)
+            if coherence is not None:
+                normal = quantile_mapped(own[changed], quantiles, NORMAL_QUANTILES)
+                weights = area * distribution.scale[:, channel]
+                normal = coherence.scores(normal, channel, weights, variates)
+            own[:] = mapped(own, quantiles, table)
+            if coherence is not None:
+                own[changed] = mapped(normal, NORMAL_QUANTILES, table)
         return scores
 
     def refined(

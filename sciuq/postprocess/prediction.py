@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sciuq.postprocess.coupling import Coupling
+from sciuq.postprocess.coherence import Coherence
+from sciuq.postprocess.coupling import Coupling, Uniforms
 from sciuq.postprocess.distribution import Distribution
 from sciuq.postprocess.gaps import Donors, Gaps
 from sciuq.stats import nonzero
@@ -66,6 +67,8 @@ class MemberTransform:
             area_means[case, :, channel, 0] -= filled[case, :, channel][:, points] @ area[points]
 
         factor = self.gain
+        if np.ndim(factor) == 3:  # It is of each case.
+            factor = np.expand_dims(factor, 1)
         if self.target is not None:
             actual = np.sqrt(np.einsum("...p,...p,p", filled, filled, area) / known_area)
             wanted = self.target.size[:, None]
@@ -88,7 +91,7 @@ class MemberTransform:
         return [] if self.gaps is None else self.gaps.donors(self.control)
 
     def widened(self, factor: np.ndarray, about: np.ndarray) -> Self:
-        """With each member's distance from ``about`` multiplied by a factor ``(channel, point)``."""
+        """With each member's distance from ``about`` multiplied by a factor that broadcasts to it."""
         centre = about + factor * (self.centre - about)
         return replace(self, centre=centre.astype(np.float32), gain=self.gain * factor)
 
@@ -116,24 +119,28 @@ class Prediction:
     """``(case, 1, 1)``: the in-distribution weight, from 1 within the calibration's range to 0."""
     novelty: np.ndarray | None = None
     """``(case,)``."""
+    reason: np.ndarray | None = None
+    """``(case,)``: a number for why the case is flagged, and 0 if it is not."""
     features: Features | None = None
     distribution: Distribution | None = None
     transform: MemberTransform | None = None
     """It corrects the raw members. A single pass has none."""
     coupling: Coupling | None = None
     """It takes those to the distribution. A calibration in an earlier format has none."""
+    coherence: Coherence | None = None
+    """What the coupling changes, in the members of shifted cases."""
     carried: Mapping[str, Any] = field(default_factory=dict)
     """By its tag, what a step leaves for later steps, and for itself at the next model call."""
 
-    def members(
-        self, raw: np.ndarray, area: np.ndarray, uniforms: Callable[[], np.ndarray]
-    ) -> np.ndarray:
-        """From raw ones ``(case, member, channel, point)``. See `Coupling.scores` for the variates."""
+    def members(self, raw: np.ndarray, area: np.ndarray, uniforms: Uniforms) -> np.ndarray:
+        """From raw ones ``(case, member, channel, point)``."""
         transform, distribution = self.required_transform(), self.required_distribution()
         members = transform(raw, area)
         if self.coupling is None:
             return distribution.pinned(members)
-        scores = self.coupling.scores(members, raw, transform.control, distribution, uniforms)
+        scores = self.coupling.scores(
+            members, raw, transform.control, distribution, uniforms, self.coherence, area
+        )
         return distribution.values(scores)
 
     def at_points(
@@ -163,7 +170,23 @@ class Prediction:
             scale=distribution.scale.astype(np.float32),
             fixed=fixed,
         )
-        return Prediction(distribution=distribution, transform=transform, coupling=coupling)
+        return Prediction(
+            distribution=distribution,
+            transform=transform,
+            coupling=coupling,
+            coherence=self.coherence,
+        )
+
+    def with_distribution(self, distribution: Distribution) -> Self:
+        """Of another location and scale. The members follow, through the coupling if there is one."""
+        transform, before = self.transform, self.required_distribution()
+        if transform is not None and self.coupling is None:
+            transform = transform.widened(
+                distribution.scale / nonzero(before.scale), before.location
+            )
+            centre = transform.centre + distribution.location - before.location
+            transform = replace(transform, centre=centre.astype(np.float32))
+        return replace(self, distribution=distribution, transform=transform)
 
     def carrying(self, tag: str, value: Any) -> Self:
         return replace(self, carried={**self.carried, tag: value})

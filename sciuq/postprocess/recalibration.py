@@ -60,7 +60,7 @@ class Recalibration(Stateful):
             scores = _scores(data, distribution)
             extremes.append(field_extremes(scores, distribution, data.design.leads))
             members = prediction.required_transform()(data.members, data.design.area)
-            standard = coupling_of(prediction).standardised(members)
+            standard = (prediction.coupling or coupling_of(prediction)).standardised(members)
             of_members.append(member_quantiles(standard, distribution, data.design.area))
 
         if calls[0].attention is not None:

@@ -18,6 +18,16 @@ def diagnostics_of(inputs: PredictorInputs) -> Diagnostics:
     return inputs.diagnostics
 
 
+def aligned_inputs(diagnostics: Diagnostics) -> np.ndarray:
+    """The inputs, shaped like the control; none if they lie on another grid."""
+    inputs, shape = diagnostics.inputs, diagnostics.control.shape[2:]
+    if inputs.shape[2:] == shape:
+        return inputs
+    if inputs.shape[2:] == shape[1:]:  # The control has an axis of leads.
+        return np.broadcast_to(inputs[:, :, None], (*inputs.shape[:2], *shape))
+    return diagnostics.control[:, :0]
+
+
 def require_enough_cases(calls: Sequence[CalibrationSet]) -> None:
     if len(calls[0]) < FEWEST_CASES:
         raise NotFitted(f"too few cases to widen: {len(calls[0])}, and it takes {FEWEST_CASES}")

@@ -1,6 +1,7 @@
 """Tells how unlike the calibration cases a case is, from its inputs and the model's hidden layers.
 
-Both are measured by a Mahalanobis distance, as in Lee et al., arXiv:1807.03888.
+Both are measured by a Mahalanobis distance, as in Lee et al., arXiv:1807.03888. `ranges` adds a
+check of each input alone.
 """
 
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from sciuq.postprocess import (
     at_call,
     conformal_threshold,
 )
+from sciuq.shift import reasons
 from sciuq.shift.features import (
     diagnostics_of,
     layer_moments,
@@ -24,7 +26,8 @@ from sciuq.shift.features import (
     or_unknown,
     value_spectra,
 )
-from sciuq.stats import Folds, Mahalanobis, Stateful, nonzero
+from sciuq.shift.ranges import InputRanges
+from sciuq.stats import Folds, Mahalanobis, Stateful, by_point, nonzero
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,12 @@ class Constants:
     """Likewise, of an amplitude, over its floor."""
     rounding: float = 1e-3
     """The share of any size that may be mere rounding."""
+    mesh_margin: float = 1.2
+    """By this factor a mesh may have fewer or more points than any in the calibration."""
 
 
 CONSTANTS = Constants()
+_LEAST_EXCESS = 2.0  # that is flagged, even if no input ever varied
 
 
 class OutOfDistributionState(NamedTuple):
@@ -59,11 +65,18 @@ class OutOfDistributionState(NamedTuple):
     """The hidden layers' Mahalanobis distance, as a root mean square over the calls so far."""
     pde_residual: np.ndarray | None
     """The user's, likewise."""
+    reason: np.ndarray
+    """Of the start: what gave its novelty, as in `reasons`."""
+    whitened: list[np.ndarray]
+    """Of the first model call: the features of each distance, ``(case, feature)``."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Novelty(Stateful):
-    """``novelty = √((input distance² + hidden layers' distance²) / 2)``, at the first model call."""
+    """Of the first model call: the greater of two scores, which usual cases pass equally often.
+
+    One is ``√((input distance² + hidden layers' distance²) / 2)``, and the other a single input's excess.
+    """
 
     tag: ClassVar[str] = "novelty"
 
@@ -78,6 +91,12 @@ class Novelty(Stateful):
     """``None`` if the inputs' level drifts, or if there are none."""
     of_layers: tuple[Mahalanobis, ...]
     """By model call."""
+    ranges: InputRanges | None
+    """``None`` where ``of_inputs`` is, and in an earlier format."""
+    excess_unit: float
+    """The novelty of an excess of 1."""
+    mesh_points: tuple[int, int] | None
+    """The fewest and the most that a mesh had."""
     threshold: float
     constants: Constants
 
@@ -103,25 +122,55 @@ class Novelty(Stateful):
             amplitude_floor=amplitude_floor,
             of_inputs=None,
             of_layers=tuple(of_layers),
+            ranges=None,
+            excess_unit=0.0,
+            mesh_points=None,
             threshold=np.inf,
             constants=CONSTANTS,
         )
-        if design.stationary and first.inputs.size:
-            features = _with_amplitudes(fitted._log_spectra(first))
-            fitted = replace(
-                fitted, of_inputs=Mahalanobis.fit(features, least_change, design.folds)
-            )
 
-        state, results = None, []
+        def passed_by_few(scores: np.ndarray) -> float:
+            return conformal_threshold(scores, design.runs, CONSTANTS.false_alarms)
+
+        spectra, reads_inputs = fitted._log_spectra(first), design.stationary and first.inputs.size
+        if reads_inputs:
+            of_inputs = Mahalanobis.fit(_with_amplitudes(spectra), least_change, design.folds)
+            fitted = replace(fitted, of_inputs=of_inputs)
+        state = fitted._first_state(calls[0].inputs, design.folds)
+        if reads_inputs:
+            given = spectra, design.seasons, least_change[: spectra.shape[1]]
+            excess = InputRanges.held_out(*given, design.folds)
+            unit = passed_by_few(state.novelty) / max(passed_by_few(excess), _LEAST_EXCESS)
+            state = state._replace(novelty=np.maximum(state.novelty, unit * excess))
+            fitted = replace(fitted, ranges=InputRanges.fit(*given), excess_unit=unit)
+        if design.on_mesh and first.inputs.size:
+            points = _point_counts(first)
+            fitted = replace(fitted, mesh_points=(int(points.min()), int(points.max())))
+        fitted = replace(fitted, threshold=passed_by_few(state.novelty))
+
+        results: list[CalibrationSet] = []
         for data in calls:
-            state = fitted._next_state(state, data.inputs, design.folds)
-            results.append(replace(data, held_out=_with_state(data.held_out, state)))
-        novelty = state_of(results[0].held_out).novelty
-        threshold = conformal_threshold(novelty, design.runs, CONSTANTS.false_alarms)
-        return replace(fitted, threshold=threshold), results
+            if results:
+                state = fitted._next_state(state, data.inputs, design.folds)
+            results.append(replace(data, held_out=data.held_out.carrying(cls.tag, state)))
+        return fitted, results
 
     def apply(self, prediction: Prediction, inputs: PredictorInputs) -> Prediction:
-        return _with_state(prediction, self._next_state(inputs.previous.get(self.tag), inputs))
+        before = inputs.previous.get(self.tag)
+        state = self._next_state(before, inputs) if before else self._first_state(inputs)
+        novelty, reason = state.novelty, state.reason
+        if self.mesh_points:  # It tells nothing of the error's size, so the state is without it.
+            (fewest, most), points = self.mesh_points, _point_counts(diagnostics_of(inputs))
+            ratio = np.maximum(fewest / points, points / most) / self.constants.mesh_margin
+            is_other = (ratio > 1) & (self.threshold * ratio > novelty)
+            novelty = np.where(is_other, self.threshold * ratio, novelty)
+            reason = np.where(is_other, reasons.MESH, reason)
+        reason = np.where(self.flags(novelty), reason, reasons.NONE)
+        return replace(prediction.carrying(self.tag, state), novelty=novelty, reason=reason)
+
+    def flags(self, novelty: np.ndarray) -> np.ndarray:
+        """In the precision that a forecast holds."""
+        return np.asarray(novelty.astype(np.float32) > np.float32(self.threshold))
 
     def describe(self) -> str:
         read = f"{len(self.layers)} hidden layers" if self.layers else "the outputs"
@@ -129,28 +178,45 @@ class Novelty(Stateful):
             read = f"the inputs and {read}"
         return f"from {read}; flags above {self.threshold:.2f}"
 
-    def _next_state(
-        self,
-        before: OutOfDistributionState | None,
-        inputs: PredictorInputs,
-        folds: Folds | None = None,
+    def _first_state(
+        self, inputs: PredictorInputs, folds: Folds | None = None
     ) -> OutOfDistributionState:
         """With ``folds``, the cases are the calibration's."""
-        diagnostics, count = diagnostics_of(inputs), inputs.call + 1
-        moments = layer_moments(diagnostics, self.layers, self.widths)
-        distance = at_call(self.of_layers, inputs.call)(moments, folds)
-        residual = None if diagnostics.pde_residual is None else np.sqrt(diagnostics.pde_residual)
-        if before is None:
-            spectra, novelty = self._log_spectra(diagnostics), distance
-            if self.of_inputs is not None:
-                novelty = _running_rms(
-                    distance, self.of_inputs(_with_amplitudes(spectra), folds), 2
-                )
-            return OutOfDistributionState(spectra, moments, novelty, distance, residual)
+        spectra = self._log_spectra(diagnostics_of(inputs))
+        moments, distance, residual = self._readings(inputs, folds)
+        novelty, reason = distance, np.full(len(distance), reasons.LAYERS)
+        whitened = [self.of_layers[0].whitened(moments)]
+        if self.of_inputs is not None:
+            whitened.append(self.of_inputs.whitened(_with_amplitudes(spectra)))
+            of_inputs = self.of_inputs(_with_amplitudes(spectra), folds)
+            novelty = _running_rms(distance, of_inputs, 2)
+            reason[of_inputs > distance] = reasons.INPUTS
+        if self.ranges is not None:
+            excess = self.ranges(spectra, inputs.seasons)
+            alone = self.excess_unit * excess.size
+            novelty = np.maximum(novelty, alone)
+            reason = np.where(self.flags(alone), reasons.of_excess(excess, not self.grid), reason)
+        return OutOfDistributionState(
+            spectra, moments, novelty, distance, residual, reason, whitened
+        )
+
+    def _next_state(
+        self, before: OutOfDistributionState, inputs: PredictorInputs, folds: Folds | None = None
+    ) -> OutOfDistributionState:
+        (moments, distance, residual), count = self._readings(inputs, folds), inputs.call + 1
         if residual is not None and before.pde_residual is not None:
             residual = _running_rms(before.pde_residual, residual, count)
         distance = _running_rms(before.layer_distance, distance, count)
         return before._replace(moments=moments, layer_distance=distance, pde_residual=residual)
+
+    def _readings(
+        self, inputs: PredictorInputs, folds: Folds | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Of one call: the layers' moments, their distance, and the size of the user's residual."""
+        diagnostics = diagnostics_of(inputs)
+        moments = layer_moments(diagnostics, self.layers, self.widths)
+        residual = None if diagnostics.pde_residual is None else np.sqrt(diagnostics.pde_residual)
+        return moments, at_call(self.of_layers, inputs.call)(moments, folds), residual
 
     def _log_spectra(self, diagnostics: Diagnostics) -> np.ndarray:
         bands, channels = self.amplitude_floor.shape
@@ -165,8 +231,8 @@ def state_of(prediction: Prediction) -> OutOfDistributionState:
     return state
 
 
-def _with_state(prediction: Prediction, state: OutOfDistributionState) -> Prediction:
-    return replace(prediction.carrying(Novelty.tag, state), novelty=state.novelty)
+def _point_counts(diagnostics: Diagnostics) -> np.ndarray:
+    return np.asarray(np.isfinite(by_point(diagnostics.inputs)[:, 0]).sum(1))
 
 
 def _spectra(fields: np.ndarray, grid: tuple[int, ...] | None, constants: Constants) -> np.ndarray:

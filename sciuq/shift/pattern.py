@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from sciuq.postprocess import CalibrationSet, Diagnostics, NotFitted, Prediction, PredictorInputs
-from sciuq.shift.features import diagnostics_of, require_enough_cases
+from sciuq.postprocess import CalibrationSet, NotFitted, Prediction, PredictorInputs
+from sciuq.shift.features import aligned_inputs, diagnostics_of, require_enough_cases
 from sciuq.shift.gross_bias import gross_bias
 from sciuq.shift.stencil import residuals_of
 from sciuq.stats import (
@@ -84,7 +84,7 @@ class PointFeatures(Stateful):
     @classmethod
     def fit(cls, calls: Sequence[CalibrationSet]) -> Self:
         first = diagnostics_of(calls[0].inputs)
-        inputs = _aligned_inputs(first, CONSTANTS)
+        inputs = _some_fields(aligned_inputs(first), CONSTANTS)
         mean, deviation = spatial_moments(inputs.swapaxes(0, 1)[None])[0]
         return cls(
             grid=None if calls[0].design.on_mesh else first.control.shape[2:],
@@ -110,7 +110,7 @@ class PointFeatures(Stateful):
 
         mean, deviation = map(over_space, spatial_moments(control).swapaxes(0, 1))
         fields = [standardised(control, mean, nonzero(deviation), limit)]
-        given = _aligned_inputs(diagnostics, constants)[rows]
+        given = _some_fields(aligned_inputs(diagnostics), constants)[rows]
         if given.shape[1] == len(self.input_mean):
             mean, deviation = over_space(self.input_mean), over_space(self.input_deviation)
             fields.append(standardised(given, mean, deviation, limit))
@@ -221,16 +221,6 @@ def _sampled(features: PointFeatures, calls: Sequence[CalibrationSet]) -> _Sampl
 
 def _some_fields(fields: np.ndarray, constants: Constants) -> np.ndarray:
     return fields[:, :: max(1, math.ceil(fields.shape[1] / constants.most_fields))]
-
-
-def _aligned_inputs(diagnostics: Diagnostics, constants: Constants) -> np.ndarray:
-    """Some of the inputs, shaped like the control; none if they lie on another grid."""
-    inputs, shape = _some_fields(diagnostics.inputs, constants), diagnostics.control.shape[2:]
-    if inputs.shape[2:] == shape:
-        return inputs
-    if inputs.shape[2:] == shape[1:]:  # The control has an axis of leads.
-        return np.broadcast_to(inputs[:, :, None], (*inputs.shape[:2], *shape))
-    return diagnostics.control[:, :0]
 
 
 def _surroundings(

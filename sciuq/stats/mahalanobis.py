@@ -89,6 +89,14 @@ class Mahalanobis(Stateful):
         held_out = by_fold[folds.held_out_by, range(len(values))]
         return np.asarray(np.exp(held_out) / self.median)
 
+    def whitened(self, features: np.ndarray) -> np.ndarray:
+        """``Σ^(-1/2) (x − μ)``, under the first fold's Gaussian. That root keeps each feature's place."""
+        values, limit = features.reshape(len(features), -1), self.constants.feature_limit
+        scores = standardised(values, self.feature_mean, self.feature_deviation, limit)
+        offsets, axes, sizes = scores - self.means[0], self.axes[0], np.sqrt(self.variances[0])
+        along = offsets @ axes * (1 / sizes[:-1] - 1 / sizes[-1])
+        return np.asarray(offsets / sizes[-1] + along @ axes.T)
+
 
 def _gaussian(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, so many principal axes, and the variances along and across them."""

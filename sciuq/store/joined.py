@@ -5,7 +5,7 @@ import xarray as xr
 
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store.edits import ROUNDING
-from sciuq.store.names import FLAG, MEMBER, NOVELTY, SUMMARIES, online_factor
+from sciuq.store.names import MEMBER, OF_CASES, SUMMARIES, online_factor
 from sciuq.store.pointwise import quantiles_and_chances
 
 
@@ -34,7 +34,7 @@ def unjoined(ens: xr.Dataset) -> xr.Dataset:
             if key in joined:
                 single[key] = _shared(ens[key].variable, key)
     if single:
-        for key in {NOVELTY, FLAG, *map(online_factor, joined)} & set(joined):
+        for key in {*OF_CASES, *map(online_factor, joined)} & set(joined):
             single[key] = ens[key].variable.max(MEMBER, skipna=False, keep_attrs=True)
     return ens.assign(single)
 

@@ -24,6 +24,9 @@ SIMULTANEOUS_KEY = "simultaneous"
 """An attribute, 1, of bounds that hold a variable's whole field at once."""
 NOVELTY = "novelty"
 FLAG = "out_of_distribution"
+REASON = "out_of_distribution_reason"
+"""A number for each case, whose meaning is in its CF attribute ``flag_meanings``."""
+OF_CASES = (NOVELTY, FLAG, REASON)
 BEYOND = "beyond_calibration"
 """A coordinate that is true at the leads past the calibration. It is absent if there are none."""
 
@@ -34,7 +37,7 @@ SUMMARIES = {
     "upper": "upper conformal bound",
 }
 """The suffix of each summary of an output, and its long name."""
-_RESERVED = (*CASES, MEMBER, LEAD, "level", NOVELTY, FLAG, BEYOND)
+_RESERVED = (*CASES, MEMBER, LEAD, "level", *OF_CASES, BEYOND)
 
 
 def check_output_names(names: Sequence[str]) -> None:
@@ -95,6 +98,15 @@ def own_axes(name: str) -> dict[str, str]:
 def online_factor(name: str) -> str:
     """The name of the variable that holds the factor which online updates put on the bounds."""
     return f"{name}_online_factor"
+
+
+def reason_attrs(texts: Sequence[str]) -> dict[str, Any]:
+    """The CF attributes of a flag with these meanings, which hold no spaces."""
+    return {
+        "long_name": "why the case is out of distribution",
+        "flag_values": list(range(len(texts))),
+        "flag_meanings": " ".join("_".join(text.split()) for text in texts),
+    }
 
 
 def coverage_of(ens: xr.Dataset, name: str) -> float | None:

@@ -11,6 +11,7 @@ from sciuq.store import (
     FLAG,
     LEAD,
     QUANTILE,
+    REASON,
     coverage_of,
     forecast_variables,
     threshold_dim,
@@ -200,7 +201,12 @@ def _ratio_cell(ratio: float, lower: float, upper: float) -> str:
 def flagged(ens: xr.Dataset) -> str:
     if FLAG not in ens:
         return ""
-    return f"{int(ens[FLAG].sum())} of {ens[FLAG].size} cases are out of distribution."
+    text = f"{int(ens[FLAG].sum())} of {ens[FLAG].size} cases are out of distribution."
+    if REASON not in ens or "flag_meanings" not in ens[REASON].attrs or not (ens[REASON] > 0).any():
+        return text
+    counts = np.bincount(ens[REASON].fillna(0).values.astype(int).ravel())[1:]
+    meaning = ens[REASON].attrs["flag_meanings"].split()[1 + counts.argmax()]
+    return f"{text} In {counts.max()} of them, {meaning.replace('_', ' ')}."
 
 
 def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:

@@ -1,5 +1,6 @@
 """What each method of a `Forecaster` does. It joins inference to the statistics. Internal to sciuq."""
 
+from sciuq.workflows.adapt import adapted
 from sciuq.workflows.arguments import (
     checked_autocast,
     checked_device,
@@ -14,6 +15,7 @@ from sciuq.workflows.forecast import forecast_in_time, predict_steady
 from sciuq.workflows.postprocessing import BlockPrediction
 from sciuq.workflows.sample import sampled
 from sciuq.workflows.saving import restored, save_wrapped
+from sciuq.workflows.suggest import suggested
 from sciuq.workflows.update import updated
 from sciuq.workflows.wrapped import Wrapped
 
@@ -21,6 +23,7 @@ __all__ = [
     "MEMBERS",
     "BlockPrediction",
     "Wrapped",
+    "adapted",
     "calibrated",
     "checked_autocast",
     "checked_device",
@@ -33,6 +36,7 @@ __all__ = [
     "restored",
     "sampled",
     "save_wrapped",
+    "suggested",
     "updated",
     "warn_of_later_leads",
 ]

@@ -175,6 +175,7 @@ def _fitted(
         model_fingerprint=own.fingerprint,
         fixed=runs.fixed
         and replace(runs.fixed, outputs=tuple(collector.channels), inputs=collector.inputs),
+        input_names=collector.inputs,
         unused_noise=unused,
         notes=tuple(runs.notes),
         constants=_constants(members),
@@ -233,7 +234,7 @@ def _warn_if_too_few(cases: int) -> None:
         warn(
             f"Too few cases to fit the widening by novelty: there are {cases}, and it takes "
             f"{FEWEST_CASES} (300 are better). Unusual cases will be flagged, roughly, but their "
-            "spread and bounds will not widen. Calibrate on more, or use update.",
+            "spread and bounds will not widen. Calibrate on more, or use adapt.",
             FallbackWarning,
         )
 

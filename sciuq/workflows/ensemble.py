@@ -25,10 +25,12 @@ from sciuq.store import (
     NOVELTY,
     PROBABILITY,
     QUANTILE,
+    REASON,
     SUMMARIES,
     Request,
     distribution_coords,
     online_factor,
+    reason_attrs,
     summary_attrs,
     threshold_dim,
     with_provenance,
@@ -264,20 +266,23 @@ class Ensemble:
 
     def _novelty(self) -> dict[str, xr.Variable]:
         step = self._fitted.pipeline.find(Novelty) if self._fitted else None
-        if step is None:
+        if step is None or self._fitted is None:
             return {}
         predictions, dims = self._predictions, self._cases.dims
         threshold = np.float32(step.threshold)
 
-        def task(block: int) -> tuple[Any, ...]:
-            return _novelty, ref(predictions, block)
+        def task(name: str, block: int) -> tuple[Any, ...]:
+            return _of_cases, name, ref(predictions, block)
 
-        novelty = self._rollout.values(NOVELTY, (), task, predictions)
+        values = self._rollout.values
+        novelty = values(NOVELTY, (), partial(task, "novelty"), predictions)
+        reason = values(REASON, (), partial(task, "reason"), predictions, dtype=np.int16)
         described = {"long_name": "distance from the calibration cases, over their median one"}
         flag = {"long_name": "whether novelty is above the threshold"}
         return {
             NOVELTY: xr.Variable(dims, novelty, described | {"units": "1"}),
             FLAG: xr.Variable(dims, novelty > threshold, flag | {"threshold": float(threshold)}),
+            REASON: xr.Variable(dims, reason, reason_attrs(self._fitted.reasons)),
         }
 
 
@@ -302,9 +307,8 @@ def _row(row: int, cut: _Cut, values: np.ndarray) -> np.ndarray:
     return cut(values)[:, row]
 
 
-def _novelty(block: BlockPrediction) -> np.ndarray:
-    assert block.prediction.novelty is not None
-    return block.prediction.novelty
+def _of_cases(name: str, block: BlockPrediction) -> np.ndarray:
+    return np.asarray(getattr(block.prediction, name))
 
 
 def _leads(cases: Cases, steps: int) -> np.ndarray:

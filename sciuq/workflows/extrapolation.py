@@ -1,14 +1,17 @@
 """Warns where a calibration is used outside what it was fitted on."""
 
 import numpy as np
+from scipy.special import bdtrc
 
 from sciuq.adapters import Stepper
 from sciuq.exceptions import DataWarning, ExtrapolationWarning, warn
 from sciuq.formats import Calibration
 from sciuq.inference import channels_in
 from sciuq.postprocess import Prediction, PredictorInputs, Recalibration
+from sciuq.shift import Novelty
 
-_LEAST_WEIGHT = 0.25  # the mean in-distribution weight of a call's rows that goes without a warning
+_CLEAR_NOVELTY = 2.5  # over the threshold: no false alarm reaches it
+_BY_CHANCE = 1e-6  # that so many flags among a block's cases are all false alarms
 
 
 def warn_of_other_points(difference: str) -> None:
@@ -30,11 +33,19 @@ def warn_of_later_leads(fitted: Calibration, steps: int) -> None:
 
 
 def warn_if_out_of_distribution(fitted: Calibration, prediction: Prediction) -> None:
-    """For tensors, which cannot carry a flag."""
-    if fitted.pipeline.find(Recalibration) is None and np.mean(prediction.weight) < _LEAST_WEIGHT:
+    """Some flags are false alarms. So it takes one clear case, or more flags than chance would raise."""
+    step, novelty, reason = fitted.pipeline.find(Novelty), prediction.novelty, prediction.reason
+    is_updated = fitted.pipeline.find(Recalibration) is not None
+    if step is None or novelty is None or reason is None or is_updated:
+        return
+    false_alarms = max(step.constants.false_alarms, 1 / fitted.scope.cases)
+    are_many = bdtrc(np.count_nonzero(reason) - 1, len(reason), false_alarms) < _BY_CHANCE
+    is_most = np.count_nonzero(reason) > len(reason) / 2
+    if (are_many and is_most) or novelty.max() > _CLEAR_NOVELTY * step.threshold:
+        commonest = np.bincount(reason[reason > 0]).argmax()
         warn(
-            "These inputs are out of distribution: far from the calibration's. Their members are "
-            "widened, but by a guess. To be sure of the spread, use update or calibrate on such cases.",
+            f"Some cases are out of distribution: {fitted.reasons[commonest]}. Their spread is only a "
+            "guess. uq.suggest(cases, 5) names those to solve, and uq.adapt(solved) learns from them.",
             ExtrapolationWarning,
         )
 

@@ -12,10 +12,10 @@ from sciuq.adapters import Stepper
 from sciuq.formats import Calibration
 from sciuq.inference import Reader, Rollout, Start, State, flattened_times, warn_of_faults
 from sciuq.noise import Draws
-from sciuq.postprocess import VARIATES, Prediction, PredictorInputs, at_call, without_fixed
+from sciuq.postprocess import Prediction, PredictorInputs, at_call, without_fixed
 from sciuq.stats import Coarsening, by_point, harmonics
 from sciuq.streaming import ref
-from sciuq.workflows.extrapolation import warn_of_far_inputs
+from sciuq.workflows.extrapolation import warn_if_out_of_distribution, warn_of_far_inputs
 
 
 class BlockPrediction(NamedTuple):
@@ -85,6 +85,8 @@ class RolloutPostProcessor:
         return BlockPrediction(prediction, inputs.control, at_points, fixed, inputs.recent, call)
 
     def at_points(self, start: Start, block: BlockPrediction) -> Prediction:
+        if self.calibration and not block.call:
+            warn_if_out_of_distribution(self.calibration, block.prediction)
         if not self.reader.coarsening:
             return block.prediction.at_points(block.fixed)
         prediction = self.from_cells(block)
@@ -172,12 +174,14 @@ def prediction_tasks(rollout: Rollout) -> da.Array:
     return rollout.tasks("prediction", [rollout.calls], task, starts, control)
 
 
-def coupling_variates(seed: int, labels: Sequence[str], numbers: Sequence[int]) -> np.ndarray:
+def coupling_variates(
+    seed: int, labels: Sequence[str], numbers: Sequence[int], count: int
+) -> np.ndarray:
     """``(case, member, variate)``. They are the same at every call of a rollout."""
     rows = [label for label in labels for _ in numbers]
     draws = Draws(seed, rows, [*numbers] * len(labels), stream="coupling")
-    variates = [generator.random(VARIATES) for generator in draws.generators()]
-    return np.reshape(variates, (len(labels), len(numbers), VARIATES))
+    variates = [generator.random(count) for generator in draws.generators()]
+    return np.reshape(variates, (len(labels), len(numbers), count))
 
 
 def _interpolated(coarsening: Coarsening, fine: tuple[int, ...], values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from sciuq.inference import (
 )
 from sciuq.limits import check_counts, checked_seed
 from sciuq.noise import Runner
-from sciuq.postprocess import without_fixed
+from sciuq.postprocess import Prediction, without_fixed
 from sciuq.workflows.extrapolation import tensors_are_pooled, warn_if_out_of_distribution
 from sciuq.workflows.postprocessing import coupling_variates
 from sciuq.workflows.runs import fields_of
@@ -52,16 +52,23 @@ def _postprocessed(
     fitted: Calibration, runner: Runner, call: Call, raw: np.ndarray, seed: int
 ) -> np.ndarray:
     """Of members ``(case, member, channel, point)``."""
+    prediction, area, fixed = predicted(fitted, runner, call)
+    warn_if_out_of_distribution(fitted, prediction)
+    uniforms = partial(coupling_variates, seed, _labels(call), range(raw.shape[1]))
+    return prediction.at_points(fixed).members(raw, area, uniforms)
+
+
+def predicted(
+    fitted: Calibration, runner: Runner, call: Call
+) -> tuple[Prediction, np.ndarray, np.ndarray | None]:
+    """From the control run; with each point's share of the domain, and the fixed points' values."""
     control, hidden = recorded_control(runner, call, fitted.recording.layers)
     inputs = tensor_inputs(call, tensor_diagnostics(call, control, hidden))
     pooled = tensors_are_pooled(fitted, tuple(control.shape[1:]), inputs)
     rules = fitted.fixed_points(pooled)
     fixed = rules.values(fields_of(inputs)) if rules else None
     inputs = replace(inputs, control=without_fixed(inputs.control, fixed), pooled=pooled)
-    prediction = fitted.pipeline.apply(inputs)
-    warn_if_out_of_distribution(fitted, prediction)
-    uniforms = partial(coupling_variates, seed, _labels(call), range(raw.shape[1]))
-    return prediction.at_points(fixed).members(raw, inputs.area, uniforms)
+    return fitted.pipeline.apply(inputs), inputs.area, fixed
 
 
 def _labels(call: Call) -> list[str]:
