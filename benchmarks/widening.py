@@ -22,13 +22,13 @@ from sciuq.workflows.solved import solved_dataset
 
 LEVEL = 0.8
 """The share of cases that the widening is to be enough for. Too little costs more than too much."""
-FITTED = ("reach", "power", "margin")
+FITTED = ("power", "margin")
 CASES, SEED = 60, 0
 
 
 def shifts_of(problem):
     """For each: the excursions and the log factors needed, by call; and the error's share in area means."""
-    own = with_constants(problem.calibrated(), reach=0, margin=0)._wrapped
+    own = with_constants(problem.calibrated(), power=0, margin=0)._wrapped
     pipeline = own.calibration.pipeline
     widening = pipeline.find(Widening)
     before = Pipeline(pipeline.steps[: pipeline.steps.index(widening)])
@@ -58,7 +58,7 @@ def fit(shifts):
             losses.append(np.mean(np.maximum(LEVEL * short, (LEVEL - 1) * short)))
         return np.mean(losses)
 
-    best = minimize(pinball, [0.5, 0.5, 0.5], method="Nelder-Mead", bounds=[(0, 3)] * 3).x
+    best = minimize(pinball, [0.5, 0.5], method="Nelder-Mead", bounds=[(0, 3)] * 2).x
     constants = dict(zip(FITTED, best, strict=True))
     constants["area_share"] = np.mean([share for _, share in shifts])
     return {name: round(float(value), 2) for name, value in constants.items()}
@@ -74,7 +74,7 @@ def main():
         for left_out in [*names, "none"]
     }
     FITTED_CONSTANTS.write_text(json.dumps(without))
-    print(f"| Left out | {' | '.join(without['none'])} |\n{'|---' * 5}|")
+    print(f"| Left out | {' | '.join(without['none'])} |\n{'|---' * 4}|")
     for name, constants in without.items():
         print(f"| {name} | {' | '.join(f'{value:.2f}' for value in constants.values())} |")
 

@@ -20,17 +20,32 @@ class Constants:
     coverage: float = 0.9
     """Of the bounds whose half-width it gives."""
     most_points: int = 2**13
-    penalties: tuple[float, ...] = (10.0, 1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5)
+    penalties: tuple[float, ...] = (
+        1e3,
+        10.0,
+        3.0,
+        1.0,
+        0.3,
+        0.1,
+        0.03,
+        0.01,
+        3e-3,
+        1e-3,
+        1e-4,
+        1e-5,
+    )
+    caution: float = 0.5
+    """In standard errors: the strongest penalty so near to the best is taken."""
     sharpness: float = 10.0
     """A regression's weight falls as this power of its held-out error."""
     term_reach: float = 2.0
     """A term stops at so many times its greatest size in the solved cases."""
     texture_floor: float = 0.1
-    pattern_penalty: float = 0.02
-    amplitude_penalty: float = 0.05
+    size_penalties: tuple[float, ...] = (3.0, 0.2, 0.02)
+    pattern_prior: float = 0.5
     case_scatter: float = 0.35
     """The deviation of a case's log error that is expected, and counts as one case."""
-    margin: float = 1.0
+    margin: float = 0.5
     """In standard errors of the mean of that logarithm."""
 
 
@@ -142,14 +157,22 @@ def _mean_slopes(
         variances, axes = np.linalg.eigh(moments[:, :end, :end])
         along = axes.mT @ moments[:, :end, -1:]
         by_penalty = axes @ (along / (variances[..., None] + CONSTANTS.penalties))
-        loss = sum(
+        by_fold = [
             weights[test] @ np.abs(errors[test, None] - x[test, :end] @ fit)
             for test, fit in zip(tests, by_penalty, strict=False)
-        )
-        slopes[index, :, :end] = by_penalty[..., np.argmin(loss)]
-        losses.append(nonzero(np.min(loss)))
+        ]
+        chosen = _cautious_choice(np.array(by_fold))
+        slopes[index, :, :end] = by_penalty[..., chosen]
+        losses.append(nonzero(np.sum(by_fold, axis=0)[chosen]))
     shares = (min(losses) / np.array(losses)) ** CONSTANTS.sharpness
     return np.asarray(np.tensordot(shares / shares.sum(), slopes, 1) / unit)
+
+
+def _cautious_choice(losses: np.ndarray) -> int:
+    """From ``(fold, candidate)``, the first that is about as good as the best."""
+    excess = losses - losses[:, [losses.sum(0).argmin()]]
+    standard_error = excess.std(0) / np.sqrt(max(1, len(losses) - 1))
+    return int(np.argmax(excess.mean(0) <= CONSTANTS.caution * standard_error))
 
 
 def _size_terms(
@@ -179,20 +202,28 @@ def _size_slopes(
     train = train * weights / (train @ weights)[:, None]
     centre = np.append(train[-1] @ z[:, :-1], 0)
     z = z - centre
-    penalties = np.full(len(centre), CONSTANTS.pattern_penalty)
-    penalties[-2:] = CONSTANTS.amplitude_penalty, 0
-    prior = np.eye(len(centre))[-2]
-    inverses = np.linalg.inv((z.T * train[:, None]) @ z + np.diag(penalties))
-
-    slopes = np.tile(prior, (len(train), 1))
-    slopes[:, -1] = np.log(train @ (sizes * np.exp(-z @ prior)))
+    prior = np.zeros(len(centre))
+    prior[[0, -2]] = CONSTANTS.pattern_prior, 1
+    # These run over the penalties, the folds and the terms.
+    penalties = np.multiply.outer(CONSTANTS.size_penalties, np.arange(len(prior)) < len(prior) - 1)[
+        :, None
+    ]
+    curvatures = (z.T * train[:, None]) @ z + penalties[..., None] * np.eye(len(prior))
+    inverses, slopes = np.linalg.inv(curvatures), np.tile(prior, (len(penalties), len(train), 1))
+    slopes[..., -1] = np.log(train @ (sizes * np.exp(-z @ prior)))
     for _ in range(_ROUNDS):
         ratios = np.minimum(sizes * np.exp(-slopes @ z.T), _LARGEST_RATIO)
         gradients = (train * (ratios - 1)) @ z - penalties * (slopes - prior)
         slopes += (inverses @ gradients[..., None])[..., 0].clip(-1, 1)
-    held_out = np.exp((z * slopes[folds]).sum(1))
-    slopes[-1, -1] -= centre @ slopes[-1]
-    return slopes[-1], held_out
+
+    held_out = (z * slopes[:, folds]).sum(-1)
+    losses = weights * (held_out + np.minimum(sizes * np.exp(-held_out), _LARGEST_RATIO))
+    chosen = (
+        _cautious_choice(np.array([np.bincount(folds, x) for x in losses]).T) if count > 1 else 0
+    )
+    final = slopes[chosen, -1]
+    final[-1] -= centre @ final
+    return final, np.exp(held_out[chosen])
 
 
 def _half_width(scores: np.ndarray, weights: np.ndarray, runs: np.ndarray) -> float:

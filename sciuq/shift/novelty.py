@@ -63,6 +63,8 @@ class OutOfDistributionState(NamedTuple):
     """Of the start. The median calibration case has about 1."""
     layer_distance: np.ndarray
     """The hidden layers' Mahalanobis distance, as a root mean square over the calls so far."""
+    layer_change: np.ndarray
+    """Likewise: how far they have moved in unusual directions, over their own size."""
     pde_residual: np.ndarray | None
     """The user's, likewise."""
     reason: np.ndarray
@@ -183,7 +185,7 @@ class Novelty(Stateful):
     ) -> OutOfDistributionState:
         """With ``folds``, the cases are the calibration's."""
         spectra = self._log_spectra(diagnostics_of(inputs))
-        moments, distance, residual = self._readings(inputs, folds)
+        moments, distance, change, residual = self._readings(inputs, folds)
         novelty, reason = distance, np.full(len(distance), reasons.LAYERS)
         whitened = [self.of_layers[0].whitened(moments)]
         if self.of_inputs is not None:
@@ -197,26 +199,40 @@ class Novelty(Stateful):
             novelty = np.maximum(novelty, alone)
             reason = np.where(self.flags(alone), reasons.of_excess(excess, not self.grid), reason)
         return OutOfDistributionState(
-            spectra, moments, novelty, distance, residual, reason, whitened
+            spectra, moments, novelty, distance, change, residual, reason, whitened
         )
 
     def _next_state(
         self, before: OutOfDistributionState, inputs: PredictorInputs, folds: Folds | None = None
     ) -> OutOfDistributionState:
-        (moments, distance, residual), count = self._readings(inputs, folds), inputs.call + 1
+        (moments, distance, change, residual), count = (
+            self._readings(inputs, folds),
+            inputs.call + 1,
+        )
         if residual is not None and before.pde_residual is not None:
             residual = _running_rms(before.pde_residual, residual, count)
         distance = _running_rms(before.layer_distance, distance, count)
-        return before._replace(moments=moments, layer_distance=distance, pde_residual=residual)
+        change = _running_rms(before.layer_change, change, count)
+        return before._replace(
+            moments=moments, layer_distance=distance, layer_change=change, pde_residual=residual
+        )
 
     def _readings(
         self, inputs: PredictorInputs, folds: Folds | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Of one call: the layers' moments, their distance, and the size of the user's residual."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+        """Of one call: the layers' moments, their distance and change, and the user's residual."""
         diagnostics = diagnostics_of(inputs)
         moments = layer_moments(diagnostics, self.layers, self.widths)
         residual = None if diagnostics.pde_residual is None else np.sqrt(diagnostics.pde_residual)
-        return moments, at_call(self.of_layers, inputs.call)(moments, folds), residual
+        gaussian = at_call(self.of_layers, inputs.call)
+        # A hidden layer's channels share a unit. Inputs and outputs each have their own.
+        widths = self.widths if self.layers else (1,) * sum(self.widths)
+        return (
+            moments,
+            gaussian(moments, folds),
+            _relative_change(gaussian, moments, widths),
+            residual,
+        )
 
     def _log_spectra(self, diagnostics: Diagnostics) -> np.ndarray:
         bands, channels = self.amplitude_floor.shape
@@ -229,6 +245,18 @@ class Novelty(Stateful):
 def state_of(prediction: Prediction) -> OutOfDistributionState:
     state: OutOfDistributionState = prediction.carried[Novelty.tag]
     return state
+
+
+def _relative_change(
+    gaussian: Mahalanobis, moments: np.ndarray, widths: Sequence[int]
+) -> np.ndarray:
+    """The mean over the layers. A layer's size is its deviation, over space and from case to case."""
+    (_, in_space), (by_case, _) = (
+        x.reshape(2, -1) for x in (gaussian.feature_mean, gaussian.feature_deviation)
+    )
+    firsts = [first for first, width in zip(np.cumsum([0, *widths]), widths, strict=False) if width]
+    changes = np.add.reduceat(np.square(gaussian.unexplained(moments)).mean(1), firsts, axis=1)
+    return np.asarray(np.sqrt(changes / np.add.reduceat(in_space**2 + by_case**2, firsts)).mean(1))
 
 
 def _point_counts(diagnostics: Diagnostics) -> np.ndarray:

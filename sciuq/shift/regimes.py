@@ -65,6 +65,7 @@ class Region(Stateful):
         count, mean, prior = len(values), values.mean(0), CONSTANTS.prior_cases
         expected = 1 + CONSTANTS.scatter_growth * mean**2
         variance = (prior * expected + count * values.var(0)) / (prior + count - 1)
+        variance = np.maximum(variance, 1)  # A tighter regime would take the calibration's cases.
         kept = mean**2 / (mean**2 + variance / count)
         return cls(kept * mean, variance * (1 + kept / count))
 

@@ -3,10 +3,11 @@
 A model that is asked about something new falls back, by degrees, to no skill at all. Its error then
 has the size of what it predicts, however small it was within the range. So
 
-    log factor = reach · (1 − (edge / distance)^power) · log(prediction's size / error's size) + margin
+    log factor = power · log(distance / its edge) · room + margin · (1 − threshold / novelty)
 
-where the distance is the hidden layers'. The size of a prediction is that of its change from the
-start or, in a steady problem, from the calibration's mean. See docs/shift.md.
+where the distance is the hidden layers', and the room is the logarithm of the prediction's size
+over the usual error's. The factor stops at that room. It also stops at what the change in the hidden
+layers could cause, so a change that the model hardly notices is flagged, but not widened.
 """
 
 from collections.abc import Sequence
@@ -25,20 +26,23 @@ from sciuq.postprocess import (
 )
 from sciuq.shift.features import FEWEST_CASES, aligned_inputs, diagnostics_of
 from sciuq.shift.indicators import Indicators
+from sciuq.shift.novelty import CONSTANTS as NOVELTY
 from sciuq.stats import Stateful, by_point, known_mean, nonzero, root_mean_square
 
 
 @dataclass(frozen=True)
 class Constants:
     beyond_share: float = 0.01
-    """Of the calibration's own cases, that count as beyond its range."""
+    """Of the calibration's own cases, that count as beyond its range. A flag does too."""
     ramp: float = 0.3
     """In the logarithm of a score, over which the in-distribution weight falls to 0."""
+    usual_change: float = 0.9
+    """The quantile of the hidden layers' change, in those cases, that counts as none."""
+    gain: float = 20.0
+    """The most error, in sizes of the prediction, that such a change of 1 is taken to cause."""
     # No case within the range can show these. `python benchmarks/widening.py` fits them.
-    reach: float = 0.84
-    power: float = 0.67
-    margin: float = 0.42
-    """It comes in as that weight falls."""
+    power: float = 0.16
+    margin: float = 1.42
     area_share: float = 0.2
     """As in `Coherence`."""
 
@@ -55,6 +59,8 @@ class Excursion(NamedTuple):
     """The greatest such excess, of all the scores."""
     room: np.ndarray
     """The prediction's size, over the error's within range."""
+    change: np.ndarray
+    """No logarithm: that of the hidden layers, past the usual."""
     residual: np.ndarray
     """The error's growth that the residuals show."""
     unexplained: np.ndarray
@@ -65,8 +71,10 @@ class Excursion(NamedTuple):
         return np.asarray(np.minimum(self.any_score / constants.ramp, 1))
 
     def log_factor(self, constants: Constants) -> np.ndarray:
-        lost_skill = constants.reach * -np.expm1(-constants.power * self.distance)
-        guess = lost_skill * self.room + constants.margin * self.outside(constants)
+        guess = constants.power * self.distance * self.room
+        guess = guess + constants.margin * -np.expm1(-self.any_score)
+        caused = np.log(np.hypot(1, constants.gain * self.change * np.exp(self.room)))
+        guess = np.minimum(guess, np.minimum(self.room, caused))
         return np.asarray(np.maximum(self.unexplained * guess, self.residual))
 
 
@@ -76,6 +84,7 @@ class Edge(Stateful):
 
     scores: np.ndarray
     """As in `Indicators`."""
+    usual_change: float
     typical_error: np.ndarray
     """By channel, in units of the error scale."""
     correlations: np.ndarray
@@ -85,11 +94,17 @@ class Edge(Stateful):
     def fit(cls, data: CalibrationSet) -> Self:
         indicators, runs = Indicators.of(data.held_out), data.design.runs
         edges = [conformal_threshold(x, runs, CONSTANTS.beyond_share) for x in indicators.scores.T]
+        edges[0] = conformal_threshold(indicators.scores[:, 0], runs, NOVELTY.false_alarms)
         errors = data.truth - by_point(diagnostics_of(data.inputs).control)
         typical = root_mean_square(root_mean_square(errors / data.held_out.error_scale).T)
         log_errors = np.log(nonzero(root_mean_square(errors)))
         x, y = (_unit_columns(np.nan_to_num(z)) for z in (indicators.log_residuals, log_errors))
-        return cls(scores=np.array(edges), typical_error=typical, correlations=(x.T @ y).clip(0, 1))
+        return cls(
+            scores=np.array(edges),
+            usual_change=float(np.quantile(indicators.state.layer_change, CONSTANTS.usual_change)),
+            typical_error=typical,
+            correlations=(x.T @ y).clip(0, 1),
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,11 +154,13 @@ class Widening(Stateful):
         excess = np.nan_to_num(indicators.scores - edge.scores).clip(0)
         scale = np.broadcast_to(prediction.error_scale, inputs.control.shape)
         error = nonzero(edge.typical_error * root_mean_square(scale))
+        squared_change = indicators.state.layer_change**2 - edge.usual_change**2
         has_equation = indicators.state.pde_residual is not None
         return Excursion(
             distance=excess[:, 1:2],
             any_score=excess.max(1, keepdims=True),
             room=np.log(np.maximum(self._size(inputs) / error, 1)),
+            change=np.sqrt(squared_change.clip(0))[:, None],
             residual=(excess[:, 2:, None] * edge.correlations).max(1, initial=0),
             unexplained=1 - edge.correlations[0] ** 2 if has_equation else np.ones(1),
         )
@@ -155,6 +172,7 @@ class Widening(Stateful):
         return f"{fading}, and the error grows towards the prediction's own size"
 
     def _size(self, inputs: PredictorInputs) -> np.ndarray:
+        """Of the change from the start or, in a steady problem, from the calibration's mean."""
         diagnostics = diagnostics_of(inputs)
         control, given = by_point(diagnostics.control), by_point(aligned_inputs(diagnostics))
         changes = control - self.truth_mean[:, None]

@@ -24,6 +24,7 @@ class Constants:
 
 
 CONSTANTS = Constants()
+_USUAL_STEP = 3.0  # standard deviations
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,11 +92,21 @@ class Mahalanobis(Stateful):
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
         """``Σ^(-1/2) (x − μ)``, under the first fold's Gaussian. That root keeps each feature's place."""
-        values, limit = features.reshape(len(features), -1), self.constants.feature_limit
-        scores = standardised(values, self.feature_mean, self.feature_deviation, limit)
-        offsets, axes, sizes = scores - self.means[0], self.axes[0], np.sqrt(self.variances[0])
+        offsets, axes, sizes = self._offsets(features), self.axes[0], np.sqrt(self.variances[0])
         along = offsets @ axes * (1 / sizes[:-1] - 1 / sizes[-1])
         return np.asarray(offsets / sizes[-1] + along @ axes.T)
+
+    def unexplained(self, features: np.ndarray) -> np.ndarray:
+        """Of ``x − μ``, in the features' units: what usual steps along the principal axes leave."""
+        offsets, reach = self._offsets(features), _USUAL_STEP * np.sqrt(self.variances[0, :-1])
+        usual = (offsets @ self.axes[0]).clip(-reach, reach) @ self.axes[0].T
+        return np.asarray((offsets - usual) * self.feature_deviation).reshape(features.shape)
+
+    def _offsets(self, features: np.ndarray) -> np.ndarray:
+        """Standardised, from the first fold's mean."""
+        values, limit = features.reshape(len(features), -1), self.constants.feature_limit
+        scores = standardised(values, self.feature_mean, self.feature_deviation, limit)
+        return np.asarray(scores - self.means[0])
 
 
 def _gaussian(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
