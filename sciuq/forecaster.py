@@ -85,17 +85,18 @@ class Forecaster:
         """
         return Forecaster(workflows.updated(self._wrapped.now(), truth, issued))
 
-    def suggest(self, cases: Data | torch.Tensor, n: int) -> pd.Index:
+    def suggest(self, cases: Data | torch.Tensor, n: int, *, times: Any = None) -> pd.Index:
         """The ``n`` cases most worth solving for `adapt`: novel, and unlike each other.
 
         Args:
             cases: Their inputs alone, as for `predict` or `forecast`. After a calibration on
                 tensors, one tensor with a case in each row.
+            times: The starts to choose from; left out, all. A ``sample`` is judged by the first.
 
         Returns:
             Their ``sample`` labels; or else their start times, or their rows. The most novel is first.
         """
-        return workflows.suggested(self._wrapped.now(), cases, n)
+        return workflows.suggested(self._wrapped.now(), cases, n, times)
 
     def adapt(self, solved: Data | Iterable[Any], *, times: Any = None) -> "Forecaster":
         """A new `Forecaster`, which has learnt the model's errors in cases like these.

@@ -311,9 +311,9 @@ def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
     return _within(timeline, starts, offsets) if isinstance(times, slice) else starts
 
 
-def possible_starts(timeline: Timeline, needs: Needs) -> pd.Index:
-    """Those from which one step can be taken. No gap touches their history."""
-    starts = forecast_starts(timeline, needs, 1, slice(None))
+def possible_starts(timeline: Timeline, needs: Needs, times: Any) -> pd.Index:
+    """Of these times, or of all, those whose history the data holds."""
+    starts = forecast_starts(timeline, needs, 1, slice(None) if times is None else times)
     whole = (timeline.window(starts, history_offsets(needs)) >= 0).all(axis=1)
     return starts[whole]
 

@@ -27,6 +27,9 @@ def cost(job: Job) -> list[list[str]]:
     if recipe.distill:
         rows.append(["Distilling", f"on {len(job.solved('distill')):,} cases"])
     rows.append(["Calibration", _calibration(job)])
+    if recipe.adapt:
+        offered = len(job.cases["adapt"])
+        rows.append(["Adapting", f"on {recipe.adapt.suggest or offered:,} of {offered:,} cases"])
     rows.append(["Forecast", _calls(cases, asked.members, calls)])
     rows.append(["Baselines", f"{control_runs * calls:,} model calls"])
     rows.append(["Output", _output(job, cases)])

@@ -68,6 +68,8 @@ class Job:
             raise ValueError("The model steps through time. Give forecast.steps.")
         self.layout = Layout.of(self.parts["calibrate"], self.needs)
         self.cases = {"calibrate": self.solved("calibrate")}
+        if recipe.adapt:
+            self.cases["adapt"] = self.solved("adapt")
         if not recipe.forecast.cycle:  # A cycle's data may have no truth yet.
             self.cases["forecast"] = self.solved("forecast")
         self._check()
@@ -75,7 +77,7 @@ class Job:
     def solved(self, part: str) -> Cases:
         """A part's cases that have all their truth."""
         data = self.parts[part]
-        steps = self.calibrated_steps if part == "calibrate" else self.steps
+        steps = self.calibrated_steps if part in ("calibrate", "adapt") else self.steps
         layout = self.layout.on(data, self.needs)
         # The starts that a gap touches are left out, as between winters.
         cases = solved_cases(data, layout, self.needs, steps, slice(None))
@@ -156,6 +158,10 @@ class Job:
         asked = self.recipe.forecast
         calibrating = len(np.unique(self.cases["calibrate"].runs))
         check_enough(calibrating)
+        if self.recipe.adapt and (count := self.recipe.adapt.suggest):
+            offered = len(self.cases["adapt"].index.get_level_values(0).unique())
+            if count > offered:
+                raise ValueError(f"adapt.suggest is {count}, but there are only {offered} cases.")
         check_feedback(self.needs, math.ceil(self.steps / self.needs.leads))
         if asked.coverage:
             check_coverage(asked.coverage, calibrating)

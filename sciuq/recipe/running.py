@@ -8,6 +8,7 @@ from torch import nn
 
 from sciuq.forecaster import Forecaster, load_forecaster, wrap
 from sciuq.inference import fingerprint
+from sciuq.recipe.adapting import adapted
 from sciuq.recipe.baselines import baselines
 from sciuq.recipe.cycle import check_issued, cycled
 from sciuq.recipe.folder import Results
@@ -25,6 +26,7 @@ _FIRST_TO_READ = {
     "train": "weights",
     "distill": "distilling",
     "calibrate": "calibration",
+    "adapt": "calibration",
     "forecast": "store",
 }
 """For each part of the data, the first stage that is made from it."""
@@ -126,6 +128,8 @@ def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None
         times=None if job.needs.step is None else slice(None),
         members=job.recipe.calibrate.members,
     )
+    if job.recipe.adapt:
+        uq = adapted(job, uq)
     uq.save(results.calibration)
     results.note("calibration")
     return uq

@@ -193,6 +193,11 @@ class Calibrate(Part):
     steps: Steps | None = None
 
 
+class Adapt(Part):
+    suggest: PositiveInt | None = None
+    """How many of its cases to learn from; left out, all."""
+
+
 def _not_one(members: int) -> int:
     if members == 1:
         raise ValueError("one member has no spread; ask for 2 or more, or 0 for a single pass")
@@ -239,13 +244,14 @@ class Recipe(Section):
     channels: ChannelSettings | None = None
     distill: Distill | None = None
     calibrate: Calibrate
+    adapt: Adapt | None = None
     forecast: Forecast
     report: Report = Report()
 
     def parts(self) -> dict[str, Part]:
         parts = {"calibrate": self.calibrate, "forecast": self.forecast}
-        trained = {"train": self.model.train, "distill": self.distill}
-        return {name: part for name, part in (parts | trained).items() if part}
+        optional = {"train": self.model.train, "distill": self.distill, "adapt": self.adapt}
+        return {name: part for name, part in (parts | optional).items() if part}
 
     @model_validator(mode="after")
     def _steady_or_not(self) -> Self:

@@ -37,8 +37,6 @@ class SolvedCase(Stateful):
     """It is kept, so that a later case of its regime can be fitted together with it."""
 
     position: np.ndarray
-    batch: int
-    """Which call of ``adapt`` gave it."""
     run: int
     inputs: np.ndarray
     """``(channel, *shape)``."""
@@ -117,8 +115,8 @@ class Adaptation(Stateful):
                 solved.append(case)
 
         positions = positions._replace(values=np.array([case.position for case in solved], float))
-        groups = grouped(positions, np.array([case.batch for case in solved]))
         unchanged = {regime.rows: regime for regime in before.regimes} if before else {}
+        groups = grouped(positions, list(unchanged))
         on_mesh = calls[0].design.on_mesh
         return cls(
             solved=tuple(solved),
@@ -216,12 +214,11 @@ def _solved_cases(
     diagnostics = [diagnostics_of(data.inputs) for data in calls]
     by_call = errors, scales, [of_call.control for of_call in diagnostics]
     error, scale, control = (np.stack(parts, 1, dtype=np.float32) for parts in by_call)
-    batch, run = (old[-1].batch + 1, max(x.run for x in old) + 1) if old else (0, 0)
+    run = max((case.run + 1 for case in old), default=0)
     runs, inputs = run + _runs(calls[0].design), aligned_inputs(diagnostics[0])
     return [
         SolvedCase(
             position=positions.values[row].astype(np.float32),
-            batch=batch,
             run=int(runs[row]),
             inputs=np.array(inputs[row], np.float32, order="C"),
             control=control[row],

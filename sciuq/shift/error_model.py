@@ -2,7 +2,8 @@
 
 Its mean is an average of three ridge regressions, on ever more of the `basis`. Its size is a gamma
 regression of what they leave. Both are judged by leaving out one case at a time, since the points of a
-case err together. The bounds rest on those held-out errors, with a margin for so few cases.
+case err together. The bounds rest on those held-out errors, with a margin for so few cases, and on
+the jackknife's standard error of the correction (Barber et al., arXiv:1905.02928).
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from sciuq.shift.basis import Basis, Terms
 from sciuq.stats import FOLDS, Stateful, known_mean, nonzero, root_mean_square, stratified_rows
@@ -43,9 +45,10 @@ class Constants:
     texture_floor: float = 0.1
     size_penalties: tuple[float, ...] = (3.0, 0.2, 0.02)
     pattern_prior: float = 0.5
+    """The power of the calibration's own pattern that is expected."""
     case_scatter: float = 0.35
     """The deviation of a case's log error that is expected, and counts as one case."""
-    margin: float = 0.5
+    margin: float = 0.3
     """In standard errors of the mean of that logarithm."""
 
 
@@ -72,8 +75,9 @@ class Sample(NamedTuple):
 class ErrorModel(Stateful):
     basis: Basis
     limits: np.ndarray
-    """For each term, like the slopes."""
+    """For each term."""
     slopes: np.ndarray
+    """``(fold + 1, term)``: without each fold, and then with all."""
     size_slopes: np.ndarray
     """Of the logarithm of the bounds' half-width."""
     area_error: float
@@ -127,7 +131,7 @@ class ErrorModel(Stateful):
         return cls(
             basis=basis,
             limits=(CONSTANTS.term_reach * np.abs(x).max(0)).astype(np.float32),
-            slopes=by_fold[-1],
+            slopes=by_fold.astype(np.float32),
             size_slopes=size_slopes,
             area_error=float(root_mean_square(area_errors) / factor),
             constants=CONSTANTS,
@@ -136,9 +140,12 @@ class ErrorModel(Stateful):
     def __call__(self, case: Sample) -> tuple[np.ndarray, np.ndarray]:
         """The correction and the half-width, each ``(point,)``. The case's errors are not read."""
         terms = self.basis(case.fields)
-        correction = terms.values.clip(-self.limits, self.limits) @ self.slopes
-        z = _size_terms(self.basis, terms, correction, case, self.constants)
-        return correction, np.exp(z @ self.size_slopes)
+        corrections = self.slopes @ terms.values.clip(-self.limits, self.limits).T
+        z = _size_terms(self.basis, terms, corrections[-1], case, self.constants)
+        # The jackknife's standard error grows where the case is unlike the solved ones.
+        doubt = corrections[:-1].std(0) * np.sqrt(len(corrections) - 2)
+        doubt *= ndtri((1 + self.constants.coverage) / 2)
+        return corrections[-1], np.hypot(np.exp(z @ self.size_slopes), doubt)
 
 
 def _mean_slopes(
@@ -195,7 +202,7 @@ def _size_slopes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes, and each point's expected size under a fit without its fold, if there are others.
 
-    They are shrunk towards an error that is even in space, and in proportion to the amplitude.
+    They are shrunk towards an error in proportion to the amplitude, with part of the calibration's pattern.
     """
     count, sizes = folds.max() + 1, nonzero(sizes)
     train = np.vstack([(folds != np.arange(count)[:, None]) | (count == 1), np.ones(len(z))])

@@ -34,6 +34,8 @@ from sciuq.stats import Folds, Mahalanobis, Stateful, by_point, nonzero
 class Constants:
     false_alarms: float = 0.03
     """The share of cases like the calibration's that is flagged."""
+    single_input_alarms: float = 0.01
+    """About so many of them are for one input's excess."""
     mesh_quantiles: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
     """Of the inputs' values, which stand in for a spectrum on a mesh."""
     amplitude_floor: float = 0.05
@@ -75,7 +77,7 @@ class OutOfDistributionState(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Novelty(Stateful):
-    """Of the first model call: the greater of two scores, which usual cases pass equally often.
+    """Of the first model call: the greater of two scores.
 
     One is ``√((input distance² + hidden layers' distance²) / 2)``, and the other a single input's excess.
     """
@@ -142,7 +144,8 @@ class Novelty(Stateful):
         if reads_inputs:
             given = spectra, design.seasons, least_change[: spectra.shape[1]]
             excess = InputRanges.held_out(*given, design.folds)
-            unit = passed_by_few(state.novelty) / max(passed_by_few(excess), _LEAST_EXCESS)
+            rare = conformal_threshold(excess, design.runs, CONSTANTS.single_input_alarms)
+            unit = passed_by_few(state.novelty) / max(rare, _LEAST_EXCESS)
             state = state._replace(novelty=np.maximum(state.novelty, unit * excess))
             fitted = replace(fitted, ranges=InputRanges.fit(*given), excess_unit=unit)
         if design.on_mesh and first.inputs.size:

@@ -34,6 +34,8 @@ class Excess(NamedTuple):
     size: np.ndarray
     band: np.ndarray
     """0 for a mean, as in the spectra."""
+    is_alone: np.ndarray
+    """Whether the channel's bands, on average, have moved less than half as far."""
     channel: np.ndarray
     is_high: np.ndarray
 
@@ -88,7 +90,10 @@ class InputRanges(Stateful):
         signed = _signed(np.nan_to_num(anomalies), self.adjustment)
         excess = ((signed - self.starts) / self.mean_excess).reshape(len(spectra), -1)
         side, row, channel = np.unravel_index(excess.argmax(1), self.starts.shape)
-        return Excess(excess.max(1), row % spectra.shape[1], channel, side == 1)
+        band, cases = row % spectra.shape[1], np.arange(len(spectra))
+        own = np.nan_to_num(anomalies[cases, :, channel])
+        is_alone = own[:, 1:].mean(1) * own[cases, band] < own[cases, band] ** 2 / 2
+        return Excess(excess.max(1), band, is_alone, channel, side == 1)
 
 
 def _signed(anomalies: np.ndarray, adjustment: np.ndarray) -> np.ndarray:

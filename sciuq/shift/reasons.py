@@ -26,7 +26,7 @@ _LAST_COARSE_BAND = 2  # Later ones have two waves or more across the domain.
 
 def of_excess(excess: Excess, on_mesh: bool) -> np.ndarray:
     """A mesh's bands are of its values, and say nothing of scale."""
-    is_fine = (excess.band > _LAST_COARSE_BAND) & (not on_mesh)
+    is_fine = (excess.band > _LAST_COARSE_BAND) & excess.is_alone & (not on_mesh)
     aspect = np.minimum(excess.band, 1) + is_fine
     within_input = 2 * aspect + excess.is_high
     return np.asarray(len(_OF_WHOLE_CASE) + len(_OF_ONE_INPUT) * excess.channel + within_input)

@@ -24,11 +24,12 @@ class Constants:
     degrees_of_freedom: float = 5.0
     reach: float = 1.6
     """In the regime's deviations: a case further from it is not of it."""
-    linkage_within: float = 1.45
-    linkage_between: float = 1.15
-    """The mean distances at which cases part, if they came in one call of ``adapt`` or in two."""
-    clear_novelty: float = 1.25
-    """Over the threshold. Below it, a flag may well be a false alarm."""
+    linkage: float = 1.45
+    """The mean distance at which cases that were given together part."""
+    separation: float = 1.35
+    """In standard errors: new cases whose centre is nearer to a regime's join it."""
+    false_alarms: float = 0.15
+    """That are allowed for, for each case that is not flagged. Too many does little harm."""
     most_candidates: int = 2048
 
 
@@ -94,27 +95,48 @@ def assigned(
     return best - 1, distances[best, range(len(best))]
 
 
-def grouped(positions: Positions, batches: np.ndarray) -> list[tuple[int, ...]]:
-    """The rows of each regime, by average linkage. Cases with one number in ``batches`` came together."""
-    if len(batches) == 1:
-        return [(0,)]
-    values, expected = positions.values, 1 + 2 * CONSTANTS.scatter_growth * positions.values**2
+def grouped(positions: Positions, earlier: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The rows of each regime. Those that come after the earlier regimes' are new."""
+    groups, first = list(earlier), sum(map(len, earlier))
+    for new in _clusters(positions._replace(values=positions.values[first:])):
+        rows = tuple((first + new).tolist())
+        separations = [_separation(positions, rows, other) for other in groups[: len(earlier)]]
+        if min(separations, default=np.inf) < CONSTANTS.separation:
+            groups[int(np.argmin(separations))] += rows
+        else:
+            groups.append(rows)
+    return groups
+
+
+def _clusters(positions: Positions) -> list[np.ndarray]:
+    """By average linkage."""
+    values = positions.values
+    if len(values) < 2:
+        return [np.arange(1)] * len(values)
+    expected = 1 + 2 * CONSTANTS.scatter_growth * values**2
     squares = [
         np.square(values - own) / (expected + variance) @ positions.weights
         for own, variance in zip(values, expected, strict=True)
     ]
-    together = batches[:, None] == batches
-    limits = np.where(together, CONSTANTS.linkage_within, CONSTANTS.linkage_between)
-    tree = linkage(squareform(np.sqrt(squares) / limits, checks=False), "average")
-    labels = fcluster(tree, 1, "distance")
-    return sorted(tuple(np.flatnonzero(labels == x).tolist()) for x in np.unique(labels))
+    tree = linkage(squareform(np.sqrt(squares), checks=False), "average")
+    labels = fcluster(tree, CONSTANTS.linkage, "distance")
+    return [np.flatnonzero(labels == label) for label in dict.fromkeys(labels)]
+
+
+def _separation(positions: Positions, one: Sequence[int], other: Sequence[int]) -> float:
+    """The root mean square, over the features, of the two-sample t statistic."""
+    x, y = positions.values[list(one)], positions.values[list(other)]
+    expected = 1 + CONSTANTS.scatter_growth * (x.mean(0) ** 2 + y.mean(0) ** 2) / 2
+    scatter = CONSTANTS.prior_cases * expected + len(x) * x.var(0) + len(y) * y.var(0)
+    variance = scatter / (CONSTANTS.prior_cases + len(x) + len(y) - 2) * (1 / len(x) + 1 / len(y))
+    return float(np.sqrt(np.square(x.mean(0) - y.mean(0)) / variance @ positions.weights))
 
 
 def worth_solving(positions: Positions, novelty: np.ndarray, count: int) -> np.ndarray:
     """The rows of so many cases, the most novel first.
 
-    The clearly novel ones are parted into that many groups (Ward 1963, JASA 58), and each gives the
-    case of its median novelty. The extreme ones would teach bounds that are too wide for the rest.
+    The flagged ones, less those that may be false alarms, are parted into that many groups (Ward 1963,
+    JASA 58). Each gives its case of median novelty: the extreme ones would teach bounds that are too wide for the rest.
 
     Args:
         novelty: Over its threshold.
@@ -122,7 +144,9 @@ def worth_solving(positions: Positions, novelty: np.ndarray, count: int) -> np.n
     order = np.argsort(-novelty, kind="stable")
     _, first = np.unique(positions.values[order].round(2), axis=0, return_index=True)
     distinct = order[np.sort(first)]
-    candidates = distinct[novelty[distinct] > CONSTANTS.clear_novelty]
+    flagged = np.count_nonzero(novelty[distinct] > 1)
+    doubtful = round(CONSTANTS.false_alarms * (len(distinct) - flagged))
+    candidates = distinct[: max(0, flagged - doubtful)]
     if len(candidates) <= count:
         return np.concatenate([distinct, np.delete(order, first)])[:count]
     candidates = candidates[stratified_rows(len(candidates), max(CONSTANTS.most_candidates, count))]

@@ -25,6 +25,7 @@ class Constants:
 
 CONSTANTS = Constants()
 _USUAL_STEP = 3.0  # standard deviations
+_LEAST_WHITENED_VARIANCE = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,10 +92,15 @@ class Mahalanobis(Stateful):
         return np.asarray(np.exp(held_out) / self.median)
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
-        """``Σ^(-1/2) (x − μ)``, under the first fold's Gaussian. That root keeps each feature's place."""
-        offsets, axes, sizes = self._offsets(features), self.axes[0], np.sqrt(self.variances[0])
-        along = offsets @ axes * (1 / sizes[:-1] - 1 / sizes[-1])
-        return np.asarray(offsets / sizes[-1] + along @ axes.T)
+        """``Σ^(-1/2) (x − μ)``, under the first fold's Gaussian. That root keeps each feature's place.
+
+        The ridge leaves each with a deviation below 1, which is made up for.
+        """
+        offsets, axes, variances = self._offsets(features), self.axes[0], self.variances[0]
+        gains, kept = variances**-0.5, 1 - self.constants.ridge / variances
+        whitened = offsets * gains[-1] + (offsets @ axes * (gains[:-1] - gains[-1])) @ axes.T
+        left = kept[-1] + axes**2 @ (kept[:-1] - kept[-1])
+        return np.asarray(whitened / np.sqrt(np.maximum(left, _LEAST_WHITENED_VARIANCE)))
 
     def unexplained(self, features: np.ndarray) -> np.ndarray:
         """Of ``x − μ``, in the features' units: what usual steps along the principal axes leave."""

@@ -17,7 +17,7 @@ from sciuq.workflows.arguments import check_timeless
 from sciuq.workflows.solved import calibration_for, solved_dataset, solved_tensors
 from sciuq.workflows.wrapped import Wrapped
 
-_MANY_MISSED = 0.4  # of the points, by bounds of 90%
+_MANY_MISSED = 0.5  # of the points, by bounds of 90%
 
 
 def adapted(own: Wrapped, solved: Data | Iterable[Any], times: Any) -> Wrapped:
@@ -57,7 +57,8 @@ def _warn_if_inputs_show_nothing(pipeline: Pipeline, data: CalibrationSet) -> No
     distribution = prediction.required_distribution()
     extremity = distribution.extremity(*distribution.scores(data.truth, data.observed.truth))
     missed = known_mean(np.where(np.isnan(extremity), np.nan, extremity > 1), data.design.area)
-    if len(data) > 1 and not np.any(prediction.reason) and missed.mean(1).min() > _MANY_MISSED:
+    is_unseen = (prediction.reason == 0) & (missed.mean(1) > _MANY_MISSED)
+    if len(data) > 1 and np.mean(is_unseen) > 0.5:
         warn(
             "The bounds miss much of these cases, but their inputs are like the calibration's. So "
             "adapt cannot tell later cases of their kind. If the truth has changed for good, use "

@@ -16,6 +16,7 @@ from sciuq.postprocess import Prediction
 from sciuq.shift import Positions, positions_of, worth_solving
 from sciuq.streaming import Output, Results, ref, stream
 from sciuq.workflows.adapt import require_novelty
+from sciuq.workflows.arguments import check_timeless
 from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor, prediction_tasks
 from sciuq.workflows.sample import predicted
 from sciuq.workflows.solved import calibration_for
@@ -27,13 +28,14 @@ _Reading = tuple[Positions, np.ndarray]
 """Of some cases: their positions, and their novelty."""
 
 
-def suggested(own: Wrapped, cases: Data | Tensor, count: int) -> pd.Index:
+def suggested(own: Wrapped, cases: Data | Tensor, count: int, times: Any) -> pd.Index:
     check_counts(n=count)
     fitted = calibration_for(own, "suggest", is_data(cases), "a tensor of inputs")
     threshold = require_novelty(fitted, "suggest").threshold
     if is_data(cases):
-        labels, readings = _of_dataset(own, fitted, as_dataset(cases), count)
+        labels, readings = _of_dataset(own, fitted, as_dataset(cases), count, times)
     else:
+        check_timeless(None, times, "a tensor")
         labels, readings = _of_tensor(own, fitted, cases, count)
     parts, novelties = zip(*readings, strict=True)
     positions = parts[0]._replace(values=np.concatenate([part.values for part in parts]))
@@ -41,14 +43,16 @@ def suggested(own: Wrapped, cases: Data | Tensor, count: int) -> pd.Index:
 
 
 def _of_dataset(
-    own: Wrapped, fitted: Calibration, data: xr.Dataset, count: int
+    own: Wrapped, fitted: Calibration, data: xr.Dataset, count: int, times: Any
 ) -> tuple[pd.Index, list[_Reading]]:
     """A run of a simulation is judged by its first start."""
     needs = own.needs(data)
     engine, postprocessor = own.prepare(data, needs, 1)
     starts = None
-    if needs.step is not None:
-        starts = possible_starts(Timeline.of(data), needs)
+    if needs.step is None:
+        check_timeless(None, times, "a steady problem")
+    else:
+        starts = possible_starts(Timeline.of(data), needs, times)
         starts = starts[:1] if "sample" in data.dims else starts
     cases = cases_at(data, engine.stepper.layout, needs, starts)
     _check_enough(len(cases), count)

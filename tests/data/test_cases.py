@@ -84,6 +84,8 @@ def test_meshes_go_out_padded_with_their_own_coordinates(on_meshes, tmp_path):
         for array in (case.u, case.u_spread, case.u_lower, case.y):
             assert array[..., :count].notnull().all()
             assert array[..., count:].isnull().all()
+    meanings = np.array(ens.out_of_distribution_reason.flag_meanings.split())
+    assert np.mean(["mesh" in x for x in meanings[ens.out_of_distribution_reason]]) > 0.8
     scores = sciuq.verify(ens, test[::-1])
     assert scores.u_coverage == pytest.approx(0.91, abs=0.04)
     assert scores.u_spread_skill == pytest.approx(1, abs=0.2)

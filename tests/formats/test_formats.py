@@ -3,15 +3,15 @@
 Each folder's store is its calibration's forecast. Version 2 has a learned stencil, an error pattern
 and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
 a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
-updates; or cells with a fit at each point; or an archive at stations, with an update.
-The stores from version 3 on are of version 2.
+updates; or cells with a fit at each point; or an adaptation; or an archive at stations, with an
+update. The stores from version 3 on are of version 2.
 """
 
 from pathlib import Path
 
 import pytest
 import xarray as xr
-from pdes import Blind, poisson
+from pdes import Blind, Doubler, lines, poisson
 from toys import (
     Function,
     Mixer,
@@ -29,6 +29,15 @@ from sciuq.examples import GridTransformer
 
 FORMATS = Path(__file__).parent
 OPTIONS = {"members": 3, "seed": 7, "coverage": 0.9}
+
+
+def both_kinds():
+    """Two cases of the regime that was learnt, and two that are widened."""
+    return xr.concat(
+        [lines(4, 5).isel(sample=[0, 1]) + 6, 5 * lines(4, 5).isel(sample=[2, 3])], "sample"
+    )
+
+
 JOBS = {
     "version1": (Mixer(4, 2), lambda uq: uq.forecast(weather(370), steps=1, **OPTIONS), 10),
     "version2": (Blind().eval(), lambda uq: uq.predict(poisson(4, 3, bump=1.01), **OPTIONS), 8),
@@ -53,9 +62,10 @@ JOBS = {
             simultaneous=True,
             **OPTIONS,
         ),
-        17,
+        18,
     ),
-    "version5_cells": (Mixer(1, 1), lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS), 7),
+    "version5_cells": (Mixer(1, 1), lambda uq: uq.forecast(globe(2, ["a"]), steps=1, **OPTIONS), 8),
+    "version5_adapted": (Doubler(), lambda uq: uq.predict(both_kinds(), **OPTIONS), 8),
     "version5_archive": (
         None,
         lambda calibration: calibration.apply(archive_of(rain_by_a_desert(4, 2)), **OPTIONS),

@@ -222,6 +222,22 @@ def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp
     assert f"{ens.out_of_distribution.sum().item()} of 4 cases are out of distribution" in page
 
 
+@pytest.mark.usefixtures("untuned")
+def test_the_recipe_that_adapts_shows_the_flags_and_then_lifts_them(run, tmp_path, capsys):
+    recipe = yaml.safe_load((STATIONS.parent / "adapt.yaml").read_bytes())
+    recipe["model"]["arguments"] |= {"hidden_channels": 4, "n_layers": 1}
+    recipe["model"]["train"] |= {"samples": [0, 9], "updates": 3}
+    recipe["calibrate"] = {"samples": [10, 29], "members": 2}
+    recipe["forecast"] |= {"members": 2, "steps": 1}
+    for part, samples in {"data": 30, "adapt": 4, "forecast": 6}.items():
+        recipe[part]["source"]["arguments"] |= {"samples": samples, "size": 16, "steps": 1}
+    assert "only 4 cases" in run(yaml.safe_dump(recipe))
+    recipe["adapt"]["suggest"] = 3
+    assert not run(yaml.safe_dump(recipe))
+    assert "Before adapting, 4 of 4 cases are out of distribution" in capsys.readouterr().err
+    assert sciuq.open_forecast(tmp_path / "out" / "forecast.zarr").out_of_distribution.sum() < 3
+
+
 def test_the_stations_recipe_runs_at_a_small_size(run, tmp_path):
     simulated_reports(tmp_path / "reports.txt")
     recipe = yaml.safe_load(STATIONS.read_bytes())

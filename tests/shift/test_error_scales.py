@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sciuq.postprocess import Pipeline, fit_error_scales
-from sciuq.shift import ERROR_SCALES, ModelSpread, Novelty
+from sciuq.shift import ERROR_SCALES, ModelSpread, Novelty, Widening, reason_texts
 from sciuq.shift.amplitude import ErrorAmplitude
 from sciuq.shift.features import octave_spectra
 from sciuq.shift.gross_bias import gross_bias
@@ -60,14 +60,49 @@ def test_the_amplitude_follows_a_known_power_of_the_inputs():
     pipeline = fitted([Novelty, ErrorAmplitude], control, control + 0.1 * size * normal(2))
     control, _ = cases(3)
     prediction = pipeline.apply(inputs_of(control))
-    usual = prediction.novelty < 1  # Further out, the power of the distance takes over.
-    shown = np.log(np.sqrt(np.mean(control[usual] ** 2, (1, 2))))
-    slope = np.polyfit(shown, np.log(prediction.error_scale[usual].ravel()), 1)[0]
+    shown = np.log(np.sqrt(np.mean(control**2, (1, 2))))
+    slope = np.polyfit(shown, np.log(prediction.error_scale.ravel()), 1)[0]
     # A log size, which varies by 0.5, shows in 32 values to within 0.125, and so does the error's.
     # The slope is then 0.25 / (0.25 + 0.125²) = 0.94, with a standard error of 0.18 / (0.5 √300).
     assert slope == pytest.approx(0.94, abs=4 * 0.021)
-    assert np.median(prediction.weight) == 1
-    assert pipeline.apply(inputs_of(100 * control[:5])).weight.max() == 0
+
+
+def test_beyond_the_range_the_error_grows_to_the_predictions_size_and_no_further():
+    pipeline = fitted([Novelty, Widening], normal(0), normal(0) + 0.01 * normal(1))
+    usual, near, far = (pipeline.apply(inputs_of(k * normal(2))) for k in (1, 2, 1e4))
+    assert np.median(usual.weight) == np.median(usual.error_scale) == 1
+    assert far.weight.max() == 0
+    assert 2 < np.median(near.error_scale) < 200
+    assert np.median(0.01 * far.error_scale) == pytest.approx(1e4, rel=0.05)
+
+
+def test_one_parameter_among_many_inputs_is_flagged_just_past_its_limits_and_named():
+    def cases(seed, low, high):
+        rng = np.random.default_rng(seed)
+        given = rng.normal(size=(CASES, 6, POINTS))
+        given[:, 4] = rng.uniform(low, high, (CASES, 1))
+        return given.astype("f4")
+
+    pipeline = fitted([Novelty], normal(0), normal(1), given=cases(0, 1, 2))
+    texts = np.array(reason_texts(list("abcdef")))
+
+    def reasons(*limits):
+        return texts[pipeline.apply(inputs_of(normal(2), given=cases(1, *limits))).reason]
+
+    # The threshold and the share each rest on 300 cases: the standard error is 0.014.
+    assert np.mean(reasons(1, 2) != "within range") < 0.03 + 3 * 0.014
+    assert np.mean(reasons(2.3, 2.4) == "the mean of e is high") > 0.9
+    assert np.mean(reasons(0.6, 0.7) == "the mean of e is low") > 0.9
+
+
+def test_a_mean_that_the_other_inputs_contradict_is_flagged_within_its_own_range():
+    def cases(seed, offset):
+        given = normal(seed)[..., :1] + 0.1 * np.hstack([normal(seed + 1), normal(seed + 2)])
+        given[:, 1] += offset
+        return given
+
+    pipeline = fitted([Novelty], normal(0), normal(1), given=cases(2, 0))
+    assert (pipeline.apply(inputs_of(normal(5), given=cases(6, 0.5))).reason > 0).all()
 
 
 def test_the_pattern_is_found_where_there_is_one_and_left_out_where_there_is_none():

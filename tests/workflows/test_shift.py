@@ -1,6 +1,7 @@
 """Novelty, and the widening that follows it."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from toys import Function, raw, seeded
 
 import sciuq
 from sciuq.exceptions import ExtrapolationWarning, FallbackWarning
-from sciuq.shift import stencil
+from sciuq.shift import stencil, widening
+from sciuq.verification import scores_as_text
 
 # Over 300 cases of 32 points, a coverage has a standard error of 0.003 if the points are
 # independent, and 0.017 if they are one. These are nearly independent, as were the calibration's.
@@ -34,8 +36,7 @@ def test_usual_cases_are_covered_and_seldom_flagged(uq):
     assert ens.out_of_distribution.mean() < 0.08
     assert ens.novelty.median() == pytest.approx(1, abs=0.15)
     assert ens.novelty.dims == ens.out_of_distribution.dims == ("sample",)
-    usual = ens.isel(sample=~ens.out_of_distribution.values)  # The flagged ones are widened.
-    assert sciuq.verify(usual, test).u_spread_skill == pytest.approx(1, abs=0.1)
+    assert sciuq.verify(ens, test).u_spread_skill == pytest.approx(1, abs=0.1)
 
 
 def test_the_pattern_and_amplitude_of_the_error_are_learnt(uq):
@@ -52,6 +53,26 @@ def test_shifted_cases_are_flagged_and_covered(uq, amplitude):
         assert width(ens) > amplitude / 2 * width(predicted(uq, lines(100, seed=2)))
         # The members widen as the bounds do: a Gaussian's hold 3.29 of its deviations.
         assert ens.u_spread.mean() == pytest.approx(width(ens) / 3.29, rel=0.25)
+
+
+def test_a_flag_has_a_reason_and_only_a_clear_shift_warns(uq, tmp_path):
+    with pytest.warns(ExtrapolationWarning, match=r"a varies much.*uq\.suggest"):
+        sciuq.write(uq.predict(test := lines(20, seed=2, amplitude=10)), tmp_path / "z")
+    ens = sciuq.open_forecast(tmp_path / "z").compute()
+    meanings = np.array(ens.out_of_distribution_reason.flag_meanings.split())
+    assert np.mean(meanings[ens.out_of_distribution_reason] == "a_varies_much") > 0.5
+    assert "of them, a varies much." in scores_as_text(ens, sciuq.verify(ens, test))
+    with warnings.catch_warnings(action="error", category=ExtrapolationWarning):
+        usual = predicted(uq, lines(300, seed=1), members=0)
+    assert usual.out_of_distribution.any()
+    assert (usual.out_of_distribution == (usual.out_of_distribution_reason > 0)).all()
+
+
+def test_after_a_shift_the_members_have_area_means_of_their_own(uq):
+    ens = predicted(uq, lines(30, seed=2, amplitude=10), members=40)
+    share = ens.u.mean("x").var("number").sum() / (ens.u_spread.mean("x") ** 2).sum()
+    # 1,200 variates give a variance to 4%. The score's heavy tails take a little of it.
+    assert share == pytest.approx(widening.CONSTANTS.area_share, rel=0.2)
 
 
 @pytest.mark.parametrize("amplitude", [0, 1e-20, 1e12])
@@ -150,7 +171,11 @@ def test_a_parameter_that_never_varied_is_flagged_when_it_does():
     uq = sciuq.wrap(Doubler(), adapter, noise=NOISE).calibrate(lines(70).assign(nu=0.01), members=2)
     test = lines(20, seed=1)
     assert predicted(uq, test.assign(nu=0.01)).out_of_distribution.mean() < 0.2
-    assert predicted(uq, test.assign(nu=0.02)).out_of_distribution.all()
+    changed, far = (predicted(uq, test.assign(nu=nu)) for nu in (0.02, 100))
+    assert changed.out_of_distribution.all()
+    # The model does not read it. So the regressions fade out, but nothing grows with the distance.
+    assert width(far) == pytest.approx(width(changed), rel=0.02)
+    assert covered(far, test) < 0.98
 
 
 def test_masked_points_stay_masked_and_the_rest_finite():
