@@ -14,7 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 import yardsticks
+from darcy import uqno_width
 from shift_suite import FITTED_CONSTANTS, NO_SHIFT, SHIFTS, Problem, with_constants
 
 MEMBERS, SOLVED, POOL = 8, 5, 50
@@ -71,12 +73,21 @@ def seconds(job):
     return np.median(times)
 
 
+def uqno_of(problem):
+    """The peer of ``darcy.py``, fitted on the same calibration cases."""
+    torch.manual_seed(0)
+    data = problem.job.parts["calibrate"]
+    x = problem.inputs(data)
+    return uqno_width(problem.model, x, torch.tensor(problem.errors(data)).reshape_as(x[:, :1]))
+
+
 def measured(name, cases, seed):
     problem = Problem(name)
     constants = json.loads(FITTED_CONSTANTS.read_text())[name]
     uq = in_turn = with_constants(problem.calibrated(), **constants)
     calibration_errors = abs(problem.errors(problem.job.parts["calibrate"]))
     conformal = np.nanquantile(calibration_errors, 0.9, axis=(0, 3), keepdims=True)
+    uqno = uqno_of(problem) if name == "darcy" else None
     rows, tests = {}, {shift: Scored(problem, shift, cases, seed) for shift in problem.shifts}
     for shift, test in tests.items():
         row = rows[shift] = {
@@ -87,6 +98,10 @@ def measured(name, cases, seed):
             - (abs(test.errors) > conformal).sum() / np.isfinite(test.errors).sum(),
         }
         row |= {("no truth", key): value for key, value in test(uq).items()}
+        if uqno:
+            width = uqno(problem.inputs(test.data)).reshape(test.errors.shape)
+            row["UQNO", "coverage"] = np.mean((abs(test.errors) <= width)[np.isfinite(test.errors)])
+            row["UQNO", "ratio"] = interval_ratio(-width, width, test.errors, test.errors)
         if shift == NO_SHIFT:
             continue
         pool = problem.cases(shift, POOL, seed + 1)
@@ -115,8 +130,9 @@ def print_tables(table):
             "" if np.isnan(scores.coverage) else f"{100 * scores.coverage:.0f}, {scores.ratio:.2f}"
         )
 
-    header = "Equation | Shift | Error × | Split conformal | No truth | Flagged | Five cases | Spread/skill | In turn"
-    print(f"| {header} |\n{'|---' * 9}|")
+    header = ["Equation", "Shift", "Error ×", "Split conformal", "No truth", "Flagged"]
+    header += ["Five cases", "Spread/skill", "In turn"]
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for (name, shift), row in table.iterrows():
         spread = row["no truth" if shift == NO_SHIFT else "adapted", "points"]
         print(
@@ -153,6 +169,11 @@ def print_tables(table):
             *(measure(shifted[stage]) for stage in stages.values()),
         ]
         print(f"| {label} | {' | '.join(cells)} |")
+    if "UQNO" in table:
+        print(
+            "\nUQNO on Darcy flow:",
+            "; ".join(cell(x, "UQNO") for _, x in table.loc["darcy"].iterrows()),
+        )
     within = shifted["adapted", "points"].between(0.85, 1.2)
     print(f"\nSpread/skill from 0.85 to 1.2 after five cases: {within.sum()} of {len(within)}")
     print(f"Unshifted cases flagged: {usual['no truth', 'flagged'].mean():.1%}")

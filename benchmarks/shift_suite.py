@@ -8,11 +8,13 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import torch
 from trained import trained
 
 import sciuq
 from sciuq import examples
-from sciuq.data import as_dataset
+from sciuq.adapters import Stepper, model_input
+from sciuq.data import Layout, as_dataset, solved_cases
 from sciuq.shift import Widening
 
 HERE = Path(__file__).parent
@@ -148,6 +150,16 @@ class Problem:
         """The bare model's."""
         bare = self.forecast(sciuq.wrap(self.model, self.job.adapter, noise=[]), data, members=1)
         return self.truth(data) - self.fields(bare)[:, 0]
+
+    def inputs(self, data):
+        """The tensor that a steady model on a grid reads."""
+        adapter, needs = self.job.adapter, self.job.needs
+        cases = solved_cases(data, Layout.of(data, needs), needs, 1)
+        given = cases.initial(1024), cases.static(1024), cases.forcing(1, 1024)
+        tensors = (torch.tensor(array.compute()) for array in given)
+        return model_input(
+            adapter, Stepper(adapter, needs, cases.layout, 1).inputs(*tensors, None, 0, {})
+        )
 
     def unsolved(self, data):
         return data.isel(time=[0]) if self.steps else data.drop_vars("u")

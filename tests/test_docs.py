@@ -45,14 +45,13 @@ def test_the_page_on_shift_runs(calibrated, data):
         return simulate_darcy(count, size=8, **options)
 
     names = {"sciuq": sciuq, "np": np, "xr": xr, "fno": Mixer(2, 1), "held_out": cases(20)}
-    names |= {
-        "new_cases": cases(5, contrast=3, seed=1),
-        "twenty_solved_cases": cases(20, contrast=3),
-    }
+    solved = cases(8, holes=3, contrast=3, seed=1)
+    names |= {"new_cases": solved.drop_vars("u"), "solve": lambda x: solved.sel(sample=x.sample)}
     names["adapter"] = sciuq.Channels(["log_k", "mask"], ["u"])
     first, daily, residual = blocks("docs/shift.md", "python")
     exec(first + residual, names)
-    assert names["ens"].out_of_distribution.all()
+    assert names["guess"].out_of_distribution.all()
+    assert not names["ens"].out_of_distribution.sel(sample=names["labels"]).any()
 
     names |= {"uq": calibrated, "era": data, "days": data.time.values[90:93]}
     with pytest.warns(UserWarning, match="beyond the calibration"):

@@ -192,7 +192,7 @@ def _as_calibrated(prediction: Prediction) -> Distribution:
 
 def _sizes(distribution: Distribution) -> tuple[np.ndarray, np.ndarray]:
     """By channel, of the score: half the width of its bounds, and its standard deviation."""
-    lower, upper = distribution.central_scores(ERROR_CONSTANTS.coverage)
+    lower, upper = distribution.central_scores(ERROR_CONSTANTS.size.coverage)
     sizes = (upper - lower) / 2, distribution.quantiles[:, 1:-1].std(1, dtype=float)
     half_widths, deviations = (np.resize(x, distribution.location.shape[1]) for x in sizes)
     return nonzero(half_widths), nonzero(deviations)

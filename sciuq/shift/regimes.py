@@ -136,7 +136,7 @@ def worth_solving(positions: Positions, novelty: np.ndarray, count: int) -> np.n
     """The rows of so many cases, the most novel first.
 
     The flagged ones, less those that may be false alarms, are parted into that many groups (Ward 1963,
-    JASA 58). Each gives its case of median novelty: the extreme ones would teach bounds that are too wide for the rest.
+    JASA 58). Each gives its case of median novelty: the extreme ones would teach too wide bounds.
 
     Args:
         novelty: Over its threshold.

@@ -42,8 +42,8 @@ class Constants:
     """The most error, in sizes of the prediction, that such a change of 1 is taken to cause."""
     # No case within the range can show these. `python benchmarks/widening.py` fits them.
     power: float = 0.16
-    margin: float = 1.42
-    area_share: float = 0.2
+    margin: float = 1.58
+    area_share: float = 0.19
     """As in `Coherence`."""
 
 

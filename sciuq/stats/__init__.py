@@ -29,7 +29,14 @@ from sciuq.stats.crps import fair_crps, gaussian_crps
 from sciuq.stats.crps_regression import LEVELS as CRPS_LEVELS
 from sciuq.stats.crps_regression import CrpsRegression, Mass, pinball_crps
 from sciuq.stats.crps_selection import Candidate, LinearModel, Subsample, best_trial, gains
-from sciuq.stats.folds import FOLDS, Design, Folds, best_without_each, stratified_rows
+from sciuq.stats.folds import (
+    FOLDS,
+    Design,
+    Folds,
+    best_without_each,
+    first_near_best,
+    stratified_rows,
+)
 from sciuq.stats.mahalanobis import Mahalanobis
 from sciuq.stats.mlp import Perceptrons, Training
 from sciuq.stats.point_moments import PointMoments
@@ -91,6 +98,7 @@ __all__ = [
     "cycles_spanned",
     "distribution_function",
     "fair_crps",
+    "first_near_best",
     "gains",
     "gaussian_crps",
     "harmonics",

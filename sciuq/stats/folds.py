@@ -111,6 +111,13 @@ def best_without_each(losses: np.ndarray) -> list[int]:
     return [int(others.sum(0).argmin()) for others in without_each(losses)]
 
 
+def first_near_best(losses: np.ndarray, standard_errors: float) -> int:
+    """From losses ``(fold, candidate)``, with the simplest candidate first (Breiman et al. 1984)."""
+    excess = losses - losses[:, [losses.sum(0).argmin()]]
+    standard_error = excess.std(0) / np.sqrt(max(1, len(losses) - 1))
+    return int(np.argmax(excess.mean(0) <= standard_errors * standard_error))
+
+
 def stratified_rows(total: int, count: int) -> np.ndarray:
     """At most ``count`` rows, one from each equal stretch. A fixed stride could lock onto one hour."""
     edges = np.linspace(0, total, min(total, count) + 1).astype(int)
