@@ -10,7 +10,20 @@ from sciuq.stats import first_near_best, nonzero
 
 @dataclass(frozen=True)
 class Constants:
-    penalties: tuple[float, ...] = (1e3, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5)
+    penalties: tuple[float, ...] = (
+        1e3,
+        10.0,
+        3.0,
+        1.0,
+        0.3,
+        0.1,
+        0.03,
+        0.01,
+        3e-3,
+        1e-3,
+        1e-4,
+        1e-5,
+    )
     caution: float = 0.5
     """In standard errors: the strongest penalty so near to the best is taken."""
     sharpness: float = 10.0

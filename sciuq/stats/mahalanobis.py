@@ -64,7 +64,10 @@ class Mahalanobis(Stateful):
         fewest_cases = folds.train.sum(1).min()
         count = int(min(CONSTANTS.most_axes, len(mean), fewest_cases // 2))
         gaussians = [_gaussian(scores[train > 0], count) for train in folds.train[:-1]]
-        means, axes, variances = (np.stack(x, dtype="f4") for x in zip(*gaussians, strict=True))
+        # In the order that they will be loaded in, so that their products round alike.
+        means, axes, variances = (
+            np.array(x, "f4", order="C") for x in zip(*gaussians, strict=True)
+        )
         unscaled = cls(
             feature_mean=mean,
             feature_deviation=deviation,

@@ -112,7 +112,9 @@ def test_masked_points_are_filled_for_the_model_and_masked_again(data):
     uq = sciuq.wrap(Mixer(2, 2), adapter).calibrate(sea, steps=2)
     ens = uq.forecast(sea, steps=2, times=sea.time[:-2], coverage=0.9).compute()
     assert ens.novelty.notnull().all()
-    for array in ens.drop_vars(["novelty", "out_of_distribution"]).values():
+    for array in ens.drop_vars(
+        ["novelty", "out_of_distribution", "out_of_distribution_reason"]
+    ).values():
         assert (array.isnull() == sea.a[0].drop_vars("time").isnull()).all()
     assert 0.85 < sciuq.verify(ens, sea).a_coverage.min() < 0.95
 

@@ -28,7 +28,7 @@ def test_the_layout_is_weatherbench_2s(store):
     ens = sciuq.open_forecast(store).compute()
     assert ens.a.dims == ("time", "number", "prediction_timedelta", "latitude", "longitude")
     fields = {v + s for v in "ab" for s in ("", "_mean", "_spread", "_lower", "_upper")}
-    assert set(ens) == fields | {"novelty", "out_of_distribution"}
+    assert set(ens) == fields | {"novelty", "out_of_distribution", "out_of_distribution_reason"}
     assert (ens.prediction_timedelta / np.timedelta64(1, "D")).values.tolist() == [1, 2]
     assert ens.a.units == ens.a_spread.units == "K"
     assert set(ens.attrs) == {
