@@ -11,7 +11,6 @@ from sciuq.postprocess.conformal import (
     check_coverage,
     conformal_threshold,
 )
-from sciuq.postprocess.coupling import VARIATES
 from sciuq.postprocess.distribution import Distribution, Predictive
 from sciuq.postprocess.distributional import DistributionalRegression
 from sciuq.postprocess.fixed import Fields, FixedPoints, without_fixed
@@ -57,7 +56,6 @@ __all__ = [
     "FIXED_POINT_CONSTANTS",
     "METHODS",
     "OUTLIER_CONSTANTS",
-    "VARIATES",
     "AdaptiveConformal",
     "AttentionSample",
     "CalibrationSet",

@@ -83,6 +83,8 @@ def size_slopes(
 def half_width(scores: np.ndarray, weights: np.ndarray, runs: np.ndarray) -> float:
     """Of held-out absolute scores: their quantile, and more as the runs are few and unlike."""
     quantile = np.quantile(scores, CONSTANTS.coverage, weights=weights, method="inverted_cdf")
+    if len(scores) * (1 - CONSTANTS.coverage) < 1:  # So few have no such quantile.
+        quantile *= 1 + 1 / len(scores)
     means = np.array([known_mean(scores[runs == run]) for run in range(runs.max() + 1)])
     logarithms = np.log(nonzero(means + means.mean() / 10))
     variance = logarithms.var() + CONSTANTS.case_scatter**2 / len(means)

@@ -13,7 +13,8 @@ from sciuq.store.content import Content
 from sciuq.store.folder import Folder, Location, Remote
 from sciuq.store.job import Job, first_difference
 from sciuq.store.lock import FOLDER_LOCK, exclusive, locked
-from sciuq.store.manifest import PLANNED, TOKEN, Manifest
+from sciuq.store.manifest import PLANNED, TOKEN, Damaged, Manifest
+from sciuq.store.names import FLAG, REASON
 from sciuq.store.naming import check_netcdf_names, check_zarr_names
 from sciuq.store.netcdf import asks_for_netcdf, check_fits_netcdf, copy_to_netcdf, netcdf_attrs
 from sciuq.store.planned import (
@@ -69,6 +70,8 @@ def write(
     lead_flags = None
     if planned is not None or (_is_planned(store) and "time" in ens.coords):
         ens, lead_flags = without_lead_flags(ready_for_plan(ens))
+        if REASON in ens and _lacks_reasons(store):
+            ens = ens.drop_vars(REASON)
     starts = None if planned is None else planned_starts(planned, ens.time)
     job = Job(Content.of(ens), starts, overwrite, lead_flags)
     if starts is not None:
@@ -111,6 +114,17 @@ def _is_planned(store: Manifest) -> bool:
     if store.has_lost_root():
         return any("attrs" in record for record in store.records(sorted(store.markers())[:1]))
     return bool(store.attrs().get(PLANNED))
+
+
+def _lacks_reasons(store: Manifest) -> bool:
+    """Whether it was planned by a release whose flags had none. It takes new starts all the same."""
+    if not _is_planned(store):
+        return False
+    try:
+        stored = open_as_laid_out(store)
+    except Damaged:  # The job will mend it, or say what is wrong.
+        return False
+    return FLAG in stored and REASON not in stored
 
 
 @contextmanager

@@ -37,6 +37,14 @@ def test_the_daily_cycle_records_the_calibration_of_each_start(calibrated, data,
     assert xr.open_zarr(tmp_path).a_mean[4:].isnull().all()
 
 
+def test_a_store_from_before_flags_had_reasons_takes_new_starts(calibrated, data, tmp_path):
+    days = data.time.values[90:92]
+    first, second = (calibrated.forecast(data, times=[day], **OPTIONS) for day in days)
+    sciuq.write(first.drop_vars("out_of_distribution_reason"), tmp_path, planned=days)
+    sciuq.write(second, tmp_path)
+    np.testing.assert_array_equal(sciuq.open_forecast(tmp_path).a[1:], second.a)
+
+
 def test_starts_come_in_any_order_and_later_calls_need_no_plan(tmp_path):
     sciuq.write(small(0, [3]).squeeze("time"), tmp_path, planned=PLAN.dt.strftime("%Y-%m-%d"))
     sciuq.write(small(0, [4, 0]), tmp_path)
