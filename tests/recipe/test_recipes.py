@@ -20,6 +20,7 @@ RECIPES = Path(__file__).parents[2] / "recipes"
 PDES = [RECIPES / f"{name}.yaml" for name in ("burgers", "darcy", "plates")]
 STATIONS = RECIPES / "stations.yaml"
 RAIN = RECIPES / "rain.yaml"
+ADAPT = RECIPES / "adapt.yaml"
 OTHERS = [
     RECIPES / f"{name}.yaml" for name in ("archive", "daily_cycle", "era5_aurora", "era5_own_model")
 ]
@@ -167,7 +168,7 @@ def test_mistakes_are_explained(run, old, new, message):
 
 @pytest.mark.parametrize(
     "path",
-    sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, RAIN, *OTHERS}),
+    sorted({*RECIPES.glob("*.yaml")} - {*PDES, STATIONS, RAIN, ADAPT, *OTHERS}),
     ids=lambda path: path.stem,
 )
 @pytest.mark.usefixtures("untuned")
@@ -224,7 +225,7 @@ def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp
 
 @pytest.mark.usefixtures("untuned")
 def test_the_recipe_that_adapts_shows_the_flags_and_then_lifts_them(run, tmp_path, capsys):
-    recipe = yaml.safe_load((STATIONS.parent / "adapt.yaml").read_bytes())
+    recipe = yaml.safe_load(ADAPT.read_bytes())
     recipe["model"]["arguments"] |= {"hidden_channels": 4, "n_layers": 1}
     recipe["model"]["train"] |= {"samples": [0, 9], "updates": 3}
     recipe["calibrate"] = {"samples": [10, 29], "members": 2}
