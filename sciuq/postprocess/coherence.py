@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from sciuq.stats import known_mean, nonzero, root_mean_square
+from sciuq.stats import known_mean, masked_like, nonzero, root_mean_square
 
 OWN_VARIATES = 2
 """That a member needs, beside one for each channel: whether it is changed, and its sign."""
@@ -40,7 +40,7 @@ class Coherence(NamedTuple):
             weights: ``(case, point)``: what each score counts for in the area mean.
         """
         cases, members = np.nonzero(self.changed(uniforms))
-        own, weights = uniforms[cases, members], np.nan_to_num(weights[cases] + 0 * normal)
+        own, weights = uniforms[cases, members], np.nan_to_num(masked_like(weights[cases], normal))
         anomaly = normal - known_mean(normal, weights)[:, None]
         size = root_mean_square(anomaly)
         # One point has no pattern, and two have only its sign.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sciuq.stats import first_near_best, known_mean, nonzero, root_mean_square
+from sciuq.stats import first_near_best, known_mean, masked_like, nonzero, root_mean_square
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def size_terms(
         scale: The calibration's, like the size of the ``correction`` in the variable's units.
         textures: As in `Terms`.
     """
-    sizes = np.vstack([scale, correction, textures]) + 0 * scale
+    sizes = masked_like(np.vstack([scale, correction, textures]), scale)
     amplitudes = nonzero(root_mean_square(sizes))
     patterns = np.log(np.nan_to_num(sizes / amplitudes[:, None]) + constants.texture_floor)
     # One that is all but absent would bring only rounding into the amplitude.

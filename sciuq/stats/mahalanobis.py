@@ -81,17 +81,14 @@ class Mahalanobis(Stateful):
 
     def __call__(self, features: np.ndarray, folds: Folds | None = None) -> np.ndarray:
         """``(case,)``. With ``folds``, the cases are the calibration's. NaN counts as usual."""
-        values = features.reshape(len(features), -1)
-        limit = self.constants.feature_limit
-        scores = standardised(values, self.feature_mean, self.feature_deviation, limit)
-        offsets = scores - self.means[:, None]
+        offsets = self._standardised(features) - self.means[:, None]
         along = np.square(offsets @ self.axes)
         across = np.maximum(np.square(offsets).sum(-1) - along.sum(-1), 0)
         squares = (np.dstack([along, across]) / self.variances[:, None]).sum(-1)
         by_fold = np.log(squares + self.constants.least_square) / 2
         if folds is None:
             return np.asarray(np.exp(by_fold.mean(0)) / self.median)
-        held_out = by_fold[folds.held_out_by, range(len(values))]
+        held_out = by_fold[folds.held_out_by, range(len(features))]
         return np.asarray(np.exp(held_out) / self.median)
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
@@ -99,7 +96,8 @@ class Mahalanobis(Stateful):
 
         The ridge leaves each with a deviation below 1, which is made up for.
         """
-        offsets, axes, variances = self._offsets(features), self.axes[0], self.variances[0]
+        offsets = self._standardised(features) - self.means[0]
+        axes, variances = self.axes[0], self.variances[0]
         gains, kept = variances**-0.5, 1 - self.constants.ridge / variances
         whitened = offsets * gains[-1] + (offsets @ axes * (gains[:-1] - gains[-1])) @ axes.T
         left = kept[-1] + axes**2 @ (kept[:-1] - kept[-1])
@@ -107,15 +105,14 @@ class Mahalanobis(Stateful):
 
     def unexplained(self, features: np.ndarray) -> np.ndarray:
         """Of ``x − μ``, in the features' units: what usual steps along the principal axes leave."""
-        offsets, reach = self._offsets(features), _USUAL_STEP * np.sqrt(self.variances[0, :-1])
+        offsets = self._standardised(features) - self.means[0]
+        reach = _USUAL_STEP * np.sqrt(self.variances[0, :-1])
         usual = (offsets @ self.axes[0]).clip(-reach, reach) @ self.axes[0].T
         return np.asarray((offsets - usual) * self.feature_deviation).reshape(features.shape)
 
-    def _offsets(self, features: np.ndarray) -> np.ndarray:
-        """Standardised, from the first fold's mean."""
+    def _standardised(self, features: np.ndarray) -> np.ndarray:
         values, limit = features.reshape(len(features), -1), self.constants.feature_limit
-        scores = standardised(values, self.feature_mean, self.feature_deviation, limit)
-        return np.asarray(scores - self.means[0])
+        return standardised(values, self.feature_mean, self.feature_deviation, limit)
 
 
 def _gaussian(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
