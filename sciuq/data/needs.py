@@ -28,6 +28,7 @@ class Needs:
         leads: How many steps one call predicts.
         direct: Each call starts from the initial state again, and predicts a later lead.
         batched: One call may hold several cases. Their rows must be independent.
+        fill: By name, the physical value that masked points are given. Left out, the field's mean.
     """
 
     inputs: Sequence[str]
@@ -47,6 +48,7 @@ class Needs:
     batched: bool = True
     transforms: Mapping[str, Any] = field(default_factory=dict)
     increment_std: Mapping[Any, Any] = field(default_factory=dict)
+    fill: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         def settle(**values: Any) -> None:
@@ -92,7 +94,8 @@ class Needs:
                 f"transforms maps each name to a transform, as in {{{self.inputs[0]!r}: 'log1p'}}."
             )
         names = all_names(self)
-        for label, known in (("units", names), ("transforms", names), ("limits", self.outputs)):
+        nameable = {"units": names, "transforms": names, "fill": names, "limits": self.outputs}
+        for label, known in nameable.items():
             unknown = [name for name in getattr(self, label) if name not in known]
             if unknown:
                 raise ValueError(

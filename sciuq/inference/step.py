@@ -177,7 +177,7 @@ class Engine:
         return replace(state, output=output, sites=() if call else tuple(self.runner.sites))
 
     def filled(self, array: np.ndarray, names: Sequence[str], labels: list[str]) -> Tensor:
-        """Gives masked points their field's mean. A field with no values is missing, not masked.
+        """Gives masked points the adapter's value, or their field's mean. An empty field is missing.
 
         The values are checked against the domains of the adapter's transforms.
         """
@@ -192,7 +192,11 @@ class Engine:
                 "the missing data."
             )
         if missing.any():
-            array = np.where(missing, array.mean(space, keepdims=True, where=~missing), array)
+            fills = array.mean(space, keepdims=True, where=~missing)
+            for name, channels in layout.slices(names).items():
+                if name in self.stepper.needs.fill:
+                    np.moveaxis(fills, -1 - len(space), 0)[channels] = self.stepper.needs.fill[name]
+            array = np.where(missing, fills, array)
         return self.stepper.checked(names, torch.tensor(array))
 
     @contextmanager

@@ -5,7 +5,17 @@ from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
 from sciuq.streaming.connect import Cluster
 from sciuq.streaming.console import bars, messages, printable, progress
 from sciuq.streaming.execution import Results, active_client, edges_of, region_of, stream
-from sciuq.streaming.tasks import Chunks, Make, Origin, constant, is_expensive, lazy, origin_of, ref
+from sciuq.streaming.tasks import (
+    Chunks,
+    Make,
+    Origin,
+    constant,
+    is_expensive,
+    lazy,
+    origin_of,
+    ref,
+    taken,
+)
 from sciuq.streaming.worker import this_worker
 
 __all__ = [
@@ -33,6 +43,7 @@ __all__ = [
     "ref",
     "region_of",
     "stream",
+    "taken",
     "this_worker",
     "units_of",
 ]

@@ -7,7 +7,7 @@ its fields do.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -112,6 +112,13 @@ def ref(array: da.Array, *index: int) -> TaskRef:
     """A chunk, as a task's argument. Indices left out are 0."""
     zeros = [0] * (array.ndim - len(index))
     return TaskRef((array.name, *index, *zeros))
+
+
+def taken(array: da.Array, positions: Mapping[int, Sequence[int]]) -> da.Array:
+    """The array at these positions along some of its axes."""
+    for axis, along in positions.items():
+        array = da.take(array, np.asarray(along), axis)
+    return array
 
 
 def is_expensive(array: da.Array) -> bool:
