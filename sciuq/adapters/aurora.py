@@ -15,12 +15,15 @@ from sciuq.data import SURFACE_GEOPOTENTIAL, Needs, global_grid
 _HISTORY = 2  # times that every Aurora reads
 _SUN = "insolation"  # Aurora 1.5 reads it, but computes it rather than predicts it.
 _UNITS = {
-    **dict.fromkeys(("2t", "t"), "K"),
-    **dict.fromkeys(("10u", "10v", "u", "v"), "m s**-1"),
+    **dict.fromkeys(("2t", "2d", "skt", "stl1", "t"), "K"),
+    **dict.fromkeys(("10u", "10v", "100u", "100v", "u", "v"), "m s**-1"),
     **dict.fromkeys(("z", SURFACE_GEOPOTENTIAL), "m**2 s**-2"),
-    "msl": "Pa",
+    **dict.fromkeys(("msl", "sp"), "Pa"),
     "q": "kg kg**-1",
+    "ci": "1",
 }
+_NONE_WHERE_MASKED = ("ci", "scaled_sd", "swvl1")  # Land has no sea ice, and the sea no soil water.
+_LOG_SCALE = ("log1p", 1e-3)  # Aurora 1.5 applies it itself, to snow and rain.
 
 
 class _UniversalTime(datetime.datetime):
@@ -56,12 +59,15 @@ class Aurora:
             std=std,
             units={name: unit for name, unit in _UNITS.items() if name in (*outputs, *static)},
             grid=grid,
+            transforms=dict.fromkeys(getattr(model, "log_transformed_surf_vars", ()), _LOG_SCALE),
+            fill={name: 0.0 for name in _NONE_WHERE_MASKED if name in outputs},
             batched=not is_a(model, "AuroraAirPollution"),  # It broadcasts across the batch.
         )
 
     def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
         batch = _clipped(model, _batch(model, inputs), inputs.call)
-        hours = torch.full((len(batch.metadata.time),), model.timestep / pd.Timedelta("1h"))
+        like = next(iter(inputs.fields.values()))
+        hours = like.new_full((len(like),), model.timestep / pd.Timedelta("1h"))
         prediction = model.forward(batch, lead_times=hours if model.variable_lead_time else None)
         fields = prediction.surf_vars | prediction.atmos_vars
         return {name: field[:, 0] for name, field in fields.items()}
@@ -73,12 +79,15 @@ class Aurora:
 def _check(model: Any, data: xr.Dataset) -> None:
     if is_a(model, "AuroraWave"):
         raise ValueError(
-            "AuroraWave marks absent waves with NaN, which sciuq would fill. Use another Aurora."
+            "AuroraWave reads and predicts NaN wherever a wave is absent, at other points in each "
+            "member, and its directions are angles, which sciuq would average as numbers. Use "
+            "another Aurora."
         )
     if getattr(model.backbone, "stochastic", False):
         raise ValueError(
-            "This Aurora is an ensemble already, and draws from PyTorch's global generator, so no "
-            "seed could fix its members. Wrap a deterministic one, such as AuroraV1p5."
+            f"This {type(model).__name__} is an ensemble already, and draws from PyTorch's global "
+            "generator, so no seed could fix its members. Wrap a deterministic one, such as "
+            "AuroraV1p5, or calibrate its own forecasts with sciuq.calibrate."
         )
     if "level" not in data.indexes:
         raise ValueError(

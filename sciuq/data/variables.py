@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from sciuq.data.axes import FORMER_NAME
@@ -12,7 +13,7 @@ from sciuq.data.units import GEOPOTENTIAL_UNITS, in_units
 
 SURFACE_GEOPOTENTIAL = "geopotential_at_surface"
 
-# ECMWF's short name, its long name, then CF's and CMIP's.
+# ECMWF's short name, its long name in the CDS and ARCO-ERA5, then CF's, CMIP's and models' own.
 _ALIASES = (
     ("z", "geopotential"),
     ("gh", "geopotential_height", "zg", "hgt"),
@@ -34,13 +35,54 @@ _ALIASES = (
     ("tcwv", "total_column_water_vapour", "prw"),
     (SURFACE_GEOPOTENTIAL, "surface_geopotential", "z_surface", "z_sfc", "z_static", "zs"),
     ("sst", "sea_surface_temperature", "tos"),
+    ("skt", "skin_temperature"),
+    ("stl1", "soil_temperature_level_1"),
+    ("swvl1", "volumetric_soil_water_layer_1"),
+    ("siconc", "ci", "sea_ice_cover", "sea_ice_area_fraction", "sic"),
+    ("sd", "snow_depth", "lwe_thickness_of_surface_snow_amount", "scaled_sd"),
+    ("tcc", "total_cloud_cover"),
+    ("lcc", "low_cloud_cover"),
+    ("mcc", "medium_cloud_cover"),
+    ("hcc", "high_cloud_cover"),
+    ("i10fg", "instantaneous_10m_wind_gust"),
+    ("blh", "boundary_layer_height"),
     ("tp", "total_precipitation"),
+    ("cp", "convective_precipitation"),
+    ("lsp", "large_scale_precipitation"),
+    ("sf", "snowfall"),
+    ("e", "evaporation"),
+    ("ro", "runoff"),
+    ("ssrd", "surface_solar_radiation_downwards"),
+    ("strd", "surface_thermal_radiation_downwards"),
+    ("ssr", "surface_net_solar_radiation"),
+    ("str", "surface_net_thermal_radiation"),
+    ("ttr", "top_net_thermal_radiation"),
+    ("uvb", "downward_uv_radiation_at_the_surface"),
+    ("slhf", "surface_latent_heat_flux"),
+    ("sshf", "surface_sensible_heat_flux"),
     ("tisr", "toa_incident_solar_radiation"),
     ("lsm", "land_sea_mask", "land_binary_mask"),
     ("slt", "soil_type"),
+    ("cl", "lake_cover"),
+    ("dl", "lake_depth"),
+    ("cvh", "high_vegetation_cover"),
+    ("cvl", "low_vegetation_cover"),
+    ("anor", "angle_of_sub_gridscale_orography"),
+    ("isor", "anisotropy_of_sub_gridscale_orography"),
+    ("slor", "slope_of_sub_gridscale_orography"),
+    ("sdor", "standard_deviation_of_orography"),
+    ("sdfor", "standard_deviation_of_filtered_subgrid_orography"),
 )
 _STAND_INS = {"z": ("gh", GEOPOTENTIAL_UNITS), "gh": ("z", "m")}
 """For a variable that is missing: another that converts to it, and the units to convert to."""
+_HOURLY = {
+    "scaled_tp_1h": "tp",
+    "scaled_sf_1h": "sf",
+    "ssrd_1h": "ssrd",
+    "ttr_1h": "ttr",
+    "uvb_1h": "uvb",
+}
+"""Aurora 1.5's totals over one hour. They are no aliases, since ``tp`` may cover any period."""
 
 
 def alias_of(name: Hashable) -> str:
@@ -78,6 +120,8 @@ def lookup(data: xr.Dataset, name: str) -> xr.DataArray | None:
     found = _find(data, "latitude" if is_misspelt else name)
     if found:
         return data[found]
+    if name in _HOURLY:
+        return _hourly(data, _HOURLY[name])
     stand_in = _stand_in(data, name)
     return _one_level(data, name) if stand_in is None else stand_in
 
@@ -91,6 +135,14 @@ def _stand_in(data: xr.Dataset, name: str) -> xr.DataArray | None:
     if not found or "units" not in data[found].attrs:
         return None
     return in_units(data[found], units).drop_attrs(deep=False).assign_attrs(units=units)
+
+
+def _hourly(data: xr.Dataset, name: str) -> xr.DataArray | None:
+    """A total, if the data states that it covers one hour."""
+    found = _find(data, name)
+    period = found and data[found].attrs.get("accumulation_period")
+    is_hourly = period and pd.to_timedelta(period, errors="coerce") == pd.Timedelta("1h")
+    return data[found] if is_hourly else None
 
 
 def _one_level(data: xr.Dataset, name: str) -> xr.DataArray | None:
@@ -113,6 +165,11 @@ def require_variable(data: xr.Dataset, name: str) -> xr.DataArray:
     found = lookup(data, name)
     if found is None:
         held = [str(other) for other in data.data_vars]
+        if name in _HOURLY and (total := _find(data, _HOURLY[name])):
+            raise ValueError(
+                f"{name!r} is a total over one hour, and {total!r} does not say that it is. If it "
+                "is, as in ERA5, open the data with accumulate='1h'."
+            )
         nearest = difflib.get_close_matches(name, held, n=1)
         guess = nearest[0] if nearest else "its_name"
         raise ValueError(

@@ -1,6 +1,7 @@
 """Aurora, from the real package, small and with random weights."""
 
 import json
+import time
 from datetime import datetime
 from unittest import mock
 
@@ -11,7 +12,8 @@ import xarray as xr
 from toys import check_family, command, from_greenwich, globe, raw
 
 import sciuq
-from sciuq.noise import Attention, Levy
+from sciuq.data import require_variable
+from sciuq.noise import Attention, Initial, Levy
 
 aurora = pytest.importorskip("aurora", reason="needs the aurora extra")
 
@@ -31,6 +33,20 @@ def small(kind, **options):
             if not weight.any():
                 weight.normal_(std=0.05)
     return model.eval()
+
+
+@pytest.fixture(autouse=True)
+def zone():
+    """Sets the machine's time zone. It starts as UTC, the only one in which Aurora itself is right."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def move(name):
+            patch.setenv("TZ", name)
+            time.tzset()
+
+        move("UTC0")
+        yield move
+    time.tzset()
 
 
 @pytest.fixture(scope="module")
@@ -76,21 +92,22 @@ def test_the_recipe_runs_it_from_a_checkpoint(era5, tmp_path, monkeypatch):
     assert "Brier, ≥ 273.15" in (tmp_path / "out/era5_aurora/report.html").read_text("utf-8")
 
 
-def own_rollout(model, data, steps, sun=False):
+def own_rollout(model, data, steps, sun=False, surface=SURFACE):
     data = from_greenwich(data, north_first=True).isel(time=slice(-2 - steps, -steps))
     fields = {name: torch.tensor(x.values) for name, x in data.items()}
     latitude, longitude = (
         torch.tensor(data[dim].values).float() for dim in ("latitude", "longitude")
     )
-    surface = {ours: fields[theirs][None] for ours, theirs in SURFACE.items()}
+    surface = {ours: fields[theirs][None] for ours, theirs in surface.items()}
     if sun:
         values = aurora.insolation(
             data.time.values, latitude.numpy(), longitude.numpy(), enforce_2d=True
         )
         surface["insolation"] = torch.tensor(values)[None]
+    static = fields | {"z": fields["geopotential_at_surface"]}
     batch = aurora.Batch(
         surface,
-        {"lsm": fields["lsm"], "z": fields["geopotential_at_surface"], "slt": fields["slt"]},
+        {name: static[name] for name in model.static_vars},
         {name: fields[name][None] for name in ALOFT},
         aurora.Metadata(
             latitude,
@@ -135,6 +152,121 @@ def test_version_1_5_with_sunlight_clipping_and_outputs_that_are_not_read(era5):
     assert sampled.blh_spread.mean() > 0
 
 
+# Aurora's name, the new CDS files' and ARCO-ERA5's.
+VERSION_1_5 = {
+    "2d": ("d2m", "2m_dewpoint_temperature"),
+    "tcwv": ("tcwv", "total_column_water_vapour"),
+    "tcc": ("tcc", "total_cloud_cover"),
+    "100u": ("u100", "100m_u_component_of_wind"),
+    "100v": ("v100", "100m_v_component_of_wind"),
+    "sp": ("sp", "surface_pressure"),
+    "lcc": ("lcc", "low_cloud_cover"),
+    "mcc": ("mcc", "medium_cloud_cover"),
+    "hcc": ("hcc", "high_cloud_cover"),
+    "skt": ("skt", "skin_temperature"),
+    "stl1": ("stl1", "soil_temperature_level_1"),
+    "swvl1": ("swvl1", "volumetric_soil_water_layer_1"),
+    "ci": ("siconc", "sea_ice_cover"),
+    "scaled_sd": ("sd", "snow_depth"),
+}
+
+
+@pytest.fixture(scope="module")
+def v1p5():
+    return small(aurora.AuroraV1p5, static_vars=("lsm", "z", "slt"), autocast=False)
+
+
+@pytest.fixture(scope="module")
+def wintry(era5):
+    """With all that version 1.5 reads: no snow on half the globe, and sea ice masked over land."""
+    from aurora.normalisation import locations, scales
+
+    noise = globe(14, VERSION_1_5, latitudes=17, longitudes=32)
+    data = era5.assign({name: noise[name] * scales[name] + locations[name] for name in VERSION_1_5})
+    data["scaled_sd"] = noise.scaled_sd.clip(0) / 10
+    data["ci"] = noise.ci.clip(0, 1).where(era5.lsm < 0.2)
+    return data
+
+
+@pytest.mark.parametrize("source", [0, 1], ids=["CDS", "ARCO"])
+def test_version_1_5_reads_era5s_names_and_no_sea_ice_over_land(v1p5, wintry, source):
+    data = wintry.rename({ours: theirs[source] for ours, theirs in VERSION_1_5.items()})
+    uq = sciuq.wrap(v1p5, noise=[])
+    bare = raw(uq.forecast, data, steps=2, times=data.time[[-3]], members=1).squeeze(drop=True)
+    surface = SURFACE | {name: name for name in VERSION_1_5}
+    rollout = own_rollout(v1p5, wintry.fillna(0), 2, sun=True, surface=surface)
+    assert_matches(bare, rollout, [name for name in rollout[0] if name not in ("ci", "insolation")])
+    is_land = from_greenwich(wintry, north_first=True).lsm[:-1] >= 0.2
+    assert 0.2 < is_land.mean() < 0.8
+    assert (bare.ci.isnull() == is_land).all()
+
+
+def test_initial_noise_acts_on_the_logarithm_of_snow(v1p5, wintry):
+    from aurora.normalisation import log_transform, scales
+
+    with mock.patch.object(
+        aurora.Aurora, "forward", autospec=True, side_effect=aurora.Aurora.forward
+    ) as forward:
+        uq = sciuq.wrap(v1p5, noise=Initial(0.1), batch_size=1)
+        ens = raw(uq.forecast, wintry, steps=1, members=2)
+    assert ens.scaled_sd.notnull().all()
+    assert (ens["2t_spread"] > 0).all()
+    given = from_greenwich(wintry, north_first=True).scaled_sd[-2:, :-1]
+    read = forward.call_args.args[1].surf_vars["scaled_sd"][0]
+    change = log_transform(read) - log_transform(torch.tensor(given.values))
+    assert change.std() / scales["scaled_sd"] == pytest.approx(0.1, rel=0.15)
+
+
+def test_an_hours_rain_is_found_only_in_data_that_says_it_is_one(wintry):
+    rain = wintry.rename(scaled_sd="total_precipitation")
+    for period in ("1h", "6h", None):
+        rain.total_precipitation.attrs = {"accumulation_period": period} if period else {}
+        if period == "1h":
+            assert require_variable(rain, "scaled_tp_1h").name == "total_precipitation"
+        else:
+            with pytest.raises(ValueError, match="accumulate='1h'"):
+                require_variable(rain, "scaled_tp_1h")
+
+
+def test_the_machines_time_zone_changes_nothing(era5, zone):
+    model = small(aurora.Aurora)
+    in_greenwich = own_rollout(model, era5, 1)
+    zone("JST-9")
+    assert (own_rollout(model, era5, 1)[0]["2t"] - in_greenwich[0]["2t"]).abs().max() > 0.1
+    bare = raw(
+        sciuq.wrap(model, noise=[]).forecast, era5, steps=1, times=era5.time[[-2]], members=1
+    )
+    assert_matches(bare.isel(time=0, number=0), in_greenwich, [*SURFACE, *ALOFT])
+
+
+def test_the_wave_model_is_refused_since_its_gaps_move(era5):
+    model = small(aurora.AuroraWave)
+    waves = dict.fromkeys(model.density_channel_surf_vars, "sea")
+    data = era5.assign(sea=1 + abs(era5.u10), wmb=1 + 0 * era5.lsm, lat_mask=1 + 0 * era5.lsm)
+    one, other = (
+        own_rollout(model, data.assign(sea=data.sea * factor), 1, surface=SURFACE | waves)[0]["swh"]
+        for factor in (1, 1.1)
+    )
+    assert (one.isnan() != other.isnan()).any()
+    with pytest.raises(ValueError, match="AuroraWave reads and predicts NaN"):
+        sciuq.wrap(model).forecast(data, steps=1)
+
+
+def test_the_ensemble_is_refused_since_it_draws_from_the_global_generator(era5):
+    names = {"surf_vars": tuple(SURFACE), "static_vars": ("lsm",), "output_only_surf_vars": ()}
+    model = small(aurora.AuroraV1p5Ensemble, **names, autocast=False)
+
+    def member(seed):
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            return own_rollout(model, era5, 1)[0]["2t"]
+
+    assert torch.equal(member(0), member(0))
+    assert not torch.equal(member(0), member(1))
+    with pytest.raises(ValueError, match="AuroraV1p5Ensemble is an ensemble already"):
+        sciuq.wrap(model).forecast(era5, steps=1)
+
+
 @pytest.mark.parametrize("noise", [None, Levy(3)], ids=str)
 def test_batching_changes_no_member(era5, noise):
     model, options = small(aurora.Aurora), {"steps": 1, "times": era5.time[1:3], "members": 2}
@@ -155,8 +287,6 @@ def test_the_three_files_of_a_download_open_as_one(era5, tmp_path):
 def test_what_aurora_cannot_do_is_explained(era5):
     with pytest.raises(ValueError, match="no scaling for 'z_501'"):
         sciuq.wrap(small(aurora.Aurora)).forecast(era5.assign_coords(level=[501, 850]), steps=1)
-    with pytest.raises(ValueError, match="ensemble already"):
-        sciuq.wrap(small(aurora.Aurora, stochastic=True)).forecast(era5, steps=1)
 
 
 def test_distilled_aurora_keeps_its_blocks_as_the_mean(era5, tmp_path):
