@@ -16,11 +16,12 @@ from sciuq.distillation import Loss, Settings
 from sciuq.formats import load_calibration
 from sciuq.inference import Call, PdeResidual
 from sciuq.limits import check_counts, checked_seed
-from sciuq.noise import Noise
+from sciuq.noise import PHILOX, Noise
 from sciuq.workflows import (
     Wrapped,
     checked_autocast,
     checked_device,
+    checked_generator,
     checked_residual,
     checked_sources,
 )
@@ -204,11 +205,13 @@ def wrap(
     device: str | torch.device | None = None,
     autocast: torch.dtype | str | bool | None = None,
     batch_size: int | None = None,
+    generator: str = PHILOX,
 ) -> Forecaster:
     """Makes a `Forecaster` of a trained model, which is never changed.
 
     Args:
-        model: A ``torch.nn.Module``, or a TimesFM or Chronos-Bolt pipeline.
+        model: A ``torch.nn.Module``; a TimesFM or Chronos pipeline; an ONNX Runtime session; or any
+            other callable, such as a JAX function, which gets and returns NumPy arrays.
         adapter: Says how the model reads a Dataset. Plain tensors need none, and nor do Aurora,
             earth2studio's models and the time-series models.
         noise: One source from `sciuq.noise`, or a list. Left out, it is chosen; ``[]`` is none.
@@ -216,6 +219,8 @@ def wrap(
         autocast: ``torch.bfloat16`` (or ``True``) or ``torch.float16``, for the model's own sums.
             Draws and physical units stay float32.
         batch_size: The most cases in one model call. Left out, it follows from their size.
+        generator: Of the noise. ``"philox"`` draws on the model's device. ``"sfc64"`` draws on the
+            CPU, and gives a seed the members that it had before calibration format 6.
     """
     module, adapter = resolve_model(model, adapter)
     if batch_size is not None:
@@ -227,6 +232,7 @@ def wrap(
         device=checked_device(device),
         autocast=checked_autocast(autocast),
         batch_size=batch_size,
+        generator=checked_generator(generator),
     )
     return Forecaster(wrapped)
 
@@ -277,10 +283,18 @@ def load_forecaster(
     device: str | torch.device | None = None,
     autocast: torch.dtype | str | bool | None = None,
     batch_size: int | None = None,
+    generator: str | None = None,
 ) -> Forecaster:
     """`sciuq.load`, with a model."""
     saved = load_calibration(path, () if noise is None else checked_sources(noise))
     if adapter is None and saved.adapter is not None:
         adapter = adapter_from_json(saved.adapter)
-    bare = wrap(model, adapter, device=device, autocast=autocast, batch_size=batch_size)
+    bare = wrap(
+        model,
+        adapter,
+        device=device,
+        autocast=autocast,
+        batch_size=batch_size,
+        generator=generator or saved.generator,
+    )
     return Forecaster(workflows.restored(bare._wrapped, saved, pde_residual))

@@ -32,6 +32,7 @@ def load(  # type: ignore[misc]
     device: "str | torch.device | None" = None,
     autocast: "torch.dtype | str | bool | None" = None,
     batch_size: int | None = None,
+    generator: str | None = None,
 ) -> "Calibration | Forecaster":
     """Restores what `Calibration.save` wrote or, around the same model, what `Forecaster.save` did.
 
@@ -41,6 +42,7 @@ def load(  # type: ignore[misc]
         noise: Needed only for sources of your own. They get their saved amplitudes.
         pde_residual: Needed only if `Forecaster.calibrate` was given one.
         device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
+        generator: As in `wrap`. Left out, the saved one, so that each seed keeps its members.
     """
     if model is None:
         from sciuq.archive import load_archive_calibration
@@ -48,4 +50,6 @@ def load(  # type: ignore[misc]
         return load_archive_calibration(path)
     from sciuq.forecaster import load_forecaster
 
-    return load_forecaster(path, model, adapter, noise, pde_residual, device, autocast, batch_size)
+    return load_forecaster(
+        path, model, adapter, noise, pde_residual, device, autocast, batch_size, generator
+    )

@@ -13,7 +13,7 @@ from sciuq.adapters import adapter_from_json, matching_adapter
 from sciuq.formats.migrations import from_records
 from sciuq.formats.schema import Calibration
 from sciuq.formats.version4 import from_version_4
-from sciuq.noise import SOURCES, Noise
+from sciuq.noise import PHILOX, SFC64, SOURCES, Noise
 from sciuq.stats import State, state_digest, with_arrays, without_arrays
 from sciuq.store import (
     damaged_calibration,
@@ -28,6 +28,7 @@ _CHANNELS_SETTINGS = (
     *("mean", "std", "units", "limits", "increments"),
 )
 """Those that every release has saved."""
+_GENERATORS = {name: name for name in (PHILOX, SFC64)}
 _digests = WeakKeyDictionary[Calibration, str]()
 
 
@@ -35,15 +36,21 @@ class Saved(NamedTuple):
     calibration: Calibration | None
     """``None`` only beside a student."""
     adapter: dict[str, Any] | None
-    student: tuple[dict[str, Any], dict[str, np.ndarray]] | None = None
+    student: tuple[dict[str, Any], dict[str, np.ndarray]] | None
     """A distilled model's design and its weights."""
+    generator: str
 
 
 def save_calibration(path: str | os.PathLike[str], saved: Saved) -> None:
     design, weights = saved.student or (None, {})
     arrays = {_STUDENT + name: array for name, array in weights.items()}
     content = saved.calibration and without_arrays(saved.calibration.state(), "calibration", arrays)
-    index = {"adapter": saved.adapter, "student": design, "calibration": content}
+    index = {
+        "adapter": saved.adapter,
+        "student": design,
+        "calibration": content,
+        "generator": saved.generator,
+    }
     write_calibration_files(Path(path).expanduser(), index, arrays)
 
 
@@ -57,6 +64,7 @@ def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Sa
         )
     with naming_damage(folder):
         _check_adapter(index["adapter"])
+        generator = SFC64 if index["format_version"] < 6 else _GENERATORS[index["generator"]]
     calibration = None
     if index["calibration"] is not None:
         with naming_damage(folder):
@@ -70,7 +78,7 @@ def load_calibration(path: str | os.PathLike[str], noise: Sequence[Noise]) -> Sa
             folder, "calibration.json holds neither a calibration nor a student"
         )
     weights = {k.removeprefix(_STUDENT): x for k, x in arrays.items() if k.startswith(_STUDENT)}
-    return Saved(calibration, index["adapter"], design and (design, weights))
+    return Saved(calibration, index["adapter"], design and (design, weights), generator)
 
 
 def _present_state(version: int, content: Any, arrays: Mapping[str, np.ndarray]) -> State:

@@ -164,7 +164,8 @@ class Engine:
         case = np.repeat(np.arange(len(start.labels)), len(members))
         clock = None if start.clock is None else start.clock[case]
         labels = [start.labels[row] for row in case]
-        draws = Draws(seed, labels, [*members] * len(start.labels), call, clock)
+        numbers = [*members] * len(start.labels)
+        draws = Draws(seed, labels, numbers, call, clock, generator=self.runner.generator)
         before = before or State(start.fields[case], np.empty(0), {})
         forcing = forcing[..., : start.points]
         forced = self.filled(forcing, forcing_to_read(self.stepper.needs), start.labels)

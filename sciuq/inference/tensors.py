@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -86,11 +87,13 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
             ModelWarning,
         )
 
+    draws = partial(Draws, seed, generator=runner.generator)
+
     def together(member: int) -> Any:
-        return run(runner, call, Draws(seed, labels, [member] * len(labels)))
+        return run(runner, call, draws(labels, [member] * len(labels)))
 
     def alone(member: int, row: int) -> Any:
-        return run(runner, call.take(slice(row, row + 1)), Draws(seed, [labels[row]], [member]))
+        return run(runner, call.take(slice(row, row + 1)), draws([labels[row]], [member]))
 
     try:
         first = together(0)

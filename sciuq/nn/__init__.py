@@ -17,6 +17,7 @@ from sciuq.nn.poisson import MOST_RATE as MOST_RATE
 from sciuq.nn.poisson import PEAK as PEAK
 from sciuq.nn.poisson import log_doubt as log_doubt
 from sciuq.nn.poisson import log_phi as log_phi
+from sciuq.nn.poisson import poisson_quantile as poisson_quantile
 from sciuq.nn.upstream import ATEN_COPIES as ATEN_COPIES
 from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
 from sciuq.nn.upstream import tree_flatten as tree_flatten

@@ -93,7 +93,7 @@ def attend(
     if mask is not None and mask.dtype != torch.bool:
         mask = mask.detach().to(precise)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    plan = Plan.of(nu, scores_shape[:-2])
+    plan = Plan.of(nu, scores_shape[:-2], q.device)
     weights = plan.weights
     variates = draw_variates(scores_shape, weights.shape[-1], coherent, uniform).to(q.device)
     by_score = None if mask is None else mask.expand(scores_shape)
@@ -140,7 +140,8 @@ def attend_through(
         "scale": scale,
         "enable_gqa": enable_gqa,
     }
-    identity = torch.eye(key.shape[-2]).to(value).expand(*value.shape[:-1], -1)
+    identity = torch.eye(key.shape[-2], dtype=value.dtype, device=value.device)
+    identity = identity.expand(*value.shape[:-1], -1)
     weights = F.scaled_dot_product_attention(query, key, identity, **options)
     values = _repeated(value, query) if enable_gqa else value
     layout = F.scaled_dot_product_attention(query, key, value, **options)

@@ -28,7 +28,7 @@ def check_nu(nu: float) -> None:
 
 
 @functools.lru_cache
-def draw_weights(nu: float) -> Tensor:
+def draw_weights(nu: float, device: torch.device) -> Tensor:
     """Weights whose sum is 1 and whose squares sum to 1/ν.
 
     They are equal for a whole ν. Otherwise the last is smaller, and below ν = 1 it is negative.
@@ -38,7 +38,7 @@ def draw_weights(nu: float) -> Tensor:
     most = 1 / count + math.sqrt((1 / nu - 1 / count) / max(1, count * (count - 1)))
     weights = [most] * (count - 1) + [1 - most * (count - 1)]
     with torch.inference_mode(False):  # It is kept, and may later meet gradients.
-        return torch.tensor(weights, dtype=torch.float32, device="cpu")
+        return torch.tensor(weights, dtype=torch.float32, device="cpu").to(device)
 
 
 class Plan(NamedTuple):
@@ -50,14 +50,15 @@ class Plan(NamedTuple):
     """The share of their distance from the exact mean that stays, unless all of it does."""
 
     @classmethod
-    def of(cls, nu: float | Counts, batch: tuple[int, ...]) -> Self:
+    def of(cls, nu: float | Counts, batch: tuple[int, ...], device: torch.device) -> Self:
         if not callable(nu):
-            kept = torch.tensor(math.sqrt(MOST_DRAWS / nu)) if nu > MOST_DRAWS else None
-            return cls(draw_weights(min(nu, MOST_DRAWS)), kept)
+            share = math.sqrt(MOST_DRAWS / nu)
+            kept = torch.full((), share, device=device) if nu > MOST_DRAWS else None
+            return cls(draw_weights(min(nu, MOST_DRAWS), device), kept)
         counts = nu(batch)[..., None, None]
         drawn = counts.clamp(1, MOST_DRAWS)
         kept = torch.where(counts > 0, drawn / counts, 0).sqrt()
-        weights = (torch.arange(MOST_DRAWS) < drawn) / drawn
+        weights = (torch.arange(MOST_DRAWS, device=device) < drawn) / drawn
         return cls(weights, kept if (kept < 1).any() else None)
 
     def blended(self, drawn: Tensor, mean: Callable[[], Tensor]) -> Tensor:
@@ -98,11 +99,11 @@ def pick_keys(scores: Tensor, variates: Tensor, coherent: bool) -> Tensor:
 
 def sample_weights(p: Tensor, nu: float | Counts, coherent: bool, uniform: Uniform) -> Tensor:
     """Attention weights ``(..., queries, keys)`` redrawn: mean ``p``, and ν keys a row."""
-    plan = Plan.of(nu, p.shape[:-2])
+    plan = Plan.of(nu, p.shape[:-2], p.device)
     exact = p.detach().to(torch.promote_types(p.dtype, torch.float32)).contiguous()
     variates = draw_variates(p.shape, plan.weights.shape[-1], coherent, uniform).to(p.device)
     picks = pick_keys(exact.log(), variates, coherent)
-    shares = plan.weights.to(p.device) * exact.sum(-1, keepdim=True)
+    shares = plan.weights * exact.sum(-1, keepdim=True)
     drawn = torch.zeros_like(exact).scatter_add_(-1, picks, shares)
     return plan.blended(drawn, lambda: exact).to(p.dtype)
 

@@ -1,4 +1,7 @@
-"""φ(Λ) = E[1{N ≥ 1} / N] for N ~ Poisson(Λ): the share of a variance left in the mean of N draws."""
+"""The Poisson distribution's quantiles, and φ(Λ) = E[1{N ≥ 1} / N] for N ~ Poisson(Λ).
+
+φ is the share of a variance that is left in the mean of N draws.
+"""
 
 import math
 
@@ -20,6 +23,11 @@ _LEAST_LOG_RATE = -60
 """Below this, the integrand is 1 to rounding, and its quotient would be of two underflows."""
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 """The Gauss-Legendre rule on [−1, 1], for the integral."""
+_SUMMED_RATE = 32.0
+"""Up to this Λ a quantile is found by summing. Above it the expansion's bound on its error holds
+for the 5.4 deviations that a float32 level can reach."""
+_TERMS_BETWEEN_LOOKS = 4
+"""To ask whether every sum has ended makes the host wait for a device."""
 
 
 def log_phi(log_rate: Tensor) -> Tensor:
@@ -55,3 +63,43 @@ def _by_series(log_rate: Tensor) -> Tensor:
 def log_doubt(log_rate: Tensor) -> Tensor:
     """``log E[1 / max(N, 1)]``. Unlike φ, it never falls as the evidence does."""
     return torch.logaddexp(log_phi(log_rate), -log_rate.exp())
+
+
+def poisson_quantile(rate: Tensor, level: Tensor) -> Tensor:
+    """The least count whose chance of not being exceeded is at least ``level``. Both are float64.
+
+    It draws a count from one uniform variate, so that a device needs no loop of rejections. The
+    method is Giles's (2016, ACM Transactions on Mathematical Software 42, algorithm 955).
+    """
+    large = rate > _SUMMED_RATE
+    if large.all():
+        return _by_expansion(rate, level).long()
+    counts = _by_summing(rate.clamp_max(_SUMMED_RATE), level)
+    if large.any():
+        counts[large] = _by_expansion(rate[large], level[large])
+    return counts.long()
+
+
+def _by_summing(rate: Tensor, level: Tensor) -> Tensor:
+    term = rate.neg().exp()
+    left, counts, count = level - term, torch.zeros_like(rate), 0
+    while (left > 0).any():
+        for _ in range(_TERMS_BETWEEN_LOOKS):
+            counts += left > 0
+            count += 1
+            left -= term.mul_(rate).div_(count)
+    return counts
+
+
+def _by_expansion(rate: Tensor, level: Tensor) -> Tensor:
+    """Cornish and Fisher's. Where its error leaves the count in doubt, the exact chance decides."""
+    normal, root = torch.special.ndtri(level), rate.sqrt()
+    square = normal.square()
+    smooth = rate + root * normal + (1 / 3 + square / 6) - normal * (1 / 36 + square / 72) / root
+    error = (1 / 40 + square / 80 + square.square() / 160) / rate
+    counts = (smooth + error).floor_().clamp_min_(0)
+    doubtful = (smooth - counts < error) & (counts > 0)
+    if doubtful.any():
+        one_fewer = torch.special.gammaincc(counts[doubtful], rate[doubtful])
+        counts[doubtful] -= (one_fewer >= level[doubtful]).to(counts)
+    return counts

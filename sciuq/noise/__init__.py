@@ -31,6 +31,8 @@ from sciuq.noise.runner import Runner as Runner
 from sciuq.noise.scratch import M as M
 from sciuq.noise.scratch import scratch_copy as scratch_copy
 from sciuq.noise.softmax import overloads as overloads
+from sciuq.noise.source import PHILOX as PHILOX
+from sciuq.noise.source import SFC64 as SFC64
 from sciuq.noise.source import Draws, Noise, Site
 from sciuq.noise.source import NotCaseMajor as NotCaseMajor
 from sciuq.noise.source import describe_noise as describe_noise

@@ -52,13 +52,15 @@ class Attention:
         return site.kind == "attention"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        return sample_weights(value, self.nu or _DEFAULT_NU, self.coherent, draws.uniform)
+        uniform = partial(draws.uniform, device=value.device)
+        return sample_weights(value, self.nu or _DEFAULT_NU, self.coherent, uniform)
 
     def fused_attention(
         self, draws: Draws, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
     ) -> Tensor:
         """Stands in for a whole fused call, with the same draws but no matrix of weights."""
+        uniform = partial(draws.uniform, device=query.device)
         sampled = partial(
-            attend, nu=self.nu or _DEFAULT_NU, coherent=self.coherent, uniform=draws.uniform
+            attend, nu=self.nu or _DEFAULT_NU, coherent=self.coherent, uniform=uniform
         )
         return sampled(query, key, value, *args, **kwargs)

@@ -26,4 +26,4 @@ class Diffusion:
         return site.kind == "diffusion"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        return value + self.strength * draws.normal(value.shape).to(value)
+        return value + self.strength * draws.normal(value.shape, value.device).to(value)

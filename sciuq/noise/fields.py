@@ -73,7 +73,7 @@ class Initial(_Additive):
         if self.kind == "field":
             noise = library_of(self).draw(draws, value.shape, paired=True)
         else:
-            noise = draws.normal(value.shape)
+            noise = draws.normal(value.shape, value.device)
         return _added(value, noise, self.strength)
 
 

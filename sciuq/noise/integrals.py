@@ -47,7 +47,7 @@ def spectral(
     if 0 in axes:  # The batch is not a domain.
         return args
     points = [size for axis, size in enumerate(x.shape) if axis in axes]
-    area = _area_shares(points, spherical)
+    area = _area_shares(points, spherical, x.device)
     factor = _factor(area.expand(len(x), *points), reweight)
     shape = [size if axis in {0, *axes} else 1 for axis, size in enumerate(x.shape)]
     return (x * factor.view(shape).to(x), *args[1:])
@@ -60,11 +60,11 @@ def _transformed_axes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return given or range(args[0].ndim)
 
 
-def _area_shares(points: list[int], spherical: bool) -> Tensor:
+def _area_shares(points: list[int], spherical: bool, device: torch.device) -> Tensor:
     """Equal or, on a sphere, in proportion to the sine of the colatitude."""
-    area = torch.ones(points)
+    area = torch.ones(points, device=device)
     if spherical:
-        colatitudes = (torch.arange(points[0]) + 0.5) * math.pi / points[0]
+        colatitudes = (torch.arange(points[0], device=device) + 0.5) * math.pi / points[0]
         area *= torch.sin(colatitudes)[:, None]
     return area / area.sum()
 
@@ -91,7 +91,8 @@ class NeighbourTracker:
             return args
         neighbours, points = self._gathered[features]
         rows = len(features) if features.ndim == 3 else 1
-        factor = _factor(torch.full((rows, points), 1 / points), reweight).to(features)
+        area = torch.full((rows, points), 1 / points, device=features.device)
+        factor = _factor(area, reweight).to(features)
         return (*args[:-1], features * factor[:, neighbours].view(*features.shape[:-1], 1))
 
 

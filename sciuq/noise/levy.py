@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from sciuq.nn import MOST_RATE, PEAK, attend, log_phi, sample_weights
-from sciuq.noise.source import Draws, Site, rounded
+from sciuq.noise.source import Draws, Site, in_float64, rounded
 
 _DEFAULT_RATE = 5.0
 """Until ``calibrate`` tunes it."""
@@ -55,20 +55,25 @@ class Levy:
         return site.kind == "attention"
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        return sample_weights(value, partial(self._counts, draws), True, draws.uniform)
+        uniform = partial(draws.uniform, device=value.device)
+        return sample_weights(value, partial(self._counts, draws, value.device), True, uniform)
 
     def fused_attention(
         self, draws: Draws, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
     ) -> Tensor:
         """Stands in for a whole fused call, with the same draws but no matrix of weights."""
-        counts = partial(self._counts, draws)
-        sampled = partial(attend, nu=counts, coherent=True, uniform=draws.uniform)
+        counts = partial(self._counts, draws, query.device)
+        uniform = partial(draws.uniform, device=query.device)
+        sampled = partial(attend, nu=counts, coherent=True, uniform=uniform)
         return sampled(query, key, value, *args, **kwargs)
 
-    def _counts(self, draws: Draws, shape: tuple[int, ...]) -> Tensor:
+    def _counts(self, draws: Draws, device: torch.device, shape: tuple[int, ...]) -> Tensor:
         """How many keys each head draws."""
-        expected = torch.full(shape, self.rate or _DEFAULT_RATE, dtype=torch.float64, device="cpu")
-        return draws.substream("counts").poisson(expected)
+        precise = in_float64(device)
+        expected = torch.full(
+            shape, self.rate or _DEFAULT_RATE, dtype=torch.float64, device=precise
+        )
+        return draws.substream("counts").poisson(expected, precise).to(device)
 
 
 def _strength(rate: float) -> float:

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from torch import Tensor
 
-from sciuq.noise.source import Draws, Site, rounded
+from sciuq.noise.source import Draws, Site, in_float64, rounded
 
 _DEFAULT_RATE = 1e4
 """Until ``calibrate`` tunes it."""
@@ -54,5 +54,6 @@ class Quadrature:
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         rate = self.rate or _DEFAULT_RATE
-        counts = draws.poisson(rate * value.cpu().double())
+        device = in_float64(value.device)
+        counts = draws.poisson(rate * value.to(device).double(), device)
         return (counts.double() / rate).to(value)

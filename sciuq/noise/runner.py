@@ -16,7 +16,7 @@ from sciuq.noise.mode import device_of
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.reach import Unreached, hidden_attention, unreached
 from sciuq.noise.scratch import scratch_copy
-from sciuq.noise.source import Draws, Noise, NotCaseMajor, Site
+from sciuq.noise.source import PHILOX, Draws, Noise, NotCaseMajor, Site
 from sciuq.noise.weights import Weights, weight_matrices
 
 T = TypeVar("T")
@@ -38,10 +38,12 @@ class Runner:
         noise: Sequence[Noise] | None,
         sites: dict[Site, None],
         autocast: torch.dtype | None = None,
+        generator: str = PHILOX,
     ) -> None:
         self.model = model
         self.sites = sites
         self.autocast = autocast
+        self.generator = generator
         self.on_scratch = False
         """Whether each call gets a scratch copy, because the model updates its buffers."""
         self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]

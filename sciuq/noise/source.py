@@ -10,9 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sciuq.nn import poisson_quantile
+from sciuq.noise import philox
 from sciuq.noise.tags import tag_of
 
 Kind: TypeAlias = Literal["input", "weight", "attention", "integral", "diffusion", "output"]
+Device: TypeAlias = torch.device | str
+
+PHILOX, SFC64 = "philox", "sfc64"
+"""The generators. The first draws on any device. The second, of earlier releases, draws on the CPU."""
 
 
 class Site(NamedTuple):
@@ -51,6 +57,7 @@ class Draws:
     clock: np.ndarray | None = None
     """Each row's phase of the year and of the day, as ``(rows, 2)`` fractions."""
     stream: str = ""
+    generator: str = PHILOX
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -64,27 +71,39 @@ class Draws:
         return replace(self, stream=f"{self.stream}|{name}")
 
     def generators(self) -> list[np.random.Generator]:
-        """One generator a row. They are NumPy's: PyTorch's keep only 32 bits of a seed."""
-        generators = []
-        for label, member in zip(self.labels, self.members, strict=True):
-            key = f"{self.seed}|{label}|{member}|{self.step}|{self.stream}"
-            digest = hashlib.blake2b(key.encode(), digest_size=16).digest()
-            generators.append(np.random.Generator(np.random.SFC64(int.from_bytes(digest))))
-        return generators
+        """One generator a row, on the CPU. They are NumPy's: PyTorch's keep only 32 bits of a seed."""
+        seeds = map(int.from_bytes, self._digests())
+        return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]
 
-    def uniform(self, shape: tuple[int, ...]) -> Tensor:
-        """Float32 variates in [0, 1), on the CPU. The first axis is shared out among the rows."""
-        return self._fill(shape, "random")
+    def uniform(self, shape: tuple[int, ...], device: Device = "cpu") -> Tensor:
+        """Float32 variates in [0, 1), alike on any device. The first axis is shared among the rows."""
+        if self.generator == SFC64:
+            return self._fill(shape, "random").to(device)
+        keys = np.frombuffer(b"".join(self._digests()), "<u8").reshape(-1, 2)
+        return philox.uniform(keys, self._by_row(shape)[1], torch.device(device)).view(shape)
 
-    def normal(self, shape: tuple[int, ...]) -> Tensor:
+    def normal(self, shape: tuple[int, ...], device: Device = "cpu") -> Tensor:
         """Standard normal variates, laid out as those of `uniform`."""
-        return self._fill(shape, "standard_normal")
+        if self.generator == SFC64:
+            return self._fill(shape, "standard_normal").to(device)
+        return philox.centred(self.uniform(shape, device)).erfinv_().mul_(math.sqrt(2))
 
-    def poisson(self, expected: Tensor) -> Tensor:
+    def poisson(self, expected: Tensor, device: Device = "cpu") -> Tensor:
         """Int64 Poisson counts with these means, laid out as the variates of `uniform`."""
-        means = expected.cpu().double().numpy().reshape(self._by_row(expected.shape))
-        counts = [g.poisson(row) for g, row in zip(self.generators(), means, strict=True)]
-        return torch.from_numpy(np.stack(counts)).view(expected.shape)
+        if self.generator == SFC64:
+            means = expected.cpu().double().numpy().reshape(self._by_row(expected.shape))
+            counts = [g.poisson(row) for g, row in zip(self.generators(), means, strict=True)]
+            return torch.from_numpy(np.stack(counts)).view(expected.shape).to(device)
+        levels = (philox.centred(self.uniform(expected.shape, device)).double() + 1) / 2
+        return poisson_quantile(expected.to(levels), levels)
+
+    def _digests(self) -> list[bytes]:
+        """The 128 bits that name each row's stream."""
+        keys = (
+            f"{self.seed}|{label}|{member}|{self.step}|{self.stream}"
+            for label, member in zip(self.labels, self.members, strict=True)
+        )
+        return [hashlib.blake2b(key.encode(), digest_size=16).digest() for key in keys]
 
     def _by_row(self, shape: tuple[int, ...]) -> tuple[int, int]:
         """The shape as ``(rows, variates of each)``."""
@@ -123,6 +142,11 @@ class Noise(Protocol):
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
         """A noisy stand-in for the site's tensor, which must itself be left as it is."""
+
+
+def in_float64(device: torch.device) -> torch.device:
+    """Where to draw Poisson counts for a model on this device. Apple's GPUs have no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def draws_at(draws: Draws, site: Site, source: Noise) -> Draws:

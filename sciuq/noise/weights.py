@@ -56,8 +56,8 @@ class Weights:
         return any(fnmatchcase(f"{site.path}.", f"{layer}.*") for layer in self.layers)
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        factor = draws.normal(value.shape).mul_(self.strength).add_(1)
-        return (value * factor.to(value.device)).to(value.dtype)
+        factor = draws.normal(value.shape, value.device).mul_(self.strength).add_(1)
+        return (value * factor).to(value.dtype)
 
 
 def weight_matrices(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -4,6 +4,7 @@ from sciuq.workflows.adapt import adapted
 from sciuq.workflows.arguments import (
     checked_autocast,
     checked_device,
+    checked_generator,
     checked_residual,
     checked_sources,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "calibrated",
     "checked_autocast",
     "checked_device",
+    "checked_generator",
     "checked_residual",
     "checked_sources",
     "describe",

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sciuq.inference import PdeResidual, fault_of, is_for_workers
-from sciuq.noise import Noise, Site
+from sciuq.noise import PHILOX, SFC64, Noise, Site
 
 
 def checked_sources(noise: Noise | Sequence[Noise]) -> tuple[Noise, ...]:
@@ -39,6 +39,15 @@ def checked_autocast(autocast: torch.dtype | str | bool | None) -> torch.dtype |
     if name not in ("bfloat16", "float16"):
         raise ValueError(f"autocast is torch.bfloat16, torch.float16 or None, not {autocast!r}.")
     return torch.bfloat16 if name == "bfloat16" else torch.float16
+
+
+def checked_generator(generator: str) -> str:
+    if generator not in (PHILOX, SFC64):
+        raise ValueError(
+            f"generator is {PHILOX!r}, or {SFC64!r} for the members of earlier releases, not "
+            f"{generator!r}. To choose the draws, give forecast a seed."
+        )
+    return generator
 
 
 def checked_residual(residual: PdeResidual | None) -> PdeResidual | None:

@@ -86,6 +86,7 @@ def _ensemble(
         "Conventions": "CF-1.11",
         VERSION_KEY: FORMAT_VERSION,
         "seed": request.seed,
+        "generator": own.generator,
         "noise": _noise_text(own, fitted, engine.runner.noise, request),
         MODEL_KEY: own.fingerprint,
         "calibrated": int(fitted is not None),

@@ -16,7 +16,7 @@ def save_wrapped(own: Wrapped, path: str | os.PathLike[str]) -> None:
         raise ValueError("There is no calibration to save. Save what calibrate returns.")
     adapter = adapter_to_json(own.adapter) if own.adapter else None
     student = (own.student.design._asdict(), own.student.arrays()) if own.student else None
-    save_calibration(path, Saved(own.calibration, adapter, student))
+    save_calibration(path, Saved(own.calibration, adapter, student, own.generator))
 
 
 def restored(own: Wrapped, saved: Saved, residual: PdeResidual | None) -> Wrapped:

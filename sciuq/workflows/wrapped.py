@@ -50,6 +50,7 @@ class Wrapped:
     device: torch.device | None
     autocast: torch.dtype | None
     batch_size: int | None
+    generator: str
     calibration: Calibration | None = None
     residual: PdeResidual | None = None
     sites: dict[Site, None] = field(default_factory=dict)
@@ -138,7 +139,7 @@ class Wrapped:
             behaviour = "as calibrated"  # Unlike a digest, this is the same on every machine.
         token = tokenize(
             (self.fingerprint, examination.attributes, behaviour, device.type, str(self.autocast)),
-            (adapter_identity(self.adapter), layout.to_json(), leads, batch_size),
+            (adapter_identity(self.adapter), layout.to_json(), leads, batch_size, self.generator),
             (digest(fitted) if fitted else self.noise is None, self.residual, __version__),
         )
         return Engine(
@@ -225,7 +226,7 @@ class Wrapped:
         return on_device(self.model, self.device if self.runs_here else None)
 
     def _runner(self, noise: tuple[Noise, ...] | None) -> Runner:
-        return Runner(frozen(self.local_model()), noise, self.sites, self.autocast)
+        return Runner(frozen(self.local_model()), noise, self.sites, self.autocast, self.generator)
 
 
 def _examined(

@@ -20,7 +20,7 @@ SAMPLE = Path(__file__).parent / "version4" / "calibration"
 def student(heads):
     """Its JSON and its arrays both hold this number."""
     design = {"teacher": "", "teacher_weights": 0, "paths": [], "forms": [], "hidden": 0}
-    return Saved(None, None, (design | {"heads": heads}, {"w": np.full(999, heads)}))
+    return Saved(None, None, (design | {"heads": heads}, {"w": np.full(999, heads)}), "philox")
 
 
 def save(folder, value):

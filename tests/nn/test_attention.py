@@ -26,7 +26,7 @@ def assert_unbiased(draws, expected):
 
 @given(st.floats(0.01, 16))
 def test_draw_weights_sum_to_one_and_their_squares_to_one_over_nu(nu):
-    weights = draw_weights(nu)
+    weights = draw_weights(nu, torch.device("cpu"))
     assert weights.sum().item() == pytest.approx(1, abs=1e-5)
     assert weights.square().sum().item() == pytest.approx(1 / nu, rel=1e-5)
 

@@ -1,6 +1,6 @@
 """The random streams are frozen: a saved calibration must keep giving its members.
 
-The values here are those of the first release. If one fails, mend the code and not the value.
+The values for sfc64 are those of the first release. If one fails, mend the code and not the value.
 """
 
 import pytest
@@ -19,7 +19,7 @@ from sciuq.noise import (
     perturb,
 )
 
-DRAWS = Draws(seed=7, labels=["2001-01-01"], members=[3], step=2)
+DRAWS = Draws(seed=7, labels=["2001-01-01"], members=[3], step=2, generator="sfc64")
 
 
 def drawn(source, kind, value):
