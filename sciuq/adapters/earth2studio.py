@@ -20,6 +20,9 @@ class Earth2Studio:
 
     frozen_tag: ClassVar[str] = "Earth2Studio"
 
+    def __init__(self, scaled: bool = False) -> None:
+        self._scaled = scaled
+
     def __repr__(self) -> str:
         return "Earth2Studio"
 

@@ -7,9 +7,9 @@ from torch import nn
 
 from sciuq.adapters.aurora import Aurora
 from sciuq.adapters.earth2studio import Earth2Studio, is_prognostic
+from sciuq.adapters.modules import as_module
 from sciuq.adapters.protocol import Adapter, is_a, package_of
 from sciuq.adapters.series import Series, is_series_model, unwrap_pipeline
-from sciuq.nn import uncompiled
 
 
 def resolve_model(model: Any, adapter: Adapter | None) -> tuple[nn.Module, Adapter | None]:
@@ -21,11 +21,7 @@ def resolve_model(model: Any, adapter: Adapter | None) -> tuple[nn.Module, Adapt
         )
     if not isinstance(model, nn.Module) and is_series_model(getattr(model, "model", None)):
         model, adapter = unwrap_pipeline(model, adapter)
-    if not isinstance(model, nn.Module):
-        raise TypeError(
-            f"wrap takes a torch.nn.Module, not a {type(model).__name__}. Wrap the module itself."
-        )
-    model = uncompiled(model)
+    model = as_module(model)
     if adapter is None:
         adapter = _known_adapter(model)
     return model, adapter
@@ -36,7 +32,7 @@ def _known_adapter(model: nn.Module) -> Adapter | None:
     if is_series_model(model):
         return Series()
     if is_prognostic(model):
-        return Earth2Studio()
+        return Earth2Studio(scaled=True)
     if is_a(model, "Aurora") and "aurora" in package_of(model):
         return Aurora()
     return None

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import logging
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -23,20 +23,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sciuq.nn import version_of
+from sciuq.inference.function_digest import function_digest, is_from_jax, tensor_bytes
+from sciuq.nn import ArrayFunction, is_session, version_of
 from sciuq.noise import own_members
 
 Attributes: TypeAlias = dict[tuple[str, str], object]
 """By the module's path and the attribute's name, a description that can be compared and printed."""
 
+PYTORCHS_OWN = frozenset(vars(nn.Module()))
+"""These attributes hold the weights and the hooks."""
+
 _DEPTH = 6  # to which containers and objects are opened
 _PLAIN = (type(None), bool, numbers.Number, str, bytes, range, slice, enum.Enum, torch.dtype)
 _OPAQUE = (logging.Logger, ModuleType)
-
-
-def tensor_bytes(tensor: Tensor) -> memoryview:
-    dense = tensor.detach().cpu().to_dense().resolve_conj().contiguous()
-    return dense.reshape(-1).view(torch.uint8).numpy().data
 
 
 def digest_of(tensor: Tensor) -> str:
@@ -66,6 +65,21 @@ def quick_attributes(model: nn.Module) -> Attributes:
     return {**_Describer(model, _stamp).attributes(), **kinds}
 
 
+def held_by(module: nn.Module) -> dict[str, Any]:
+    """Its attributes, but for those in which PyTorch keeps weights, hooks and submodules."""
+    return {name: value for name, value in vars(module).items() if name not in PYTORCHS_OWN}
+
+
+def foreign_parts(model: nn.Module) -> Iterator[tuple[nn.Module, list[object]]]:
+    """Each module that holds parts of ONNX Runtime or JAX, with those parts."""
+    describe = _Describer(model, Tensor.numel)
+    for module in model.modules():
+        describe.foreign = []
+        describe.value(list(held_by(module).values()), _DEPTH + 1)
+        if describe.foreign:
+            yield module, describe.foreign
+
+
 def differences(one: Attributes, other: Attributes) -> set[tuple[str, str]]:
     return {key for key in one.keys() | other.keys() if one.get(key) != other.get(key)}
 
@@ -89,12 +103,16 @@ class _Describer:
 
     def __init__(self, model: nn.Module, tensor: Callable[[Tensor], object]) -> None:
         self._model, self._tensor = model, tensor
+        self.foreign: list[object] = []
+        """The sessions of ONNX Runtime, and the arrays and functions of JAX, that it has met."""
         self._paths = {id(module): path for path, module in model.named_modules()}
 
     def attributes(self) -> Attributes:
         attributes: Attributes = {}
         for path, module in self._model.named_modules():
             for name, value in list(vars(module).items()):
+                if isinstance(module, ArrayFunction) and value is module.function:
+                    value = function_digest(value)
                 if isinstance(value, dict):
                     if not value:
                         continue
@@ -116,6 +134,9 @@ class _Describer:
             return self._tensor(value)
         if isinstance(value, np.ndarray) and value.dtype != object:
             return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if is_session(value) or is_from_jax(value):
+            self.foreign.append(value)
+            return function_digest(value)
         if id(value) in self._paths:
             return self._paths[id(value)]
         if isinstance(value, BuiltinFunctionType | np.ufunc | type):

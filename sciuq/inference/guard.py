@@ -5,13 +5,11 @@ from typing import Any
 
 from torch import nn
 
-from sciuq.inference.attributes import differences, quick_attributes
+from sciuq.inference.attributes import PYTORCHS_OWN, differences, quick_attributes
 from sciuq.inference.examination import Examination, response_of
 from sciuq.inference.identity import fingerprint
 from sciuq.inference.probe import Probe
 from sciuq.noise import left_in_training
-
-_PYTORCHS_OWN = frozenset(vars(nn.Module()))  # These attributes hold the weights and the hooks.
 
 
 class Guard:
@@ -45,7 +43,7 @@ class ModelGuard(Guard):
         with self._lock:
             now = quick_attributes(self._model)
             moved = differences(self._attributes, now)
-            if all(key in self._volatile and key[1] not in _PYTORCHS_OWN for key in moved):
+            if all(key in self._volatile and key[1] not in PYTORCHS_OWN for key in moved):
                 return
             change = self._change()
             if change:

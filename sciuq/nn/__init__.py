@@ -11,6 +11,11 @@ from sciuq.nn.diffusion import Spread as Spread
 from sciuq.nn.diffusion import variates as variates
 from sciuq.nn.draws import check_nu as check_nu
 from sciuq.nn.draws import sample_weights as sample_weights
+from sciuq.nn.function import ArrayFunction as ArrayFunction
+from sciuq.nn.function import as_arrays as as_arrays
+from sciuq.nn.function import as_tensors as as_tensors
+from sciuq.nn.function import has_tensors as has_tensors
+from sciuq.nn.function import model_name as model_name
 from sciuq.nn.levy import levy_attention, sample_levy_attention
 from sciuq.nn.levy_layer import LevyAttention
 from sciuq.nn.poisson import MOST_RATE as MOST_RATE
@@ -18,6 +23,10 @@ from sciuq.nn.poisson import PEAK as PEAK
 from sciuq.nn.poisson import log_doubt as log_doubt
 from sciuq.nn.poisson import log_phi as log_phi
 from sciuq.nn.poisson import poisson_quantile as poisson_quantile
+from sciuq.nn.sessions import is_session as is_session
+from sciuq.nn.sessions import let_sessions_pickle as let_sessions_pickle
+from sciuq.nn.sessions import onnx_file_digest as onnx_file_digest
+from sciuq.nn.sessions import session_digest as session_digest
 from sciuq.nn.upstream import ATEN_COPIES as ATEN_COPIES
 from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
 from sciuq.nn.upstream import tree_flatten as tree_flatten

@@ -6,9 +6,12 @@ import torch
 from torch import nn
 
 from sciuq.exceptions import FallbackWarning, warn
+from sciuq.nn import ArrayFunction, model_name
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.source import Noise, Site
 from sciuq.noise.weights import Weights, weight_matrices
+
+_OUTER = "noise.Initial or noise.Residual"
 
 
 class Unreached(ValueError):
@@ -30,21 +33,29 @@ class Unreached(ValueError):
 def unreached(source: Noise, model: nn.Module) -> Unreached:
     """The error for a source that found no site, with the likeliest cause and its cure."""
     obstacle = None
-    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+    other = "noise.Weights" if weight_matrices(model) else _OUTER
+    if isinstance(model, ArrayFunction):
+        cause = (
+            f"{model_name(model)} is no torch.nn.Module, so sciuq sees only its input and its "
+            f"output. Use {_OUTER}"
+        )
+    elif any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
         obstacle = "TorchScript hides its operations and weights"
         cause = f"{obstacle}. Wrap the model from before it was scripted"
+    elif isinstance(source, Weights) and not weight_matrices(model):
+        cause = f"it has no weights in PyTorch. Use {_OUTER}"
     elif isinstance(source, Weights):
-        paths = ", ".join(list(weight_matrices(model))[:8]) or "none"
+        paths = ", ".join(list(weight_matrices(model))[:8])
         cause = f"it used no weight that matches. Name layers among its weights ({paths})"
     elif isinstance(source, Quadrature):
-        cause = "it has no spectral convolution and no neighbour integral. Use noise.Weights"
+        cause = f"it has no spectral convolution and no neighbour integral. Use {other}"
     elif source.accepts(Site("attention")):
         obstacle = hidden_attention(model, ())
         plain = (
             "it called no scaled_dot_product_attention, no nn.MultiheadAttention and no softmax "
             "that multiplies values"
         )
-        cause = f"{obstacle or plain}. Use noise.Weights"
+        cause = f"{obstacle or plain}. Use {other}"
     else:
         cause = "it accepted none of those that were met. Check its accepts method"
     error = Unreached(

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from sciuq.exceptions import FallbackWarning, warn
+from sciuq.nn import ArrayFunction
 from sciuq.noise.attention import Attention
 from sciuq.noise.fields import Initial
 from sciuq.noise.intercept import Interceptor
@@ -47,6 +48,14 @@ class Runner:
         self.on_scratch = False
         """Whether each call gets a scratch copy, because the model updates its buffers."""
         self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
+        if isinstance(model, ArrayFunction):
+            self._choices = [(Initial(),)] if noise is None else self._choices
+            self._refuse_inner()
+            if autocast is not None:
+                raise ValueError(
+                    "autocast acts on PyTorch's operators, and this model is a function of arrays. "
+                    "Leave it out, and set the precision within the function."
+                )
         # Paths, not ids, which would not hold for a copy of the model on a worker.
         self._weight_sites = [Site("weight", path) for path in weight_matrices(model)]
 
@@ -88,6 +97,8 @@ class Runner:
             NotCaseMajor: The rows must be run one at a time.
             Unreached: A source had no site.
         """
+        if isinstance(self.model, ArrayFunction):
+            self._refuse_inner()
         inner = self._inner()
         model = scratch_copy(self.model) if self.on_scratch else self.model
         if not inner:
@@ -122,6 +133,12 @@ class Runner:
         return [
             source for source in self.noise if _acts_inside(source) or not _acts_outside(source)
         ]
+
+    def _refuse_inner(self) -> None:
+        """For a model that has no insides to show."""
+        for source in self.noise:
+            if not _acts_outside(source):
+                raise unreached(source, self.model)
 
     def _precision(self) -> contextlib.AbstractContextManager[object]:
         if self.autocast is None:
