@@ -36,8 +36,8 @@ class Forecaster:
         self._wrapped = wrapped
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Exactly ``model(*args, **kwargs)``. After `distill`, the student's, without noise."""
-        return self._wrapped.model(*args, **kwargs)
+        """Exactly ``model(*args, **kwargs)``, on the device. After `distill`, the student's."""
+        return self._wrapped.bare(Call(args, kwargs))
 
     def __repr__(self) -> str:
         return workflows.describe(self._wrapped)
@@ -124,6 +124,7 @@ class Forecaster:
         quantiles: Sequence[float] | None = None,
         thresholds: Mapping[str, Sequence[float]] | None = None,
         simultaneous: bool = False,
+        initial: bool = False,
     ) -> xr.Dataset:
         """A lazy ensemble. The model runs when it is computed, written or verified.
 
@@ -142,6 +143,7 @@ class Forecaster:
                 ``t_probability``: the chance of a value at or above each.
             simultaneous: The bounds then hold a variable's whole field at one lead, with the chance
                 ``coverage``.
+            initial: Adds lead zero, at which every member is the initial state.
         """
         return workflows.forecast_in_time(
             self._wrapped.now(),
@@ -155,6 +157,7 @@ class Forecaster:
             quantiles=quantiles,
             thresholds=thresholds,
             simultaneous=simultaneous,
+            initial=initial,
         )
 
     def predict(

@@ -16,6 +16,8 @@ import sciuq
 from sciuq import cli
 
 LATITUDE, LONGITUDE = [60.0, 40.0, 20.0], [-20.0, -10.0, 0.0, 10.0]
+DEVICE = None
+"""Set in the process that tests/device/test_on_a_device.py starts."""
 
 
 def weather(days, seed=0, memory=0.8, noise=1.0, start="2001-01-01"):
@@ -156,6 +158,14 @@ def command(*arguments):
     return stop.value.code
 
 
+def assert_same_members(cpu, there):
+    """Within a hundredth of the spread."""
+    for name in (name.removesuffix("_spread") for name in cpu if name.endswith("_spread")):
+        for key in (key for key in cpu if key == name or key.startswith(f"{name}_")):
+            limit = 0.01 * cpu[f"{name}_spread"].mean().item()
+            np.testing.assert_allclose(there[key], cpu[key], rtol=0, atol=limit, err_msg=key)
+
+
 def check_family(model, adapter, data, folder, steps=None, noise=None):
     """What holds for every family: spread in a store and in a single pass, and an unchanged model.
 
@@ -169,7 +179,14 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
             return uq.predict(data.isel(sample=[-1]), **options)
         return uq.forecast(data, steps=steps, times=data.time[[-1 - steps]], **options)
 
+    def bare():
+        ens = raw(run, sciuq.wrap(model, adapter, noise=[], device=DEVICE), members=1)
+        return ens.squeeze("number").squeeze(drop=True)
+
     default = raw(run, sciuq.wrap(model, adapter), members=2)
+    if DEVICE:  # The rest is the same on any device.
+        assert_same_members(default, raw(run, sciuq.wrap(model, adapter, device=DEVICE), members=2))
+        return bare()
     sciuq.wrap(model, adapter, noise=noise).calibrate(data, steps=steps, members=2).save(
         folder / "saved"
     )
@@ -186,11 +203,7 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
         assert sciuq.verify(ens, data).notnull().all().to_dataarray().all()
     after = module.state_dict()
     assert all(torch.equal(after[name], x) for name, x in before.items())
-    return (
-        raw(run, sciuq.wrap(model, adapter, noise=[]), members=1)
-        .squeeze("number")
-        .squeeze(drop=True)
-    )
+    return bare()
 
 
 def globe(times, names, levelled=(), latitudes=9, longitudes=16, step="6h"):

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sciuq.adapters.protocol import Adapter, Inputs
 from sciuq.adapters.transforms import Transform, parse_transforms
 from sciuq.data import Grid, Layout, Needs, all_names, forcing_to_read, in_memory
+from sciuq.nn import tree_map
 from sciuq.store import check_output_names
 
 _FAR = 6  # standard deviations; no weather moves a whole field so far
@@ -59,6 +60,13 @@ class Stepper:
     def calls(self, steps: int) -> int:
         """How many model calls it takes to go so many steps."""
         return math.ceil(steps / self.leads)
+
+    def on(self, device: torch.device) -> Self:
+        """With its scaling and its limits on a device, so that no step has to send them."""
+        other = copy.copy(self)
+        for name in ("_mean", "_std", "_increment_std", "unit", "least", "greatest"):
+            setattr(other, name, tree_map(lambda x: x.to(device), getattr(self, name)))
+        return other
 
     def on_mesh(self, points: int | None) -> Self:
         """The same adapter, on a mesh of so many points."""
@@ -119,16 +127,21 @@ class Stepper:
             predicted: The output before noise was added to it, if any was.
         """
         predicted = output if predicted is None else predicted
-        output = output.clamp(self.least.to(output), self.greatest.to(output))
+        if self.needs.limits:
+            output = output.clamp(self.least.to(output), self.greatest.to(output))
         if self.needs.direct:
             return fields, output
         readable = self._each(Transform.fed_back, self.needs.outputs, 1, output, predicted)
-        output_channels, input_channels = self.fed_back
-        # An input that the model does not predict keeps its last value.
-        ahead = fields[:, -1:].repeat_interleave(self.leads, dim=1)
-        ahead[:, :, input_channels] = readable[:, output_channels].transpose(1, 2)
         history = fields.shape[1]
-        next_fields = torch.cat([fields[:, self.leads :], ahead[:, -history:]], dim=1)
+        kept = max(0, history - self.leads)
+        next_fields = fields.new_empty(fields.shape)
+        next_fields[:, :kept] = fields[:, history - kept :]
+        made = self.layout.slices(self.needs.outputs)
+        for name, channels in self.layout.slices(self.needs.inputs).items():
+            ahead = fields[:, -1:, channels]  # An input that is not predicted keeps its last value.
+            if name in made:
+                ahead = readable[:, made[name], kept - history :].transpose(1, 2)
+            next_fields[:, kept:, channels] = ahead
         return next_fields, output
 
     def checked(self, names: Sequence[str], data: Tensor) -> Tensor:
@@ -194,7 +207,8 @@ class Stepper:
     def _checked(self, name: str, data: Tensor) -> Tensor:
         if name not in self._transforms:
             return data
-        return self._transforms[name].checked(name, data, self._mean[name], self._std[name])
+        mean, std = (values[name].to(data.device) for values in (self._mean, self._std))
+        return self._transforms[name].checked(name, data, mean, std)
 
     def _packed(self, outputs: Mapping[str, Tensor], key: str, name: str, rows: int) -> Tensor:
         """``(case, lead, channel, *space)``: the output ``key``, in the shape of the variable ``name``."""
@@ -216,11 +230,11 @@ class Stepper:
             return {}
         computed = {}
         for name, function in self.needs.forcing.items():
-            by_time = {
-                time: self._on_grid(name, in_memory(function(time))) for time in times.unique()
-            }
-            rows = [by_time[time].expand(self.layout.shape(name)) for time in times]
-            computed[name] = self._checked(name, torch.stack(rows)).to(device)
+            by_time = {}
+            for time in times.unique():
+                values = self._on_grid(name, in_memory(function(time))).to(device)
+                by_time[time] = values.expand(self.layout.shape(name))
+            computed[name] = self._checked(name, torch.stack([by_time[time] for time in times]))
         return computed
 
     def _on_grid(self, name: str, value: Any) -> Tensor:

@@ -9,32 +9,40 @@ from sciuq.inference.collect_tensors import (
     tensor_diagnostics,
     tensor_inputs,
 )
-from sciuq.inference.devices import fault_of, is_for_workers
+from sciuq.inference.correction import FEWEST_MEMBERS, Correction
+from sciuq.inference.devices import DeviceCopy, fault_of, is_for_workers
 from sciuq.inference.examination import Examination, examine, response_of, warn_of_tied_rows
+from sciuq.inference.faults import warn_of_faults, warn_of_no_spread
 from sciuq.inference.graph import Rollout, check_feedback, padded
 from sciuq.inference.guard import ModelGuard
 from sciuq.inference.identity import fingerprint
-from sciuq.inference.moments import Moments
+from sciuq.inference.moments import Moments, accumulated
 from sciuq.inference.probe import DatasetProbe, Probe, Response, TensorProbe
 from sciuq.inference.reader import Reader, flattened_times
 from sciuq.inference.residual import PdeResidual
-from sciuq.inference.step import Engine, Start, State, rows_per_call, warn_of_faults
+from sciuq.inference.states import Start, State
+from sciuq.inference.step import Engine, rows_per_call
 from sciuq.inference.summary import InputSummary
 from sciuq.inference.tensors import Call, gathered, recorded_control, sample
+from sciuq.inference.transfers import PerDevice, to_device, to_host
 
 __all__ = [
     "BUDGET",
+    "FEWEST_MEMBERS",
     "SEED",
     "Call",
     "Collector",
+    "Correction",
     "DatasetCollector",
     "DatasetProbe",
+    "DeviceCopy",
     "Engine",
     "Examination",
     "InputSummary",
     "ModelGuard",
     "Moments",
     "PdeResidual",
+    "PerDevice",
     "Probe",
     "Reader",
     "Recording",
@@ -44,6 +52,7 @@ __all__ = [
     "State",
     "TensorCollector",
     "TensorProbe",
+    "accumulated",
     "affordable",
     "channel_names",
     "channels_in",
@@ -62,7 +71,10 @@ __all__ = [
     "sample",
     "tensor_diagnostics",
     "tensor_inputs",
+    "to_device",
+    "to_host",
     "warn_of_faults",
+    "warn_of_no_spread",
     "warn_of_tied_rows",
     "within_budget",
 ]

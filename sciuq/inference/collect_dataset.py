@@ -24,7 +24,8 @@ from sciuq.inference.collect import (
 from sciuq.inference.graph import Rollout, padded
 from sciuq.inference.reader import Reader, flattened_times
 from sciuq.inference.residual import PdeResidual
-from sciuq.inference.step import Engine, Start, State
+from sciuq.inference.states import Start, State
+from sciuq.inference.step import Engine
 from sciuq.noise import EVERY_LAYER, Hidden, Noise, Site, joined_rows
 from sciuq.postprocess import (
     AttentionSample,
@@ -170,7 +171,7 @@ class DatasetCollector(Collector):
         def keep(_: Unit, results: Results) -> None:
             for (_output, (block, group, call)), (values, sites) in results.items():
                 numbers = rollout.groups[group]
-                drawn[rollout.rows(block), numbers.start : numbers.stop, call] = values
+                drawn[rollout.rows(block), numbers[0] : numbers[-1] + 1, call] = values
                 engine.runner.sites.update(dict.fromkeys(sites))
 
         counts = len(rollout.groups), calls

@@ -1,6 +1,7 @@
 """Fits model calls to where they run: this process, or a Dask worker with its threads and its GPU."""
 
 import io
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ import cloudpickle
 import torch
 from torch import nn
 
+from sciuq.inference.attributes import Attributes, quick_attributes
+from sciuq.noise import is_on, on_device
 from sciuq.streaming import Broadcast, active_client, this_worker
 
 _thread_setting = threading.Lock()
@@ -52,6 +55,25 @@ def is_for_workers(device: str | torch.device) -> bool:
     return str(device) == "cuda" and active_client() is not None
 
 
+class DeviceCopy:
+    """A model on the device that was asked for. It is copied again only once it has changed."""
+
+    def __init__(self) -> None:
+        self._held: tuple[nn.Module, torch.device, Attributes, nn.Module] | None = None
+
+    def __reduce__(self) -> Any:
+        return DeviceCopy, ()
+
+    def of(self, model: nn.Module, device: torch.device) -> nn.Module:
+        if is_on(model, device):
+            return model
+        now, held = (model, device, quick_attributes(model)), self._held
+        if held is None or held[:3] != now:
+            self._held = None  # The device need not hold two.
+            self._held = held = *now, on_device(model, device)
+        return held[3]
+
+
 def model_broadcast(model: nn.Module, device: torch.device, check: Callable[[], None]) -> Broadcast:
     """A model that a worker will load straight onto its own device of this kind.
 
@@ -74,7 +96,10 @@ def _unpacked(device: str, data: bytes) -> Any:
 
 
 def own_gpu() -> str:
-    """The workers of one machine take its GPUs in the order of their names."""
+    """The workers of one machine that see the same GPUs take them in the order of their names.
+
+    dask-cuda shows each worker the GPUs in an order of its own, so there each takes its first.
+    """
     worker, count = this_worker(), torch.cuda.device_count()
     if not count:
         raise ValueError(
@@ -83,7 +108,14 @@ def own_gpu() -> str:
         )
     from distributed import get_client
 
-    others = get_client().scheduler_info(n_workers=-1)["workers"]
+    client = get_client()
+    others = client.scheduler_info(n_workers=-1)["workers"]
     host = others[worker.address]["host"]
-    names = sorted(str(other["name"]) for other in others.values() if other["host"] == host)
+    near = [address for address, other in others.items() if other["host"] == host]
+    seen = client.run(_visible_gpus, workers=near, on_error="ignore")
+    names = sorted(str(others[at]["name"]) for at, gpus in seen.items() if gpus == _visible_gpus())
     return f"cuda:{names.index(str(worker.name)) % count}"
+
+
+def _visible_gpus() -> str | None:
+    return os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -1,7 +1,7 @@
 """Lays rollouts out as a Dask graph: a chain of steps for each block of cases and members."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,12 +12,25 @@ from dask.tokenize import tokenize
 
 from sciuq.data import Cases, Needs
 from sciuq.inference.identity import noise_token
+from sciuq.inference.states import State, set_aside
 from sciuq.inference.step import Engine
-from sciuq.streaming import Broadcast, Chunks, Make, Openable, Origin, constant, lazy, ref
+from sciuq.streaming import (
+    Broadcast,
+    Chunks,
+    Make,
+    Openable,
+    Origin,
+    Positions,
+    constant,
+    lazy,
+    ref,
+)
 
 _TASK_BYTES, _TASK_ROWS = 2**21, 256  # the most state that one task holds
 _TASK_WORK = 2**33  # weights times points times rows: well under a second on one core
 _FEWEST_BLOCKS = 4  # so that a short job is still shared out, and resumed
+_PAIR_BYTES = 2**25  # the most state for which a task takes two members, where one would do
+_HELD_BYTES = 2**24  # the most state of a block's members that waits in memory for its next step
 
 
 class Rollout:
@@ -26,6 +39,7 @@ class Rollout:
     Its arrays hold one object a chunk. Their first axis counts the blocks of cases.
 
     Args:
+        members: How many, or their numbers.
         helper: What the functions given to `tasks` get as their first argument. Like the engine, it
             goes to each worker once.
         layers: The hidden layers that the control run records.
@@ -37,25 +51,29 @@ class Rollout:
         engine: Engine,
         cases: Cases,
         calls: int,
-        members: int,
+        members: int | Sequence[int],
         seed: int,
         helper: Any,
         layers: tuple[str, ...] = (),
         attention_sites: tuple[str, ...] = (),
     ) -> None:
         check_feedback(cases.needs, calls)
-        rows, self.block = _task_size(engine, cases, members)
+        self.numbers = numbers = range(members) if isinstance(members, int) else members
+        rows, self.block = _task_size(engine, cases, len(numbers))
         self.cases, self.calls, self.stepper, self._seed = cases, calls, engine.stepper, seed
-        self.groups = [range(members)[i : i + rows] for i in range(0, members, rows)]
+        self.groups = [numbers[first : first + rows] for first in range(0, len(numbers), rows)]
+        self.task_bytes = engine.row_bytes * self.block * max(1, min(rows, len(numbers)))
+        self._arguments = engine, helper, layers, attention_sites
         self.blocks = math.ceil(len(cases) / self.block)
         self._labels = cases.labels
         leads = [1 + call * engine.stepper.leads for call in range(calls)]  # the first of each call
         self._times = [cases.times(lead) for lead in leads]
-        self._inputs = [cases.initial(self.block), cases.static(self.block)]
+        self.initial = cases.initial(self.block)
+        self._inputs = [self.initial, cases.static(self.block)]
         self._forcing = [cases.forcing(lead, self.block) for lead in leads]
         self.token = tokenize(
             (engine.token, noise_token(engine.runner.noise), helper, layers, attention_sites),
-            (self._labels, cases.points, members, seed, rows),
+            (self._labels, cases.points, list(numbers), seed, rows),
             [array.name for array in (*self._inputs, *self._forcing)],
         )
         shared = {
@@ -87,6 +105,17 @@ class Rollout:
         """Each `State` of the control run, likewise, in one group."""
         return self._chains("control", [range(1)])
 
+    def part(self, cases: Mapping[str, Sequence[int]], members: Sequence[int] | None) -> "Rollout":
+        """The rollouts at some positions along the cases' dimensions, and among the members."""
+        sizes = [sum(chunks) for chunks in self.cases.chunks(self.block)]
+        along = [
+            cases.get(dim, range(size)) for dim, size in zip(self.cases.dims, sizes, strict=True)
+        ]
+        kept = self.cases.take(np.ravel_multi_index(np.ix_(*along), sizes).ravel())
+        numbers = self.numbers if members is None else [self.numbers[place] for place in members]
+        engine, *others = self._arguments
+        return Rollout(engine, kept, self.calls, numbers, self._seed, *others)
+
     def rows(self, block: int) -> slice:
         return slice(block * self.block, (block + 1) * self.block)
 
@@ -94,13 +123,21 @@ class Rollout:
         """A grid of tasks for each block. Their functions get the helper before their arguments."""
         return self._tasks(name, counts, "helper", make, after)
 
-    def before(self, name: str, *index: int) -> TaskRef | None:
-        """The task of the call before, in the grid of this name. Calls are its last axis."""
-        key: Any = self._name(name), *index[:-1], index[-1] - 1
-        return TaskRef(key) if index[-1] else None
+    def before(self, name: str, *index: int, axis: int = -1) -> TaskRef | None:
+        """The task before, in the grid of this name: by default, that of the call before."""
+        earlier = list(index)
+        earlier[axis] -= 1
+        key: Any = self._name(name), *earlier
+        return TaskRef(key) if index[axis] else None
 
     def values(
-        self, name: str, chunks: Chunks, make: Make, *after: da.Array, dtype: Any = np.float32
+        self,
+        name: str,
+        chunks: Chunks,
+        make: Make,
+        *after: da.Array,
+        dtype: Any,
+        remake: Callable[[Positions], da.Array | None],
     ) -> da.Array:
         """A lazy array of numbers, with the cases' own dimensions before these chunks.
 
@@ -117,8 +154,12 @@ class Rollout:
             shape = tuple(sizes[i] for sizes, i in zip((*along, *chunks), index, strict=True))
             return _shaped, shape, dtype, *make(block, *index[len(along) :])
 
-        origin = Origin(self.token, len(along), len(self.groups) or 1)
+        origin = self._origin._replace(axes=len(along), remake=remake)
         return lazy(self._name(name), (*along, *chunks), chunk, after, dtype, origin)
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.token, 1, len(self.groups) or 1, self.task_bytes)
 
     def _tasks(
         self, name: str, counts: Sequence[int], user: str, make: Make, after: Sequence[da.Array]
@@ -127,22 +168,28 @@ class Rollout:
             return _call, ref(self._shared), user, *make(*index)
 
         chunks = tuple((1,) * count for count in (self.blocks, *counts))
-        origin = Origin(self.token, 1, len(self.groups) or 1)
+        origin = self._origin._replace(paced=name == "member-step")
         return lazy(self._name(name), chunks, task, [self._shared, *after], origin=origin)
 
-    def _chains(self, user: str, groups: list[range]) -> da.Array:
-        def step(block: int, group: int, call: int) -> tuple[Any, ...]:
+    def _chains(self, user: str, groups: Sequence[Sequence[int]]) -> da.Array:
+        """Along a last axis: the step and, if the states are large, a task that sets its state aside."""
+        name = f"{user}-step"
+        waits = len(groups) > 1 and len(groups) * self.task_bytes > _HELD_BYTES
+
+        def step(block: int, group: int, call: int, aside: int) -> tuple[Any, ...]:
+            if aside:
+                return _set_aside, self.before(name, block, group, call, aside)
             when = self._times[call]
             return (
                 partial(Engine.step, members=groups[group], seed=self._seed, call=call),
                 ref(self.starts, block),
-                self.before(f"{user}-step", block, group, call),
+                self.before(name, block, group, call, int(waits), axis=2),
                 ref(self._forcing[call], block),
                 None if when is None else when[self.rows(block)],
             )
 
-        counts = len(groups), self.calls
-        return self._tasks(f"{user}-step", counts, user, step, [self.starts, *self._forcing])
+        counts = len(groups), self.calls, 1 + waits
+        return self._tasks(name, counts, user, step, [self.starts, *self._forcing])
 
     def _name(self, name: str) -> str:
         return f"{name}-{self.token}"
@@ -154,8 +201,9 @@ def _task_size(engine: Engine, cases: Cases, members: int) -> tuple[int, int]:
     work = engine.weights * math.prod(cases.layout.grid.shape) if members else 0
     members = members or 1
     rows = min(engine.rows(_TASK_BYTES, _TASK_ROWS), _TASK_WORK // max(1, work))
-    # Two members at least, so that a task can tell whether they differ.
-    least = engine.batch_size or (2 if engine.device.type == "cpu" else max(2, engine.batch))
+    # Two members, so that a task can tell whether they differ.
+    pair = 2 if 2 * engine.row_bytes <= _PAIR_BYTES else 1
+    least = engine.batch_size or (pair if engine.device.type == "cpu" else max(pair, engine.batch))
     block = min(rows // members, math.ceil(len(cases) / _FEWEST_BLOCKS))
     return max(rows, least), cases.block(max(1, block, least // members))
 
@@ -171,6 +219,10 @@ def check_feedback(needs: Needs, calls: int) -> None:
 
 def _call(shared: Openable, user: str, func: Callable[..., Any], *args: Any) -> Any:
     return func(shared.open()[user], *args)
+
+
+def _set_aside(_: Engine, state: State) -> object:
+    return set_aside(state)
 
 
 def _shaped(

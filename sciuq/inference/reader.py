@@ -8,7 +8,7 @@ import numpy as np
 from sciuq.adapters import Stepper
 from sciuq.inference.attention import attention_features
 from sciuq.inference.residual import PdeResidual, mean_squares
-from sciuq.inference.step import Start, State
+from sciuq.inference.states import Start, State
 from sciuq.postprocess import Diagnostics, Fields, FixedPoints
 from sciuq.stats import Coarsening
 

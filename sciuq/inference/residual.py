@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 from sciuq.adapters import Stepper
-from sciuq.inference.step import Start, State
+from sciuq.inference.states import Start, State
 from sciuq.store import LEAD
 
 PdeResidual: TypeAlias = Callable[[xr.Dataset, xr.Dataset], xr.DataArray]
@@ -19,7 +19,7 @@ def mean_squares(
 ) -> np.ndarray:
     """The residual's mean square for each case. It is given one at a time, as a ``sample``."""
     needs, layout = stepper.needs, stepper.layout
-    fields = start.fields if before is None else before.fields
+    fields = start.fields if before is None else before.fields.cpu()
     prediction = torch.from_numpy(control.output[:, 0]).transpose(1, 2)
 
     def labelled(names: Sequence[str], packed: torch.Tensor, *dims: str) -> xr.Dataset:

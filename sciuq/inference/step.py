@@ -1,6 +1,5 @@
 """The one model step, which calibration and forecasts alike repeat."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,9 +14,11 @@ from torch import Tensor
 
 from sciuq.adapters import Stepper
 from sciuq.data import forcing_to_read
-from sciuq.exceptions import DataWarning, ModelWarning, warn
+from sciuq.exceptions import DataWarning, warn
 from sciuq.inference.devices import all_threads, model_broadcast, torch_threads
 from sciuq.inference.guard import Guard
+from sciuq.inference.states import Carried, Memories, OnDisk, Start, State
+from sciuq.inference.transfers import PerDevice, to_device, to_host
 from sciuq.noise import (
     AttentionRecorder,
     Draws,
@@ -35,47 +36,6 @@ from sciuq.streaming import Broadcast, BroadcastCache
 
 _CALL_BYTES, _CALL_ROWS = 2**20, 32  # default input to one model call
 _SMALL_MODEL = 5_000_000  # weights
-
-
-@dataclass(frozen=True)
-class Start:
-    """A block of cases before their first step."""
-
-    fields: Tensor
-    """``(case, history, channel, *space)``, with masked points filled."""
-    static: Tensor
-    masked: np.ndarray
-    """``(case, output channel, 1, *space)``: the points to mask again on output."""
-    labels: list[str]
-    clock: np.ndarray | None
-    points: int | None = None
-    """Among meshes of differing size a block is one case, cut to its own points."""
-
-    def __sizeof__(self) -> int:
-        """By this a worker knows what it holds, and what would be expensive to move."""
-        return self.fields.nbytes + self.static.nbytes + self.masked.nbytes
-
-
-@dataclass(frozen=True)
-class State:
-    """A block of members after a model call. Rows run by case, then member."""
-
-    fields: Tensor
-    output: np.ndarray
-    """``(case, member, channel, lead, *space)``, NaN where the start was masked."""
-    memories: dict[int, dict[str, Any]]
-    """What the adapter remembers, by the first row of each batch."""
-    spread: np.ndarray | None = None
-    """The model's own estimate of its error, by row, if it has one."""
-    hidden: Hidden = field(default_factory=dict)
-    """The hidden layers' moments, if they were recorded."""
-    attention: Hidden = field(default_factory=dict)
-    """The attention statistics, likewise."""
-    sites: Sequence[Site] = ()
-    """Those that the noise has met in this process."""
-
-    def __sizeof__(self) -> int:
-        return self.fields.nbytes + self.output.nbytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +60,7 @@ class Engine:
     finished: list[None] = field(default_factory=list)
     """Empty until a first call has ended."""
     broadcast_cache: BroadcastCache = field(default_factory=BroadcastCache)
+    steppers: PerDevice[Stepper] = field(default_factory=PerDevice)
 
     def control(self, layers: tuple[str, ...], attention_sites: tuple[str, ...] = ()) -> "Engine":
         """The engine of the control run, which has no noise."""
@@ -119,6 +80,13 @@ class Engine:
     def batch(self) -> int:
         """The most rows in one model call."""
         return rows_per_call(self.stepper, self.batch_size)
+
+    @property
+    def row_bytes(self) -> int:
+        """Those of one member's state, or of its output if that is larger."""
+        needs, layout = self.stepper.needs, self.stepper.layout
+        output = self.stepper.leads * layout.row_bytes(needs.outputs)
+        return max(needs.history * layout.row_bytes(needs.inputs), output)
 
     def rows(self, most_bytes: int, most_rows: int) -> int:
         return _rows_within(self.stepper, most_bytes, most_rows)
@@ -143,12 +111,12 @@ class Engine:
         )
         for name in self.stepper.misscaled(filled[0]):
             warn(_misscaled(name, self.stepper.layout.attrs[name].get("units")), DataWarning)
-        return Start(*filled, masked, labels, clock, points)
+        return Start(*filled, masked if masked.any() else None, labels, clock, points)
 
     def step(
         self,
         start: Start,
-        before: State | None,
+        before: Carried | OnDisk | None,
         forcing: np.ndarray,
         times: pd.Index | None,
         *,
@@ -161,21 +129,31 @@ class Engine:
                 f"The model is to run on {self.device}, which this machine lacks. Keep open the Dask "
                 "client whose workers have it, or wrap the model with device='cpu'."
             )
-        case = np.repeat(np.arange(len(start.labels)), len(members))
+        device, cases = self.runner.device, len(start.labels)
+        case = np.repeat(np.arange(cases), len(members))
         clock = None if start.clock is None else start.clock[case]
         labels = [start.labels[row] for row in case]
-        numbers = [*members] * len(start.labels)
-        draws = Draws(seed, labels, numbers, call, clock, generator=self.runner.generator)
-        before = before or State(start.fields[case], np.empty(0), {})
+        draws = Draws(
+            seed, labels, [*members] * cases, call, clock, generator=self.runner.generator
+        )
+
+        def by_row(values: Tensor) -> Tensor:
+            return values[:, None].expand(-1, len(members), *values.shape[1:]).flatten(0, 1)
+
+        # Whatever is sent goes before this step's turn, while the model runs for other members.
+        fields, static, masked = start.on(device)
+        carried = before.on(device) if before else Carried(by_row(fields), {})
         forcing = forcing[..., : start.points]
         forced = self.filled(forcing, forcing_to_read(self.stepper.needs), start.labels)
-        given = start.static[case], forced[case], None if times is None else times[case]
-        own = replace(self, stepper=self.stepper.on_mesh(start.points))
+        when = None if times is None else times[case]
+        given = by_row(static), by_row(to_device(forced, device)), when
+        stepper = self.steppers.get(device, self.stepper.on)
+        own = replace(self, stepper=stepper.on_mesh(start.points))
         with self._share_of_cores():
-            state = self.runner.choosing(lambda runner: own._advance(runner, before, given, draws))
-        output = state.output.reshape(len(start.labels), len(members), *state.output.shape[1:])
-        output = np.where(start.masked[:, None], np.nan, output) if start.masked.any() else output
-        return replace(state, output=output, sites=() if call else tuple(self.runner.sites))
+            state = self.runner.choosing(lambda runner: own._advance(runner, carried, given, draws))
+        values = state.values.unflatten(0, (cases, len(members)))
+        values = values if masked is None else values.masked_fill(masked[:, None], torch.nan)
+        return replace(state, values=values, sites=() if call else tuple(self.runner.sites))
 
     def filled(self, array: np.ndarray, names: Sequence[str], labels: list[str]) -> Tensor:
         """Gives masked points the adapter's value, or their field's mean. An empty field is missing.
@@ -217,7 +195,9 @@ class Engine:
         with torch_threads(1):
             yield
 
-    def _advance(self, runner: Runner, state: State, given: tuple[Any, ...], draws: Draws) -> State:
+    def _advance(
+        self, runner: Runner, state: Carried, given: tuple[Any, ...], draws: Draws
+    ) -> State:
         stepper, fields = self.stepper, state.fields
         if draws.step == 0 and any(source.accepts(Site("input")) for source in runner.noise):
             transformed = stepper.transformed(fields)
@@ -232,38 +212,35 @@ class Engine:
         predicted, *spread = output.split(len(stepper.channels), dim=1)
         output = perturb(runner.noise, Site("output"), draws, predicted)
         fields, output = stepper.advanced(fields, output, predicted)
-        return State(
-            fields,
-            output.numpy(),
-            memories,
-            spread[0].numpy() if spread else None,
-            hidden,
-            attention,
-        )
+        own_spread = to_host(spread[0]) if spread else None
+        return State(fields, memories, output, own_spread, hidden, attention)
 
     def _predict(
         self,
         runner: Runner,
         given: tuple[Any, ...],
-        before: dict[int, dict[str, Any]],
+        before: Memories,
         draws: Draws,
         size: int,
-    ) -> tuple[Tensor, dict[int, dict[str, Any]], Hidden, Hidden]:
+    ) -> tuple[Tensor, Memories, Hidden, Hidden]:
         *tensors, times = given
-        outputs, memories, hidden, attention, device = [], {}, [], [], runner.device
+        outputs, memories, hidden, attention = [], {}, [], []
         for first in range(0, len(draws), size):
             rows, memories[first] = slice(first, first + size), dict(before.get(first, {}))
-            fields, static, forcing = (x[rows].to(device, copy=True) for x in tensors)
+            fields, static, forcing = (
+                x[rows].clone(memory_format=torch.contiguous_format) for x in tensors
+            )
             when = None if times is None else times[rows]
             inputs = self.stepper.inputs(fields, static, forcing, when, draws.step, memories[first])
             layers = LayerRecorder(len(fields), self.layers)
             sites = AttentionRecorder(len(fields), self.attention_sites)
             forward = layers.recording(partial(self.stepper.predict, inputs=inputs))
             # The attention's recorder is outermost, so that the calls which it opens up add no hidden layers.
-            outputs.append(runner.call(sites.recording(forward), draws[rows]).cpu())
+            outputs.append(runner.call(sites.recording(forward), draws[rows]))
             hidden.append(layers.hidden)
             attention.append(sites.statistics)
-        return torch.cat(outputs), memories, joined_rows(hidden), joined_rows(attention)
+        output = torch.cat(outputs) if len(outputs) > 1 else outputs[0].contiguous()
+        return output, memories, joined_rows(hidden), joined_rows(attention)
 
 
 def rows_per_call(stepper: Stepper, batch_size: int | None) -> int:
@@ -286,21 +263,3 @@ def _misscaled(name: str, units: str | None) -> str:
         "attribute. If the model was trained in other units, give the adapter "
         f"units={{{name!r}: ...}}, and sciuq converts to them."
     )
-
-
-def warn_of_faults(members: np.ndarray, masked: np.ndarray, channels: Sequence[str]) -> None:
-    """Warns of outputs, in ``(case, member, channel, ...)``, that blew up or have no spread."""
-    shape = (*members.shape[:3], math.prod(members.shape[3:]))
-    values = members.reshape(shape)
-    hidden = np.broadcast_to(masked, members[:, 0].shape).reshape(shape[0], 1, *shape[2:])
-    broken = ~(np.isfinite(values) | hidden).all(axis=(0, 1, 3))
-    flat = ((values == values[:, :1]) | hidden).all(axis=(0, 1, 3)) & ~broken & (shape[1] > 1)
-    for faulty, message in (
-        (broken, "became NaN or infinite. Check the adapter's mean and std, or use weaker noise."),
-        (
-            flat,
-            "have zero spread: the noise does not reach them. Add a source, such as noise.Residual.",
-        ),
-    ):
-        if faulty.any():
-            warn(f"The outputs {np.array(channels)[faulty].tolist()} {message}", ModelWarning)

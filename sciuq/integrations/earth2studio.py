@@ -185,7 +185,7 @@ class Prognostic(PrognosticMixin):
         def shifted(state: State | None) -> State:
             assert state is not None
             fields, recent = state.fields.clone(), edit[-state.fields.shape[1] :, fed]
-            fields[0, -len(recent) :, into] += recent
+            fields[0, -len(recent) :, into] += recent.to(fields.device)
             return replace(state, fields=fields)
 
         return replace(row, member=shifted(row.member), control=shifted(row.control))

@@ -3,13 +3,14 @@
 import copy
 import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CodeType
 
 import torch
 from torch import Tensor, nn
 
 from sciuq.exceptions import ModelWarning, warn
+from sciuq.nn import tree_leaves
 from sciuq.noise.scratch import M
 
 
@@ -18,11 +19,25 @@ def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
-def on_device(model: nn.Module, device: torch.device | None) -> nn.Module:
-    """The model or, if it is on another device, a copy that is not."""
-    if device is None or torch.empty(0, device=device).device == device_of(model):
-        return model
-    return copy.deepcopy(model).to(device)
+def is_on(model: nn.Module, device: torch.device) -> bool:
+    """neuraloperator keeps a positional grid where it first ran, also after ``to``."""
+    device = torch.empty(0, device=device).device
+    own = [module for module in model.modules() if type(module).__module__.startswith("neuralop.")]
+    return device == device_of(model) and all(x.device == device for x in _loose_tensors(own))
+
+
+def on_device(model: nn.Module, device: torch.device) -> nn.Module:
+    """A copy, with the tensors that ``to`` would leave behind, such as a cached grid, there too."""
+    moved = {id(x): x.detach().to(device) for x in _loose_tensors(model.modules())}
+    return copy.deepcopy(model, moved).to(device)
+
+
+def _loose_tensors(modules: Iterable[nn.Module]) -> list[Tensor]:
+    """Those in their attributes that are neither weights nor buffers."""
+    modules = list(modules)
+    held = {id(x) for own in modules for x in (*own.parameters(False), *own.buffers(False))}
+    leaves = tree_leaves([vars(module) for module in modules])
+    return [x for x in leaves if isinstance(x, Tensor) and id(x) not in held]
 
 
 def left_in_training(model: nn.Module) -> str | None:

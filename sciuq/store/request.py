@@ -20,6 +20,8 @@ class Request:
     quantiles: tuple[float, ...]
     thresholds: Mapping[str, tuple[float, ...]]
     simultaneous: bool
+    initial: bool = False
+    """Whether the first lead is zero."""
 
     @property
     def single_pass(self) -> bool:
@@ -37,14 +39,16 @@ class Request:
         quantiles: Any,
         thresholds: Any,
         simultaneous: bool = False,
+        initial: bool = False,
     ) -> Self:
         """From what the user gave."""
         if members != 0:
             check_counts(members=members)
         names = _checked_variables(variables, outputs)
         levels, by_name = _checked_quantiles(quantiles), _checked_thresholds(thresholds, names)
-        if simultaneous not in (True, False):
-            raise TypeError(f"simultaneous is True or False, not {simultaneous!r}.")
+        for name, flag in {"simultaneous": simultaneous, "initial": initial}.items():
+            if flag not in (True, False):
+                raise TypeError(f"{name} is True or False, not {flag!r}.")
         if simultaneous and coverage is None:
             raise ValueError(
                 "simultaneous=True is for the bounds. Ask for them, as in coverage=0.9."
@@ -55,9 +59,8 @@ class Request:
                     f"coverage is a fraction between 0 and 1, such as 0.9, not {coverage!r}."
                 )
             coverage = float(coverage)
-        return cls(
-            int(members), checked_seed(seed), coverage, names, levels, by_name, bool(simultaneous)
-        )
+        flags = bool(simultaneous), bool(initial)
+        return cls(int(members), checked_seed(seed), coverage, names, levels, by_name, *flags)
 
 
 def _checked_variables(variables: Sequence[str] | None, outputs: Sequence[str]) -> Sequence[str]:

@@ -5,10 +5,12 @@ from sciuq.streaming.broadcast import Broadcast, BroadcastCache, Openable
 from sciuq.streaming.connect import Cluster
 from sciuq.streaming.console import bars, messages, printable, progress
 from sciuq.streaming.execution import Results, active_client, edges_of, region_of, stream
+from sciuq.streaming.spill import Spilled
 from sciuq.streaming.tasks import (
     Chunks,
     Make,
     Origin,
+    Positions,
     constant,
     is_expensive,
     lazy,
@@ -28,7 +30,9 @@ __all__ = [
     "Openable",
     "Origin",
     "Output",
+    "Positions",
     "Results",
+    "Spilled",
     "Unit",
     "active_client",
     "bars",

@@ -2,6 +2,7 @@
 
 Left alone, Dask follows a rollout to its last step before it writes the first, and so holds every
 lead in memory. Within a batch, work on a lead therefore waits for the earlier leads of its cases.
+Likewise it would step every member before it wrote one, so members are paced.
 """
 
 import itertools
@@ -13,13 +14,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
-from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from dask.task_spec import DataNode, List, Task, TaskRef
 from scipy.cluster.hierarchy import DisjointSet
 
+from sciuq.streaming.pacing import gate, held_back, pace
 from sciuq.streaming.tasks import TaskFinder
 
 _LEADS_AT_ONCE = 2
 """How many leads may be under way, so that the model runs while a chunk is written."""
+_ROOM = 2**27
+"""The bytes of state that a worker has under way, if that is two tasks' or more."""
+_UNPACED = 2**23
+"""The bytes of all the members of a lead, up to which their order is left to the scheduler."""
 
 Index: TypeAlias = tuple[int, ...]
 """Which chunk of an array: its number along each axis."""
@@ -96,14 +102,22 @@ class Plan:
         self.leads = sorted(leads, key=lambda lead: math.inf if lead is None else lead)
         self._groups = self._group_by_rollout(sorted(units))
 
-    def batches(self, threads: Callable[[], int]) -> Iterator[TaskBatch]:
-        """Each is built when it is asked for, with work for as many threads as there then are."""
+    def batches(self, threads: Callable[[], Sequence[int]], spare: int = 1) -> Iterator[TaskBatch]:
+        """Each is built when it is asked for, with work for as many threads as there then are.
+
+        Args:
+            threads: Gives those of each worker.
+            spare: How many tasks to have for each thread.
+        """
         units: list[Unit] = []
+        fitting = max(2, _ROOM // max(1, self._finder.size))
         for group in self._groups:
             units += group
-            fills_threads = len(units) * self._finder.chains >= threads()
-            if fills_threads or group is self._groups[-1]:
-                yield self._batch(units)
+            workers = threads()
+            wanted = sum(min(spare * count, fitting) for count in workers)
+            if len(units) * self._finder.chains >= wanted or group is self._groups[-1]:
+                window = sum(min(count + 1, fitting) for count in workers or [1])
+                yield self._batch(units, window)
                 units = []
 
     def _group_by_rollout(self, units: list[Unit]) -> list[list[Unit]]:
@@ -128,19 +142,23 @@ class Plan:
         for index in itertools.islice(chunks, 1 if unedited else None):
             yield output.array.name, *index
 
-    def _batch(self, units: list[Unit]) -> TaskBatch:
+    def _batch(self, units: list[Unit], window: int) -> TaskBatch:
         batch = TaskBatch(graph={}, steps={})
         name = uuid.uuid4().hex
         for place, output in enumerate(self._outputs):
             key = f"consumer-{name}", place
             batch.graph[key] = DataNode(key, output.consume or _chunk)
         # A task belongs to the first step that needs it, and waits for an earlier one: so no cycle.
+        steps = []
         for lead, unit in itertools.product(self.leads, units):
-            self._add_step(batch, name, unit, lead)
+            steps += self._finder.paced(self._add_step(batch, name, unit, lead))
+        chains = len(units) * self._finder.chains
+        if chains > window and chains * self._finder.size > _UNPACED:
+            pace(batch.graph, steps, window, f"pace-{name}")
         return batch
 
-    def _add_step(self, batch: TaskBatch, name: str, unit: Unit, lead: int | None) -> None:
-        """Adds the tasks that compute a unit's chunks at a lead, and those that consume them."""
+    def _add_step(self, batch: TaskBatch, name: str, unit: Unit, lead: int | None) -> list[Any]:
+        """Adds the tasks that compute a unit's chunks at a lead, which it names, and their consumers."""
         chunks = [
             (place, index)
             for place, output in enumerate(self._outputs)
@@ -148,10 +166,12 @@ class Plan:
         ]
         sources = [(self._outputs[place].array.name, *index) for place, index in chunks]
         tasks = self._finder.tasks(sources, known=batch.graph)
-        if lead is not None and lead >= _LEADS_AT_ONCE:
-            gate = f"gate-{name}", *unit, lead
-            earlier_step = f"step-{name}", *unit, lead - _LEADS_AT_ONCE
-            tasks = _held_back(tasks, until=earlier_step, gate=gate)
+        leads_at_once = _LEADS_AT_ONCE if _LEADS_AT_ONCE * self._finder.size <= _ROOM else 1
+        if lead is not None and lead >= leads_at_once:
+            opened = f"gate-{name}", *unit, lead
+            batch.graph[opened] = gate(opened, [(f"step-{name}", *unit, lead - leads_at_once)])
+            waiting = (key for key in tasks if not self._finder.sets_aside(key))
+            tasks |= {key: held_back(tasks[key], opened) for key in waiting}
         batch.graph.update(tasks)
 
         results = []
@@ -164,17 +184,7 @@ class Plan:
         key = f"step-{name}", *unit, -1 if lead is None else lead
         batch.graph[key] = Task(key, list, List(*results))
         batch.steps[key] = Step(unit, chunks)
-
-
-def _held_back(tasks: dict[Any, GraphNode], until: Any, gate: Any) -> dict[Any, GraphNode]:
-    """The same tasks, none of which starts before the task ``until`` has ended.
-
-    They wait through one more task, ``gate``, which gives ``None``: no result has to reach them.
-    """
-    held: dict[Any, GraphNode] = {gate: Task(gate, _first, None, TaskRef(until))}
-    for key, task in tasks.items():
-        held[key] = Task(key, _first, task, TaskRef(gate)) if isinstance(task, Task) else task
-    return held
+        return list(tasks)
 
 
 def _consume(consumer: Callable[[Any, Index], Any], values: Any, index: Index) -> Any:
@@ -184,8 +194,3 @@ def _consume(consumer: Callable[[Any, Index], Any], values: Any, index: Index) -
 def _chunk(values: Any, index: Index) -> Any:
     """The consumer of an output that has none: the chunk itself comes back."""
     return values
-
-
-def _first(value: Any, *_: Any) -> Any:
-    """Gives its first argument. The others only make a task wait."""
-    return value

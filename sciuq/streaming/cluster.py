@@ -19,7 +19,7 @@ _BATCHES_AT_ONCE = 2
 def run_on(client: Client, plan: Plan, report: Callable[[Step, list[Any]], None]) -> None:
     """Calls ``report``, on this thread, with each step and its results as it ends."""
     # The threads are counted anew for each batch, as a queue grants workers when it will.
-    batches = enumerate(plan.batches(lambda: sum(client.nthreads().values())))
+    batches = enumerate(plan.batches(lambda: list(client.nthreads().values())))
     ended = as_completed(loop=client.loop)
     running: dict[Any, tuple[int, Step]] = {}  # by future: the number of its batch, and its step
     steps_left: dict[int, int] = {}  # by the number of each batch that is under way

@@ -59,7 +59,7 @@ def stream(
             run_on(client, plan, report)
         else:
             threads = dask.config.get("num_workers", None) or CPU_COUNT
-            batches = plan.batches(lambda: _WORK_PER_THREAD * threads)
+            batches = plan.batches(lambda: [threads], _WORK_PER_THREAD)
             scheduler = get_scheduler(cls=dask.array.Array)
             for batch in batches:
                 _run_here(batch, scheduler, report)

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -19,6 +20,8 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from sciuq.upstream import as_graph_nodes
 
 Chunks = tuple[tuple[int, ...], ...]
+Positions = Mapping[int, Sequence[int]]
+"""By axis."""
 Make = Callable[..., tuple[Any, ...]]
 """From a chunk's indices to a function and its arguments."""
 
@@ -32,6 +35,16 @@ class Origin(NamedTuple):
     """How many of the first indices tell the block of cases."""
     chains: int
     """How many tasks of one block can run side by side."""
+    size: int = 0
+    """The bytes of state in each of those."""
+    paced: bool = False
+    """Whether these are the members' steps, of which only a few may be under way at once.
+
+    They are then indexed by block, group and call, and then by 0 for the step itself, or 1 for the
+    task that sets its state aside.
+    """
+    remake: Callable[[Positions], da.Array | None] | None = None
+    """Gives the array at some of its cases and members, by tasks that run no others; or ``None``."""
 
 
 class LazyLayer(Layer):
@@ -114,8 +127,12 @@ def ref(array: da.Array, *index: int) -> TaskRef:
     return TaskRef((array.name, *index, *zeros))
 
 
-def taken(array: da.Array, positions: Mapping[int, Sequence[int]]) -> da.Array:
-    """The array at these positions along some of its axes."""
+def taken(array: da.Array, positions: Positions) -> da.Array:
+    """The array at these positions. If it is just as a rollout gave it, no other member is run."""
+    origin = origin_of(array)
+    remade = origin.remake(positions) if origin and origin.remake else None
+    if remade is not None:
+        return remade
     for axis, along in positions.items():
         array = da.take(array, np.asarray(along), axis)
     return array
@@ -149,11 +166,32 @@ class TaskFinder:
     def __contains__(self, key: Any) -> bool:
         return key in self._materialized or _name(key) in self._lazy_layers
 
-    @property
+    @cached_property
     def chains(self) -> int:
         """The most tasks of one block of cases that can run side by side."""
-        origins = [self.origin(name) for name in self._lazy_layers]
-        return max((origin.chains for origin in origins if origin), default=1)
+        return max((origin.chains for origin in self._origins), default=1)
+
+    @cached_property
+    def size(self) -> int:
+        """The most bytes of state in one of those."""
+        return max((origin.size for origin in self._origins), default=0)
+
+    def paced(self, keys: Iterable[Any]) -> list[Any]:
+        """Those that are members' steps, call by call."""
+        steps = [key for key in keys if _name(key) in self._paced_names and not key[-1]]
+        return sorted(steps, key=lambda key: (key[-2], key))
+
+    def sets_aside(self, key: Any) -> bool:
+        """Whether it frees the memory of a member's step, and so must never wait."""
+        return _name(key) in self._paced_names and bool(key[-1])
+
+    @cached_property
+    def _paced_names(self) -> set[str]:
+        return {name for name in self._lazy_layers if getattr(self.origin(name), "paced", False)}
+
+    @property
+    def _origins(self) -> list[Origin]:
+        return [origin for name in self._lazy_layers if (origin := self.origin(name))]
 
     def origin(self, name: str | None) -> Origin | None:
         """That of the array with this name, if its tasks are expensive."""

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 
 from sciuq.adapters import pinned
@@ -149,7 +150,8 @@ def _fitted(
         calls = runs.with_members(calls, noise, members, advance)
         first = calls[0]
         assert first.members is not None
-        warn_of_faults(first.members, np.isnan(first.inputs.control), collector.channels)
+        masked = torch.from_numpy(np.isnan(first.inputs.control))
+        warn_of_faults(torch.from_numpy(first.members), masked, collector.channels)
 
         stage("Fitting the predictive distribution", len(calls))
         calls = [data.without_fixed_points() for data in calls]

@@ -1,20 +1,18 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.task_spec import List
 from dask.tokenize import tokenize
 
-from sciuq.data import Cases, lead_offsets, with_cf_attributes
+from sciuq.data import lead_offsets, with_cf_attributes
 from sciuq.formats import Calibration
-from sciuq.inference import Moments, Rollout, padded
+from sciuq.inference import Rollout
 from sciuq.postprocess import AdaptiveConformal
 from sciuq.shift import Novelty
 from sciuq.store import (
@@ -35,25 +33,13 @@ from sciuq.store import (
     threshold_dim,
     with_provenance,
 )
-from sciuq.streaming import Chunks, Make, ref
-from sciuq.workflows.postprocessing import BlockPrediction, RolloutPostProcessor, prediction_tasks
+from sciuq.streaming import Make, Positions, ref
+from sciuq.workflows.ensemble_tasks import Cut, EnsembleTasks, rows
+from sciuq.workflows.lead_zero import at_lead_zero
+from sciuq.workflows.postprocessing import BlockPrediction
 
-_FAN_IN = 8  # groups of members that one task sums
-
-_Summaries: TypeAlias = dict[str, tuple[Make, da.Array]]
-"""By kind: what makes the task of a block and a call, and the array that it reads."""
-
-
-class _Cut(NamedTuple):
-    """The part of a call's output, ``(case, member, channel, lead, *space)``, that is one variable."""
-
-    channels: slice
-    leads: int
-    space: tuple[int, ...]
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """``(case, member, lead, channel, *space)``."""
-        return padded(values[:, :, self.channels, : self.leads].swapaxes(2, 3), self.space)
+Chunked = Mapping[str, tuple[int, ...]]
+"""Some dimensions, each with its chunks."""
 
 
 class Ensemble:
@@ -65,24 +51,27 @@ class Ensemble:
         self._rollout, self._fitted = rollout, fitted
         self._steps, self._request = steps, request
         self._cases, self._layout = rollout.cases, rollout.cases.layout
+        self._tasks = EnsembleTasks(rollout, fitted is not None, request)
         self._lead = [] if rollout.cases.needs.step is None else [LEAD]
         (self._leads,) = da.core.normalize_chunks(rollout.stepper.leads, (steps,))
+        self._zeros = int(request.initial)
+        self._parts: dict[Any, xr.Dataset] = {}
 
     def dataset(self) -> xr.Dataset:
-        cases, layout, groups = self._cases, self._layout, self._rollout.groups
+        cases, layout, numbers = self._cases, self._layout, self._rollout.numbers
         names = self._request.variables
         variables: dict[str, xr.Variable] = {}
         for name in cases.needs.outputs:
             if name in names:
                 variables |= self._variables(name)
         coords = cases.coords() | distribution_coords(self._request, layout.attrs)
-        if groups:
+        if numbers:
             described = {"standard_name": "realization", "units": "1"}
-            coords[MEMBER] = MEMBER, np.arange(groups[-1].stop), described
+            coords[MEMBER] = MEMBER, np.array(numbers), described
         if self._lead:
-            coords[LEAD] = LEAD, _leads(cases, self._steps), {"standard_name": "forecast_period"}
+            coords[LEAD] = LEAD, self._lead_times(), {"standard_name": "forecast_period"}
         if self._fitted and self._steps > self._fitted.scope.steps:
-            beyond = np.arange(self._steps) >= self._fitted.scope.steps
+            beyond = np.arange(-self._zeros, self._steps) >= self._fitted.scope.steps
             coords[BEYOND] = LEAD, beyond, {"long_name": "whether the lead is past the calibration"}
         result = xr.Dataset(variables | self._novelty(), coords)
         result = result.assign_coords(with_cf_attributes(layout.grid.coords))
@@ -90,109 +79,48 @@ class Ensemble:
         levelled = layout.levelled.intersection(names)
         return result if levelled else result.drop_dims("level", errors="ignore")
 
-    @cached_property
-    def _predictions(self) -> da.Array:
-        return prediction_tasks(self._rollout)
-
-    @cached_property
-    def _members(self) -> da.Array:
-        rollout, seed = self._rollout, self._request.seed
-        predictions = [self._at_points] if self._fitted else []
-
-        def task(block: int, group: int, call: int) -> tuple[Any, ...]:
-            members = partial(
-                RolloutPostProcessor.members, seed=seed, numbers=rollout.groups[group]
-            )
-            prediction = ref(self._at_points, block, call) if predictions else None
-            state = ref(rollout.members, block, group, call)
-            return members, ref(rollout.starts, block), state, prediction
-
-        counts = len(rollout.groups), rollout.calls
-        return rollout.tasks("members", counts, task, rollout.starts, rollout.members, *predictions)
-
-    @cached_property
-    def _at_points(self) -> da.Array:
-        return self._each("at-points", RolloutPostProcessor.at_points, self._predictions)
-
-    @cached_property
-    def _bounds(self) -> da.Array:
-        request = self._request
-        options = {"coverage": request.coverage, "simultaneous": request.simultaneous}
-        return self._summary(RolloutPostProcessor.bounds, **options)
-
-    @cached_property
-    def _quantiles(self) -> da.Array:
-        return self._summary(RolloutPostProcessor.quantiles, levels=self._request.quantiles)
-
-    @cached_property
-    def _single_pass(self) -> da.Array:
-        return self._summary(RolloutPostProcessor.moments)
-
-    def _summary(self, func: Callable[..., np.ndarray], **options: Any) -> da.Array:
-        """Of the predictive distribution, by block and call."""
-        return self._each(
-            f"{func.__name__}{tokenize(options)}", partial(func, **options), self._at_points
-        )
-
-    def _each(self, name: str, func: Callable[..., Any], source: da.Array) -> da.Array:
-        starts = self._rollout.starts
-
-        def task(block: int, call: int) -> tuple[Any, ...]:
-            return func, ref(starts, block), ref(source, block, call)
-
-        return self._rollout.tasks(name, [self._rollout.calls], task, starts, source)
-
     def _variables(self, name: str) -> dict[str, xr.Variable]:
         """One output's members and summaries."""
-        layout, groups, variables = self._layout, self._rollout.groups, {}
+        layout, groups = self._layout, self._rollout.groups
+        variables: dict[str, xr.Variable] = {}
+        request, tasks = self._request, self._tasks
         channels = layout.slices(self._cases.needs.outputs)[name]
-        cuts = [_Cut(channels, leads, layout.grid.shape) for leads in self._leads]
+        cuts = [Cut(channels, leads, layout.grid.shape) for leads in self._leads]
         attrs = dict(layout.attrs[name])
-        request = self._request
         sides = [] if request.coverage is None else ["lower", "upper"]
 
         def member(block: int, group: int, call: int) -> tuple[Any, ...]:
-            return cuts[call], ref(self._members, block, group, call)
+            return cuts[call], ref(tasks.members, block, group, call)
 
         if groups:
             sizes = {MEMBER: tuple(map(len, groups))}
             named = {"long_name": name} | attrs
-            variables[name] = self._field(name, name, member, self._members, named, sizes)
-            summaries = self._moments(name, cuts)
-        else:
-            summaries = _rows(["mean", "spread"], self._single_pass, cuts)
+            variables |= self._field(name, None, member, tasks.members, named, sizes)
+        summaries = tasks.moments(name, cuts)
         if sides:
-            summaries |= _rows(sides, self._bounds, cuts)
+            summaries |= rows(sides, tasks.bounds, cuts)
         links = self._fitted.links(channels) if self._fitted else []
         for kind in (kind for kind in SUMMARIES if kind in summaries):
             described = summary_attrs(name, attrs, kind, request, links)
-            key = f"{name}_{kind}"
-            variables[key] = self._field(key, name, *summaries[kind], described)
+            variables |= self._field(name, kind, *summaries[kind], described)
 
         if levels := request.quantiles:
             axis = {QUANTILE: (len(levels),)}
-            variables |= self._along(axis, name, QUANTILE, self._quantiles, cuts)
+            variables |= self._along(axis, name, QUANTILE, tasks.quantiles, cuts)
         if thresholds := request.thresholds.get(name):
-            chances = self._summary(RolloutPostProcessor.chances, name=name, thresholds=thresholds)
             own_cuts = [cut._replace(channels=slice(None)) for cut in cuts]
             axis = {threshold_dim(name): (len(thresholds),)}
-            variables |= self._along(axis, name, PROBABILITY, chances, own_cuts)
+            variables |= self._along(axis, name, PROBABILITY, tasks.chances(name), own_cuts)
 
         online = self._fitted.pipeline.find(AdaptiveConformal) if self._fitted else None
         if sides and online:
-            factors = online.factors(range(self._steps))[:, channels]
-            variables[online_factor(name)] = self._factors(name, factors)
+            variables |= self._factors(name, online.factors(range(self._steps))[:, channels])
             for side in sides:
                 variables[f"{name}_{side}"].attrs["ancillary_variables"] = online_factor(name)
         return variables
 
     def _along(
-        self,
-        axis: Mapping[str, tuple[int, ...]],
-        name: str,
-        kind: str,
-        source: da.Array,
-        cuts: Sequence[_Cut],
+        self, axis: Chunked, name: str, kind: str, source: da.Array, cuts: Sequence[Cut]
     ) -> dict[str, xr.Variable]:
         """A summary that has an axis of its own, in one chunk, where the members have theirs."""
 
@@ -200,117 +128,121 @@ class Ensemble:
             return cuts[call], ref(source, block, call)
 
         described = summary_attrs(name, self._layout.attrs[name], kind, self._request)
-        key = f"{name}_{kind}"
-        return {key: self._field(key, name, task, source, described, axis)}
-
-    def _moments(self, name: str, cuts: Sequence[_Cut]) -> _Summaries:
-        sums = self._sums(name, cuts)
-
-        def moment(kind: str, block: int, call: int) -> tuple[Any, ...]:
-            parts = (ref(sums, block, part, call) for part in range(sums.numblocks[1]))
-            return _moment, kind, List(*parts)
-
-        kinds = ["mean", "spread"] if self._rollout.groups[-1].stop > 1 else ["mean"]
-        return {kind: (partial(moment, kind), sums) for kind in kinds}
-
-    def _sums(self, name: str, cuts: Sequence[_Cut]) -> da.Array:
-        """The `Moments` of a few groups at a time, so that no task holds all the members."""
-        members, groups = self._members, range(len(self._rollout.groups))
-
-        def task(block: int, part: int, call: int) -> tuple[Any, ...]:
-            some = groups[part * _FAN_IN : (part + 1) * _FAN_IN]
-            return _summed, cuts[call], List(*(ref(members, block, group, call) for group in some))
-
-        counts = math.ceil(len(groups) / _FAN_IN), self._rollout.calls
-        return self._rollout.tasks(f"{name}_sums{self._steps}", counts, task, members)
+        return self._field(name, kind, task, source, described, axis)
 
     def _field(
         self,
-        label: str,
         name: str,
-        make: Callable[..., tuple[Any, ...]],
+        kind: str | None,
+        make: Make,
         source: da.Array,
         attrs: dict[str, Any],
-        axis: Mapping[str, tuple[int, ...]] | None = None,
-    ) -> xr.Variable:
-        """A variable with the dimensions of the output ``name``.
+        axis: Chunked | None = None,
+    ) -> dict[str, xr.Variable]:
+        """The members of the output ``name``, or their summary of some kind.
 
         Args:
             make: Takes a block, a chunk of the axis if there is one, and a call.
-            axis: The chunks of one more dimension, such as that of the members.
+            axis: One more dimension, such as that of the members.
         """
-        chunks = dict(axis or {}) | dict.fromkeys(self._lead, self._leads)
-        indices, first_call = 1 + len(chunks), () if self._lead else (0,)
+        axis, inputs = dict(axis or {}), self._rollout.initial
+        chunks = axis | dict.fromkeys(self._lead, (1,) * self._zeros + self._leads)
         sizes = zip(self._layout.dims(name), self._layout.shape(name), strict=True)
         chunks |= {dim: (size,) for dim, size in sizes}
-        values = self._rollout.values(
-            f"{label}-{self._steps}-{tokenize(source.name)}",
-            tuple(chunks.values()),
-            lambda *index: make(*index[:indices], *first_call),
-            source,
-        )
-        return xr.Variable((*self._cases.dims, *chunks), values, attrs)
+        read = self._layout.slices(self._cases.needs.inputs).get(name, self._layout.width(name))
 
-    def _factors(self, name: str, factors: np.ndarray) -> xr.Variable:
-        sizes = dict.fromkeys(self._lead, self._steps)
-        sizes |= {"level": factors.shape[1]} if name in self._layout.levelled else {}
-        chunks: Chunks = tuple((size,) for size in sizes.values())
+        def task(block: int, *index: int) -> tuple[Any, ...]:
+            along = index[: len(axis)]
+            call = index[len(axis)] - self._zeros if self._lead else 0
+            if call >= 0:
+                return make(block, *along, call)
+            count = next((own[along[0]] for own in axis.values()), 1)
+            thresholds = self._request.thresholds.get(name, ())
+            return at_lead_zero, ref(inputs, block), read, kind, count, thresholds
+
+        key = name if kind is None else f"{name}_{kind}"
+        return self._lazy(key, chunks, task, [source, inputs], attrs)
+
+    def _factors(self, name: str, factors: np.ndarray) -> dict[str, xr.Variable]:
+        factors = np.pad(factors, [(self._zeros, 0), (0, 0)], constant_values=1)
+        chunks = dict.fromkeys(self._lead, (len(factors),))
+        chunks |= {"level": (factors.shape[1],)} if name in self._layout.levelled else {}
 
         def task(block: int, *_: int) -> tuple[Any, ...]:
             count = len(range(len(self._cases))[self._rollout.rows(block)])
             return np.repeat, factors[None], count, 0
 
-        values = self._rollout.values(f"{online_factor(name)}-{self._steps}", chunks, task)
         described = {"long_name": f"factor on the spread of {name} from online updates"}
-        return xr.Variable((*self._cases.dims, *sizes), values, described)
+        return self._lazy(online_factor(name), chunks, task, [], described)
 
     def _novelty(self) -> dict[str, xr.Variable]:
         step = self._fitted.pipeline.find(Novelty) if self._fitted else None
         if step is None or self._fitted is None:
             return {}
-        predictions, dims = self._predictions, self._cases.dims
-        threshold = np.float32(step.threshold)
+        predictions, threshold = self._tasks.predictions, np.float32(step.threshold)
 
-        def task(name: str, block: int) -> tuple[Any, ...]:
-            return _of_cases, name, ref(predictions, block)
+        def of_cases(
+            key: str, read: Callable[..., Any], attrs: dict[str, Any], dtype: Any
+        ) -> dict[str, xr.Variable]:
+            def task(block: int) -> tuple[Any, ...]:
+                return read, ref(predictions, block)
 
-        values = self._rollout.values
-        novelty = values(NOVELTY, (), partial(task, "novelty"), predictions)
-        reason = values(REASON, (), partial(task, "reason"), predictions, dtype=np.int16)
+            return self._lazy(key, {}, task, [predictions], attrs, dtype)
+
         described = {"long_name": "distance from the calibration cases, over their median one"}
-        flag = {"long_name": "whether novelty is above the threshold"}
-        return {
-            NOVELTY: xr.Variable(dims, novelty, described | {"units": "1"}),
-            FLAG: xr.Variable(dims, novelty > threshold, flag | {"threshold": float(threshold)}),
-            REASON: xr.Variable(dims, reason, reason_attrs(self._fitted.reasons)),
+        flag = {
+            "long_name": "whether novelty is above the threshold",
+            "threshold": float(threshold),
         }
+        return (
+            of_cases(NOVELTY, _novelty, described | {"units": "1"}, np.float32)
+            | of_cases(FLAG, partial(_is_novel, threshold), flag, bool)
+            | of_cases(REASON, _reason, reason_attrs(self._fitted.reasons), np.int16)
+        )
+
+    def _lazy(
+        self,
+        key: str,
+        chunks: Chunked,
+        make: Make,
+        after: Sequence[da.Array],
+        attrs: dict[str, Any],
+        dtype: Any = np.float32,
+    ) -> dict[str, xr.Variable]:
+        """A variable with the cases' dimensions, and then these."""
+        dims, own = (*self._cases.dims, *chunks), tuple(chunks.values())
+        label = f"{key}-{tokenize(own, [array.name for array in after])}"
+        remake = partial(self._remade, key, dims)
+        values = self._rollout.values(label, own, make, *after, dtype=dtype, remake=remake)
+        return {key: xr.Variable(dims, values, attrs)}
+
+    def _remade(self, key: str, dims: Sequence[str], positions: Positions) -> da.Array | None:
+        """A variable of the forecast that has only some of these cases and members."""
+        kept = {dims[axis]: tuple(map(int, along)) for axis, along in positions.items()}
+        if not kept.keys() <= {*self._cases.dims, MEMBER} or not all(kept.values()):
+            return None
+        name = frozenset(kept.items())
+        if name not in self._parts:
+            rollout = self._rollout.part(kept, kept.get(MEMBER))
+            self._parts[name] = Ensemble(
+                rollout, self._fitted, self._steps, self._request
+            ).dataset()
+        values: da.Array = self._parts[name][key].data
+        return values
+
+    def _lead_times(self) -> np.ndarray:
+        offsets = lead_offsets(self._cases.needs, self._steps)
+        leads = pd.Index([0 * offsets[0]] * self._zeros + offsets)
+        return np.asarray(leads.as_unit("ns") if isinstance(leads, pd.TimedeltaIndex) else leads)
 
 
-def _summed(_: RolloutPostProcessor, cut: _Cut, groups: list[np.ndarray]) -> Moments:
-    return Moments.of([cut(group) for group in groups])
+def _novelty(block: BlockPrediction) -> np.ndarray:
+    return np.asarray(block.prediction.novelty, np.float32)
 
 
-def _moment(kind: str, parts: list[Moments]) -> np.ndarray:
-    return Moments.mean(parts) if kind == "mean" else Moments.spread(parts)
+def _is_novel(threshold: np.float32, block: BlockPrediction) -> np.ndarray:
+    return _novelty(block) > threshold
 
 
-def _rows(kinds: Sequence[str], source: da.Array, cuts: Sequence[_Cut]) -> _Summaries:
-    """The summaries that a task gives together, where it might have given members."""
-
-    def task(row: int, block: int, call: int) -> tuple[Any, ...]:
-        return _row, row, cuts[call], ref(source, block, call)
-
-    return {kind: (partial(task, row), source) for row, kind in enumerate(kinds)}
-
-
-def _row(row: int, cut: _Cut, values: np.ndarray) -> np.ndarray:
-    return cut(values)[:, row]
-
-
-def _of_cases(name: str, block: BlockPrediction) -> np.ndarray:
-    return np.asarray(getattr(block.prediction, name))
-
-
-def _leads(cases: Cases, steps: int) -> np.ndarray:
-    leads = pd.Index(lead_offsets(cases.needs, steps))
-    return np.asarray(leads.as_unit("ns") if isinstance(leads, pd.TimedeltaIndex) else leads)
+def _reason(block: BlockPrediction) -> np.ndarray:
+    return np.asarray(block.prediction.reason)

@@ -118,7 +118,8 @@ def _by_lead(
     arrived = has_truth(bounds.lower.rename(name), truth, bounds.indexes["time"])
     for column, lead in enumerate(leads):
         part = bounds.isel({LEAD: [column], "time": arrived[:, column]})
-        yield round(lead / needs.step) - 1, part
+        if steps := round(lead / needs.step):  # Lead zero is no forecast.
+            yield steps - 1, part
 
 
 def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The tasks that apply a calibration to a rollout's blocks of cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,9 +10,20 @@ import numpy as np
 
 from sciuq.adapters import Stepper
 from sciuq.formats import Calibration
-from sciuq.inference import Reader, Rollout, Start, State, flattened_times, warn_of_faults
+from sciuq.inference import (
+    FEWEST_MEMBERS,
+    Correction,
+    PerDevice,
+    Reader,
+    Rollout,
+    Start,
+    State,
+    flattened_times,
+    to_host,
+    warn_of_faults,
+)
 from sciuq.noise import Draws
-from sciuq.postprocess import Prediction, PredictorInputs, at_call, without_fixed
+from sciuq.postprocess import Distribution, Prediction, PredictorInputs, at_call, without_fixed
 from sciuq.stats import Coarsening, by_point, harmonics
 from sciuq.streaming import ref
 from sciuq.workflows.extrapolation import warn_if_out_of_distribution, warn_of_far_inputs
@@ -34,10 +45,27 @@ class BlockPrediction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class AtPoints:
+    """The prediction at every point, which all of a block's members and summaries share."""
+
+    prediction: Prediction
+    corrections: PerDevice[Correction] = field(default_factory=PerDevice)
+
+    def __sizeof__(self) -> int:
+        """About that of its fields, so that a cluster does not move it lightly."""
+        fields = 8 if self.prediction.transform else 2
+        return fields * self.distribution.location.nbytes
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.prediction.required_distribution()
+
+
+@dataclass(frozen=True, eq=False)
 class RolloutPostProcessor:
     """Turns the states of a rollout into output, ``(case, member, channel, lead, *space)``.
 
-    Summaries take the place of the members. Each comes from the `Prediction` that `at_points` gives.
+    Summaries take the place of the members. Each comes from the `AtPoints` that `at_points` gives.
     """
 
     reader: Reader
@@ -62,7 +90,7 @@ class RolloutPostProcessor:
         if previous is None:
             warn_of_far_inputs(self.calibration, reader.stepper, diagnostics.inputs)
         if self.single_pass:
-            warn_of_faults(control.output, start.masked, reader.stepper.channels)
+            _warn_of_faults(start, control, reader.stepper)
         fixed = reader.fixed_values(start, control)
         at_points = without_fixed(by_point(control.output[:, 0]), fixed)
         inputs = PredictorInputs(
@@ -84,15 +112,15 @@ class RolloutPostProcessor:
         prediction = self.calibration.pipeline.apply(inputs)
         return BlockPrediction(prediction, inputs.control, at_points, fixed, inputs.recent, call)
 
-    def at_points(self, start: Start, block: BlockPrediction) -> Prediction:
+    def at_points(self, start: Start, block: BlockPrediction) -> AtPoints:
         if self.calibration and not block.call:
             warn_if_out_of_distribution(self.calibration, block.prediction)
         if not self.reader.coarsening:
-            return block.prediction.at_points(block.fixed)
+            return AtPoints(block.prediction.at_points(block.fixed))
         prediction = self.from_cells(block)
-        if self.pooled or not (self.calibration and self.calibration.points):
-            return prediction
-        return at_call(self.calibration.points, block.call).apply(prediction)
+        if self.calibration and self.calibration.points and not self.pooled:
+            prediction = at_call(self.calibration.points, block.call).apply(prediction)
+        return AtPoints(prediction)
 
     def from_cells(self, block: BlockPrediction) -> Prediction:
         """Interpolated, and without the points' own fits."""
@@ -104,46 +132,50 @@ class RolloutPostProcessor:
         self,
         start: Start,
         state: State,
-        prediction: Prediction | None,
+        shared: AtPoints | None,
         seed: int,
         numbers: Sequence[int],
+        size: int = 1,
     ) -> np.ndarray:
-        members, stepper = state.output, self._stepper(start)
-        warn_of_faults(members, start.masked, stepper.channels)
-        if prediction is not None:
-            uniforms = partial(coupling_variates, seed, start.labels, numbers)
-            raw = members.reshape(*members.shape[:3], -1)
-            members = prediction.members(raw, stepper.area, uniforms)
-        return _within_limits(members, stepper)
+        """Those with these numbers, of an ensemble of this size."""
+        stepper, device = self._stepper(start), state.values.device
+        _warn_of_faults(start, state, stepper)
+        raw = state.values.flatten(3)
+        if shared is None:
+            return _within_limits(to_host(raw), stepper)
+        prediction = shared.prediction
+        if device.type != "cpu" and size >= FEWEST_MEMBERS and Correction.suits(prediction):
+            send = partial(Correction.of, prediction, stepper.area)
+            return _within_limits(to_host(shared.corrections.get(device, send)(raw)), stepper)
+        uniforms = partial(coupling_variates, seed, start.labels, numbers)
+        return _within_limits(prediction.members(to_host(raw), stepper.area, uniforms), stepper)
 
-    def moments(self, start: Start, prediction: Prediction) -> np.ndarray:
+    def moments(self, start: Start, shared: AtPoints) -> np.ndarray:
         """The mean and the spread of a single pass."""
         stepper = self._stepper(start)
-        moments = _on_grid(prediction.required_distribution().moments(), stepper)
+        moments = _on_grid(shared.distribution.moments(), stepper)
         moments[:, :1] = _within_limits(moments[:, :1], stepper)
         return moments.astype(np.float32)
 
     def bounds(
-        self, start: Start, prediction: Prediction, coverage: float, simultaneous: bool
+        self, start: Start, shared: AtPoints, coverage: float, simultaneous: bool
     ) -> np.ndarray:
         """The lower and the upper one."""
-        distribution, stepper = prediction.required_distribution(), self._stepper(start)
+        distribution, stepper = shared.distribution, self._stepper(start)
         if not simultaneous:
             return _within_limits(distribution.bounds(coverage), stepper)
         variables = list(stepper.layout.slices(stepper.needs.outputs).values())
         return _within_limits(distribution.simultaneous_bounds(coverage, variables), stepper)
 
-    def quantiles(
-        self, start: Start, prediction: Prediction, levels: Sequence[float]
-    ) -> np.ndarray:
-        quantiles = prediction.required_distribution().quantile(levels)
+    def quantiles(self, start: Start, shared: AtPoints, levels: Sequence[float]) -> np.ndarray:
+        quantiles = shared.distribution.quantile(levels)
         return _within_limits(quantiles, self._stepper(start))
 
     def chances(
-        self, start: Start, prediction: Prediction, name: str, thresholds: Sequence[float]
+        self, start: Start, shared: AtPoints, name: str, thresholds: Sequence[float]
     ) -> np.ndarray:
         """Of one variable's channels alone."""
-        distribution, stepper = prediction.required_distribution(), self._stepper(start)
+        distribution, stepper = shared.distribution, self._stepper(start)
         own = stepper.layout.slices(stepper.needs.outputs)[name]
         channels = range(len(stepper.channels))[own]
         least, greatest = stepper.needs.limits.get(name, (None, None))
@@ -182,6 +214,11 @@ def coupling_variates(
     draws = Draws(seed, rows, [*numbers] * len(labels), stream="coupling")
     variates = [generator.random(count) for generator in draws.generators()]
     return np.reshape(variates, (len(labels), len(numbers), count))
+
+
+def _warn_of_faults(start: Start, state: State, stepper: Stepper) -> None:
+    masked = None if start.masked is None else start.on(state.values.device).masked
+    warn_of_faults(state.values, masked, stepper.channels)
 
 
 def _interpolated(coarsening: Coarsening, fine: tuple[int, ...], values: np.ndarray) -> np.ndarray:

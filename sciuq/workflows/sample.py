@@ -41,7 +41,7 @@ def sampled(own: Wrapped, call: Call, members: int, seed: int) -> Any:
         return drawn
 
     raw = members_as_channels(drawn)
-    warn_of_faults(raw, np.zeros_like(raw[:, 0], bool), channel_names(raw.shape[2]))
+    warn_of_faults(torch.from_numpy(raw), None, channel_names(raw.shape[2]))
     if fitted is None:
         return drawn
     calibrated = torch.from_numpy(_postprocessed(fitted, runner, call, raw, seed))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 import xarray as xr
@@ -18,6 +18,7 @@ from sciuq.formats import Calibration, digest
 from sciuq.inference import (
     Call,
     DatasetProbe,
+    DeviceCopy,
     Engine,
     Examination,
     ModelGuard,
@@ -33,7 +34,7 @@ from sciuq.inference import (
     rows_per_call,
     warn_of_tied_rows,
 )
-from sciuq.noise import Diffusion, Noise, Runner, Site, frozen, library_of, on_device, resampled_by
+from sciuq.noise import Diffusion, Noise, Runner, Site, device_of, frozen, library_of, resampled_by
 from sciuq.stats import Coarsening
 from sciuq.store import Request
 from sciuq.workflows.extrapolation import warn_of_later_leads, warn_of_other_points
@@ -56,6 +57,7 @@ class Wrapped:
     sites: dict[Site, None] = field(default_factory=dict)
     student: Student | None = None
     """If the model is a distilled one."""
+    device_copy: DeviceCopy = field(default_factory=DeviceCopy)
 
     def with_student(self, student: Student) -> Self:
         """With the student for a model, and no calibration."""
@@ -67,6 +69,7 @@ class Wrapped:
             calibration=None,
             residual=None,
             sites={},
+            device_copy=DeviceCopy(),
         )
 
     def now(self) -> Self:
@@ -223,7 +226,15 @@ class Wrapped:
 
     def local_model(self) -> nn.Module:
         """On its device, if that is here."""
-        return on_device(self.model, self.device if self.runs_here else None)
+        device = self.device if self.runs_here else None
+        return self.device_copy.of(self.model, device or device_of(self.model))
+
+    def bare(self, call: Call) -> Any:
+        """The model's own result. If a device was named, the model and the arguments go there."""
+        if self.device is None or not self.runs_here:
+            return self.model(*call.args, **call.kwargs)
+        call = call.map(lambda x: x.to(self.device))
+        return self.local_model()(*call.args, **call.kwargs)
 
     def _runner(self, noise: tuple[Noise, ...] | None) -> Runner:
         return Runner(frozen(self.local_model()), noise, self.sites, self.autocast, self.generator)

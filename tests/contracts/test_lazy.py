@@ -10,7 +10,7 @@ from dask.callbacks import Callback
 from toys import Function, weather
 
 import sciuq
-from sciuq.inference.step import Start, State
+from sciuq.inference import Start, State
 
 
 def test_building_a_forecast_reads_no_data_and_runs_no_model(calibrated, model, data):

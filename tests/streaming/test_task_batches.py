@@ -29,7 +29,7 @@ def by_case(array, consume=None):
 
 
 def units_by_batch(outputs, threads):
-    batches = Plan(outputs, units_of(outputs)).batches(lambda: threads)
+    batches = Plan(outputs, units_of(outputs)).batches(lambda: [threads])
     return [sorted({step.unit[0] for step in batch.steps.values()}) for batch in batches]
 
 
@@ -61,7 +61,7 @@ def test_outputs_are_gathered_from_one_run_of_each_task():
 
 
 def test_a_lead_waits_until_the_one_two_before_it_is_consumed():
-    (batch,) = Plan([by_case(rollout([]))], [(0,)]).batches(lambda: 1)
+    (batch,) = Plan([by_case(rollout([]))], [(0,)]).batches(lambda: [1])
     dependencies, _ = get_deps(batch.graph)
     steps = list(batch.steps)
     assert not dependencies["rollout", 0, 0]
