@@ -1,6 +1,8 @@
 """How memory and time grow with the size of a run. Each row is a process of its own.
 
 python benchmarks/growth.py tenfold
+python benchmarks/growth.py members
+python benchmarks/growth.py foundation
 python benchmarks/growth.py large --cap 3
 python benchmarks/growth.py planning
 """
@@ -19,7 +21,7 @@ from pathlib import Path
 
 import dask
 import psutil
-from simulated import calibrated, fields, transformer
+from simulated import NOISE, atmosphere, calibrated, fields, transformer
 
 import sciuq
 from sciuq.streaming import Cluster
@@ -84,15 +86,59 @@ def tenfold(folder, _):
         print(f"| {starts} | {steps} | {memory} | {seconds:.1f} s | {seconds / first[1]:.1f} |")
 
 
+def of_size(shape):
+    """Seventy fields: five variables on 13 levels, and five at the surface."""
+    return atmosphere(13, shape), transformer(shape, 70, patch=shape[1] // 60, width=64, depth=1)
+
+
+def saved(shape, noise):
+    """Its calibration, which is kept in out/growth."""
+    folder = Path("out/growth", f"{shape[0]}x{shape[1]}")
+    if not folder.exists():
+        data, model = of_size(shape)
+        calibrated(model, data, 2, cases=10, noise=noise).save(folder)
+    return folder
+
+
+def two_leads(calibration, shape, count):
+    data, model = of_size(shape)
+    uq, began = sciuq.load(calibration, model), time.perf_counter()
+    ens = uq.forecast(data, steps=2, members=count, coverage=0.9)
+    with tempfile.TemporaryDirectory() as store:
+        sciuq.write(ens, store)
+        return time.perf_counter() - began, ens.nbytes / GIB
+
+
+def by_members(shape, noise, counts):
+    calibration, _ = apart(saved, shape, noise)
+    print(f"| Grid | Members | Output | Peak memory | Ratio | Time |\n{'|---' * 6}|")
+    first = None
+    for count in counts:
+        (seconds, size), peak = apart(two_leads, calibration, shape, count)
+        first = first or peak
+        memory = f"{size:.2f} GiB | {peak:.2f} GiB | {peak / first:.2f}"
+        print(f"| {shape[0]} × {shape[1]} | {count} | {memory} | {seconds:.0f} s |", flush=True)
+
+
+def members(*_):
+    for shape in ((61, 120), (181, 360)):
+        by_members(shape, NOISE, (5, 50))
+
+
+def foundation(*_):
+    """With attention noise alone: a library of ten past fields would be 2.7 GiB by itself."""
+    by_members(QUARTER_DEGREE, NOISE[:1], (20,))
+
+
 def whole_run(folder, cap, workers):
-    data, members, steps = fields(60, QUARTER_DEGREE, 2), 20, 8
-    starts = math.ceil(3 * cap / (data.isel(time=0).nbytes * members * steps))
+    data, size, steps = fields(60, QUARTER_DEGREE, 2), 20, 8
+    starts = math.ceil(3 * cap / (data.isel(time=0).nbytes * size * steps))
     model = transformer(QUARTER_DEGREE, 2, patch=24, width=64, depth=1, heads=1)
     with Cluster(workers).connected():
         clock, uq = [time.perf_counter()], calibrated(model, data, steps)
         clock.append(time.perf_counter())
         ens = uq.forecast(
-            data, steps=steps, times=data.time[20:][:starts], members=members, coverage=0.9
+            data, steps=steps, times=data.time[20:][:starts], members=size, coverage=0.9
         )
         sciuq.write(ens, folder)
         clock.append(time.perf_counter())
@@ -133,7 +179,7 @@ def planning(*_):
         "| Starts | `forecast` returns | First task | All tasks | Tasks | A member-step | Peak memory |"
     )
     print(f"{'|---' * 7}|")
-    for starts in (10, 100, 1000):
+    for starts in (100, 1000, 10000):
         (built, first, whole, tasks), peak = apart(planned, starts)
         times = f"{built:.1f} s | {first:.1f} s | {whole:.0f} s"
         each = f"{1e6 * whole / (starts * 50 * 40):.0f} µs"
@@ -141,7 +187,7 @@ def planning(*_):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (tenfold, large, planning)}
+    jobs = {job.__name__: job for job in (tenfold, members, foundation, large, planning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--cap", type=float, default=3, help="GiB, for all the processes together")

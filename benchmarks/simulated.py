@@ -25,6 +25,17 @@ def fields(times, shape, count):
     return xr.Dataset({name: (tuple(coords), x) for name, x in zip("abcdefgh", arrays)}, coords)  # noqa: B905
 
 
+def atmosphere(times, shape):
+    surface, levels = fields(times, shape, 5), np.linspace(100, 1000, 13)
+    rng, size = da.random.default_rng(1), (times, len(levels), *shape)
+    dims = "time", "level", "latitude", "longitude"
+    aloft = {
+        name: (dims, rng.standard_normal(size, (1, *size[1:]), dtype=np.float32))
+        for name in "fghij"
+    }
+    return surface.assign_coords(level=levels).assign(aloft)
+
+
 def transformer(shape, count, **sizes):
     torch.manual_seed(0)
     return GridTransformer(count, count, shape, **sizes).eval()

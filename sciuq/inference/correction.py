@@ -50,7 +50,7 @@ class Correction:
             coupling is not None
             and not coupling.latent
             and not prediction.required_distribution().links
-            and prediction.required_transform().gaps is None
+            and not prediction.required_transform().donors
             and (coherence is None or not coherence.chance.any())
         )
 
@@ -121,4 +121,5 @@ def _lines(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     first, second = np.r_[middle, inner, middle], np.r_[0, inner + 1, -1]
     run = source[second] - source[first]
     slope = np.divide(target[second] - target[first], run, np.ones_like(run), where=run != 0)
-    return np.stack([target[second] - slope * source[second], slope])
+    ends = np.r_[np.interp(source[0], source, target), target[1:], target[-1]]  # Knots may tie.
+    return np.stack([ends - slope * source[second], slope])

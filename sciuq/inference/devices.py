@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from sciuq.inference.attributes import Attributes, quick_attributes
-from sciuq.noise import is_on, on_device
+from sciuq.noise import is_on, marked, on_device
 from sciuq.streaming import Broadcast, active_client, this_worker
 
 _thread_setting = threading.Lock()
@@ -92,7 +92,8 @@ def _packed(check: Callable[[], None], model: nn.Module) -> bytes:
 def _unpacked(device: str, data: bytes) -> Any:
     device = own_gpu() if device.startswith("cuda") and this_worker() else device
     # These bytes are the client's own, like the rest of a Dask graph.
-    return torch.load(io.BytesIO(data), map_location=device, weights_only=False)
+    model = torch.load(io.BytesIO(data), map_location=device, weights_only=False)
+    return model if device == "cpu" else marked(model, device)
 
 
 def own_gpu() -> str:

@@ -22,6 +22,7 @@ from sciuq.noise.mode import frozen as frozen
 from sciuq.noise.mode import in_evaluation as in_evaluation
 from sciuq.noise.mode import is_on as is_on
 from sciuq.noise.mode import left_in_training as left_in_training
+from sciuq.noise.mode import marked as marked
 from sciuq.noise.mode import on_device as on_device
 from sciuq.noise.mode import own_members as own_members
 from sciuq.noise.quadrature import Quadrature

@@ -29,7 +29,14 @@ def is_on(model: nn.Module, device: torch.device) -> bool:
 def on_device(model: nn.Module, device: torch.device) -> nn.Module:
     """A copy, with the tensors that ``to`` would leave behind, such as a cached grid, there too."""
     moved = {id(x): x.detach().to(device) for x in _loose_tensors(model.modules())}
-    return copy.deepcopy(model, moved).to(device)
+    return marked(copy.deepcopy(model, moved).to(device), device)
+
+
+def marked(model: nn.Module, device: torch.device | str) -> nn.Module:
+    """A model of sciuq's own. If it has no tensor to tell its device by, it is given an empty one."""
+    if next(itertools.chain(model.parameters(), model.buffers()), None) is None:
+        model.register_buffer("_device_mark", torch.empty(0, device=device), persistent=False)
+    return model
 
 
 def _loose_tensors(modules: Iterable[nn.Module]) -> list[Tensor]:

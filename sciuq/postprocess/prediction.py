@@ -63,7 +63,7 @@ class MemberTransform:
             filled = np.where(known, perturbations, 0)
             known_area = nonzero(np.einsum("...p,p", known, area))
         area_means = np.einsum("...p,p", filled, area)[..., None]
-        for case, channel, points, _, _ in self._donors:  # The pattern was fitted without them.
+        for case, channel, points, _, _ in self.donors:  # The pattern was fitted without them.
             area_means[case, :, channel, 0] -= filled[case, :, channel][:, points] @ area[points]
 
         factor = self.gain
@@ -82,12 +82,12 @@ class MemberTransform:
         return np.asarray(perturbations)
 
     def _impute(self, perturbations: np.ndarray) -> None:
-        for case, channel, points, donors, ratios in self._donors:
+        for case, channel, points, donors, ratios in self.donors:
             own = perturbations[case, :, channel]
             own[:, points] = own[:, donors] * ratios
 
     @cached_property
-    def _donors(self) -> list[Donors]:
+    def donors(self) -> list[Donors]:
         return [] if self.gaps is None else self.gaps.donors(self.control)
 
     def widened(self, factor: np.ndarray, about: np.ndarray) -> Self:

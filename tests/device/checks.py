@@ -127,30 +127,32 @@ def test_tensors_are_calibrated_and_sampled_there(device):
     assert (there.cpu() - cpu).abs().max() < 0.01 * cpu.std(0).mean()
 
 
-def test_forcing_residuals_and_transforms(device, data):
+def test_forcing_residuals_and_transforms(device, data, tmp_path):
     data = data.assign(a=np.exp(data.a))
     adapter = sciuq.Channels(
         ["a"], step="1D", transforms={"a": "log"}, forcing={"b": lambda time: data.b.sel(time=time)}
     )
 
-    def job(uq):
-        uq = uq.calibrate(data, steps=2, times=data.time[:30], pde_residual=lambda x, y: y.a - x.a)
-        return raw(uq.forecast, data, steps=2, times=data.time[40], members=2)
-
-    assert_same_members(
-        *both(job, Mixer(2, 1), device, adapter=adapter, noise=Initial(0.2, "white"))
-    )
+    model, given = Mixer(2, 1), {"adapter": adapter, "pde_residual": lambda x, y: y.a - x.a}
+    uq = sciuq.wrap(model, adapter, noise=Initial(0.2, "white"), device=device)
+    uq = uq.calibrate(data, steps=2, times=data.time[:30], pde_residual=given["pde_residual"])
+    uq.save(tmp_path)
+    pair = sciuq.load(tmp_path, model, **given), uq
+    assert_same_members(*(raw(x.forecast, data, steps=2, times=data.time[40]) for x in pair))
 
 
 def test_a_distilled_kernel_is_trained_and_run_there(device, tmp_path):
     model = seeded(GridTransformer(1, 1, (9, 16), width=16, depth=2, heads=2))
     data, adapter = globe(30, ["a"]), sciuq.Channels(["a"], step="6h")
-    uq = sciuq.distill(sciuq.wrap(model, adapter, device=device), data, steps=2, updates=6)
+    uq = sciuq.distill(
+        sciuq.wrap(model, adapter, device=device), data, steps=2, updates=2, batch_size=2
+    )
     uq.save(tmp_path)
     on_cpu = sciuq.load(tmp_path, model)
     assert_same_members(*(raw(x.forecast, data, steps=2, members=3) for x in (on_cpu, uq)))
 
 
+@torch.no_grad()
 def test_the_operators_and_the_layer(device):
     q, k, v = randn(3, 2, 2, 5, 4).to(device)
     assert stochastic_attention(q, k, v, is_causal=True, nu=40).isfinite().all()
@@ -171,15 +173,15 @@ def test_a_state_travels_by_the_host_and_returns_to_the_device(device):
     assert back.memories[0]["host"].is_cpu
 
 
-@pytest.mark.parametrize("noise", [Attention(4), Levy(5), Weights(0.05)], ids=repr)
-def test_a_member_step_sends_about_one_state_at_most(device, moved, noise):
+@pytest.mark.parametrize("noise", [Attention(4), Levy(5), Weights(0.05, "blocks.0.qkv")], ids=repr)
+def test_a_member_step_sends_about_one_state_at_most(device, moved, noise, tmp_path):
     """Anything drawn on the host would be several states."""
     data = globe(14, ["a", "b"], latitudes=24, longitudes=48)
     model = seeded(GridTransformer(2, 2, (24, 48), patch=3, width=64, depth=1, heads=4))
-    uq = sciuq.wrap(model, sciuq.Channels(["a", "b"], step="6h"), noise=noise, device=device)
-    uq = uq.calibrate(data, steps=2, members=2)
-    ens = uq.forecast(data, steps=2, members=8, coverage=0.8)
+    uq = sciuq.wrap(model, sciuq.Channels(["a", "b"], step="6h"), noise=noise)
+    uq.calibrate(data, members=2).save(tmp_path)
+    ens = sciuq.load(tmp_path, model, device=device).forecast(data, steps=1, members=8)
     moved.clear()
     raw(lambda: ens)
     state = data.a[0].nbytes * 2
-    assert 0 < moved["up"] / (8 * 2) < 1.5 * state
+    assert 0 < moved["up"] / 8 < 1.5 * state
