@@ -16,6 +16,7 @@ from sciuq.distillation import Loss, Settings
 from sciuq.formats import load_calibration
 from sciuq.inference import Call, PdeResidual
 from sciuq.limits import check_counts, checked_seed
+from sciuq.nn import ArrayFunction, as_arrays, as_tensors, has_tensors
 from sciuq.noise import PHILOX, Noise
 from sciuq.workflows import (
     Wrapped,
@@ -48,7 +49,12 @@ class Forecaster:
         Each row of the batch is a case, labelled by its place. The members are corrected if the
         calibration was on tensors.
         """
-        return workflows.sampled(self._wrapped.now(), Call(args, kwargs), members, seed)
+        own = self._wrapped.now()
+        if isinstance(own.model, ArrayFunction) and not has_tensors((args, kwargs)):
+            return as_arrays(
+                workflows.sampled(own, Call(*as_tensors((args, kwargs))), members, seed)
+            )
+        return workflows.sampled(own, Call(args, kwargs), members, seed)
 
     def calibrate(
         self,

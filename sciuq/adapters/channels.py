@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sciuq.adapters.protocol import Inputs
 from sciuq.adapters.transforms import parse_transforms
 from sciuq.data import Needs
+from sciuq.nn import as_tensors
 from sciuq.store import check_output_names
 
 _SETTINGS = (
@@ -143,7 +144,7 @@ class Channels:
 
     def _forward(self, model: Any, x: Tensor, inputs: Inputs) -> Any:
         """From stacked, scaled inputs to stacked, scaled outputs."""
-        return self._call(model, x) if self._call else model(x)
+        return as_tensors(self._call(model, x), x.device) if self._call else model(x)
 
     def _encode(self, inputs: Inputs) -> Tensor:
         """``(case, channel, *space)``: each field as ``(transform(value) − mean) / std``."""

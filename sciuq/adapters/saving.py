@@ -64,6 +64,8 @@ def matching_adapter(saved: Mapping[str, Any], adapter: Adapter) -> Adapter:
     if isinstance(adapter, Series):  # What it left open was fixed at calibration.
         left_open = [name for name, value in adapter._settings().items() if value is None]
         adapter = adapter._with(**{name: saved["settings"].get(name) for name in left_open})
+    if isinstance(adapter, Earth2Studio) and saved["kind"] == tag_of(adapter):
+        return adapter_from_json(saved)  # An earlier release's has no deviations.
     differences = _differences(saved, adapter_to_json(adapter))
     if differences:
         raise ValueError(

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sciuq.adapters.protocol import Adapter, Inputs
 from sciuq.adapters.transforms import Transform, parse_transforms
 from sciuq.data import Grid, Layout, Needs, all_names, forcing_to_read, in_memory
-from sciuq.nn import tree_map
+from sciuq.nn import as_tensors, tree_map
 from sciuq.store import check_output_names
 
 _FAR = 6  # standard deviations; no weather moves a whole field so far
@@ -109,7 +109,8 @@ class Stepper:
 
     def predict(self, model: nn.Module, inputs: Inputs) -> Tensor:
         """The outputs' channels and then, if the model has any, those of its own spread."""
-        outputs = self.adapter.predict(model, inputs)
+        device = inputs.fields[self.needs.inputs[0]].device
+        outputs = as_tensors(self.adapter.predict(model, inputs), device)
         rows = len(inputs.fields[self.needs.inputs[0]])
         names = self.needs.outputs
         packed = [self._packed(outputs, name, name, rows) for name in names]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sciuq.data import check_enough
 from sciuq.exceptions import ModelWarning, warn
-from sciuq.nn import tree_flatten, tree_leaves, tree_map, tree_map_only
+from sciuq.nn import as_tensors, tree_flatten, tree_leaves, tree_map, tree_map_only
 from sciuq.noise import Draws, Hidden, LayerRecorder, NotCaseMajor, Runner, Site, Unreached, perturb
 
 
@@ -110,7 +110,7 @@ def sample(runner: Runner, call: Call, labels: Sequence[str], members: int, seed
 def gathered(loader: Iterable[Any]) -> tuple[Call, Tensor, int]:
     """All of a loader's batches as one call, with its targets and the largest batch's size."""
     calls, targets = [], []
-    for batch in loader:
+    for batch in map(as_tensors, loader):
         if (
             not isinstance(batch, list | tuple)
             or len(batch) != 2

@@ -16,6 +16,7 @@ from sciuq.data import Cases, Layout, Needs, check_enough, moves, solved_cases
 from sciuq.examples import moments, train
 from sciuq.forecaster import Forecaster, distill
 from sciuq.inference import check_feedback
+from sciuq.nn import ArrayFunction
 from sciuq.postprocess import check_coverage
 from sciuq.recipe.factories import built, module_of
 from sciuq.recipe.origins import code_token
@@ -98,7 +99,7 @@ class Job:
             with torch.random.fork_rng(devices=[]):
                 torch.set_rng_state(self._generator)
                 train(model, self.adapter, self.parts["train"], **options)
-        else:
+        elif trained or self.recipe.model.weights:
             load_weights(model, trained or self.weights, self.recipe.model.entry)
         return model.eval()
 
@@ -148,10 +149,19 @@ class Job:
             model = built(settings, self._folder)
             self._generator = torch.get_rng_state()
         if not isinstance(model, nn.Module):
+            try:
+                model = resolve_model(model, None)[0]
+            except TypeError as error:
+                raise ValueError(
+                    f"{settings.factory} made a {type(model).__name__}: {error}"
+                ) from error
+        if isinstance(model, ArrayFunction) and (settings.weights or settings.train):
             raise ValueError(
-                f"{settings.factory} made a {type(model).__name__}. "
-                "Name one that makes a torch.nn.Module."
+                f"{settings.factory} made no torch.nn.Module, so sciuq can neither load its weights "
+                "nor train it. Have the factory load them, and leave out 'weights' and 'train'."
             )
+        if list(model.parameters()) and not (settings.weights or settings.train):
+            raise ValueError("The model has weights: give either 'weights', a file, or 'train'.")
         return model
 
     def _check(self) -> None:

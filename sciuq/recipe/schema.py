@@ -153,7 +153,7 @@ class Model(Factory):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if (self.weights is None) == (self.train is None):
+        if self.weights is not None and self.train is not None:
             raise ValueError("give either 'weights', a file, or 'train', but not both")
         return self
 

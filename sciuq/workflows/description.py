@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sciuq.formats import Calibration
+from sciuq.nn import model_name
 from sciuq.noise import EVIDENCE, describe_noise
 from sciuq.workflows.wrapped import Wrapped
 
@@ -18,7 +19,7 @@ def describe(own: Wrapped) -> str:
     noise = fitted.noise if fitted else own.noise
     kinds = Counter(site.kind for site in list(own.sites))
     sections = {
-        "model": [type(own.model).__name__ + (f", with {own.student}" if own.student else "")],
+        "model": [model_name(own.model) + (f", with {own.student}" if own.student else "")],
         "adapter": [str(own.adapter or "none")],
         "sites": [", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none found yet"],
         "noise": [UNCHOSEN_NOISE if noise is None else describe_noise(noise)],

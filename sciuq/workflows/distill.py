@@ -30,6 +30,7 @@ from sciuq.distillation import (
 )
 from sciuq.inference import check_feedback
 from sciuq.limits import check_counts
+from sciuq.nn import ArrayFunction, model_name
 from sciuq.noise import Attention, Runner
 from sciuq.streaming import messages
 from sciuq.workflows.arguments import check_timeless
@@ -59,6 +60,11 @@ def distilled(
     check_counts(steps=1 if steps is None else steps)
     if own.student:
         raise ValueError("This Forecaster is distilled already. Give distill the one from wrap.")
+    if isinstance(own.model, ArrayFunction):
+        raise ValueError(
+            f"distill trains through a model's layers, and {model_name(own.model)} is no "
+            "torch.nn.Module. Calibrate it as it is, or wrap a port of it to PyTorch."
+        )
     if loss is not None and not callable(loss):
         raise TypeError(f"loss is a function of (prediction, truth), not {loss!r}.")
     if is_data(data):

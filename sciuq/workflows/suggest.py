@@ -12,6 +12,7 @@ from sciuq.data import Data, Timeline, as_dataset, cases_at, is_data, possible_s
 from sciuq.formats import Calibration
 from sciuq.inference import SEED, Call, Rollout
 from sciuq.limits import check_counts
+from sciuq.nn import as_tensors
 from sciuq.postprocess import Prediction
 from sciuq.shift import Positions, positions_of, worth_solving
 from sciuq.streaming import Output, Results, ref, stream
@@ -36,7 +37,7 @@ def suggested(own: Wrapped, cases: Data | Tensor, count: int, times: Any) -> pd.
         labels, readings = _of_dataset(own, fitted, as_dataset(cases), count, times)
     else:
         check_timeless(None, times, "a tensor")
-        labels, readings = _of_tensor(own, fitted, cases, count)
+        labels, readings = _of_tensor(own, fitted, as_tensors(cases), count)
     parts, novelties = zip(*readings, strict=True)
     positions = parts[0]._replace(values=np.concatenate([part.values for part in parts]))
     return labels[worth_solving(positions, np.concatenate(novelties) / threshold, count)]
