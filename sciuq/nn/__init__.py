@@ -11,6 +11,10 @@ from sciuq.nn.diffusion import Spread as Spread
 from sciuq.nn.diffusion import variates as variates
 from sciuq.nn.draws import check_nu as check_nu
 from sciuq.nn.draws import sample_weights as sample_weights
+from sciuq.nn.flash import FlashCall as FlashCall
+from sciuq.nn.flash import Unfollowed as Unfollowed
+from sciuq.nn.flex_operator import flex as flex
+from sciuq.nn.flex_operator import flex_through as flex_through
 from sciuq.nn.function import ArrayFunction as ArrayFunction
 from sciuq.nn.function import as_arrays as as_arrays
 from sciuq.nn.function import as_tensors as as_tensors
@@ -29,6 +33,9 @@ from sciuq.nn.sessions import onnx_file_digest as onnx_file_digest
 from sciuq.nn.sessions import session_digest as session_digest
 from sciuq.nn.upstream import ATEN_COPIES as ATEN_COPIES
 from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
+from sciuq.nn.upstream import eager_on_this_thread as eager_on_this_thread
+from sciuq.nn.upstream import is_flex as is_flex
+from sciuq.nn.upstream import is_under_vmap as is_under_vmap
 from sciuq.nn.upstream import tree_flatten as tree_flatten
 from sciuq.nn.upstream import tree_leaves as tree_leaves
 from sciuq.nn.upstream import tree_map as tree_map

@@ -45,6 +45,10 @@ class ArrayFunction(nn.Module):
         member = getattr(self.function, name)
         return partial(_on_arrays, member) if inspect.ismethod(member) else member
 
+    def __deepcopy__(self, memo: object) -> "ArrayFunction":
+        """A copy for another device shares the function, which may hold what cannot be copied."""
+        return ArrayFunction(self.function).to(self.anchor.device)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         own = self.function
         return _on_arrays(partial(run_session, own) if is_session(own) else own, *args, **kwargs)

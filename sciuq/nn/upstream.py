@@ -3,15 +3,29 @@
 tests/nn/test_torch_upstream.py has a test for each, which says what changed if one fails.
 """
 
-from typing import Any
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch._C._functorch import is_batchedtensor as is_under_vmap
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 __all__ = [
     "ATEN_COPIES",
     "ATEN_SOFTMAXES",
+    "FlexMask",
+    "arguments_by_name",
     "avoid_fast_path",
+    "eager_on_this_thread",
+    "flex_mask",
+    "indexing_under_vmap",
+    "is_flex",
+    "is_under_vmap",
+    "operator_name",
     "session_source",
     "tree_flatten",
     "tree_leaves",
@@ -45,3 +59,79 @@ def session_source(session: Any) -> str | bytes:
     """The path or the bytes that an ONNX Runtime session was made from."""
     source: str | bytes = session._model_path or session._model_bytes
     return source
+
+
+def operator_name(func: object) -> str | None:
+    """``namespace::name``, if it is an operator of ``torch.ops``."""
+    if isinstance(func, OpOverloadPacket):
+        return str(func._qualified_op_name)
+    return str(func._schema.name) if isinstance(func, OpOverload) else None
+
+
+def arguments_by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of a call of such an operator, with its defaults."""
+    declared = getattr(func, "default", func)._schema.arguments
+    defaults = {x.name: x.default_value for x in declared}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def is_flex(func: object) -> bool:
+    """Whether it is the operator that ``flex_attention`` calls."""
+    return isinstance(func, HigherOrderOperator) and func.name() == "flex_attention"
+
+
+class FlexMask(NamedTuple):
+    partial: tuple[Tensor, Tensor]
+    """For each row of blocks, how many blocks ``mask_mod`` rules, and their columns."""
+    full: tuple[Tensor, Tensor] | None
+    """Likewise, of those in which nothing is masked."""
+    query_block: int
+    key_block: int
+    mask_mod: Callable[..., Tensor]
+
+
+def flex_mask(flat: tuple[Any, ...]) -> FlexMask:
+    """From a ``BlockMask``, as that operator gets it."""
+    return FlexMask(flat[2:4], None if flat[4] is None else flat[4:6], *flat[-3:])
+
+
+def indexing_under_vmap() -> AbstractContextManager[Any]:
+    """Lets a ``score_mod`` index a tensor by its arguments."""
+    from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+
+    return TransformGetItemToIndex()
+
+
+class _Thread(threading.local):
+    eager = False
+
+
+_thread = _Thread()
+
+
+class _StanceByThread:
+    """The compiler's stance as it was, except on a thread that has asked to be eager."""
+
+    def __init__(self, shared: Any) -> None:
+        self.shared = shared
+
+    def __getattr__(self, name: str) -> Any:
+        return "force_eager" if name == "stance" and _thread.eager else getattr(self.shared, name)
+
+
+@contextmanager
+def eager_on_this_thread() -> Iterator[None]:
+    """``torch.compiler.set_stance("force_eager")`` would act on every thread, and in mid-call."""
+    flex = sys.modules.get("torch.nn.attention.flex_attention")
+    if flex:  # It advises compiling, which the model may well have done.
+        flex._WARNINGS_SHOWN.add("flex_attention_performance")
+    if flex or "torch._dynamo" in sys.modules:  # Importing it takes seconds.
+        from torch._dynamo import eval_frame
+
+        if not isinstance(eval_frame._stance, _StanceByThread):
+            vars(eval_frame)["_stance"] = _StanceByThread(eval_frame._stance)
+    before, _thread.eager = _thread.eager, True
+    try:
+        yield
+    finally:
+        _thread.eager = before

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import redispatch_function
 
-from sciuq.nn import levy_attention, log_doubt, with_disagreement
+from sciuq.nn import (
+    FlashCall,
+    Unfollowed,
+    flex,
+    flex_through,
+    is_flex,
+    levy_attention,
+    log_doubt,
+    with_disagreement,
+)
 from sciuq.noise.intercept import FUSED
 from sciuq.noise.layers import Recorder
 from sciuq.noise.softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker
@@ -52,6 +62,17 @@ class AttentionRecorder(Recorder):
                 result, disagreement = with_disagreement(*args, **kwargs)
                 self._keep(name, _log(disagreement))
                 return result
+        if func is flex or is_flex(func):
+            name = self._next_name()
+            if self._wants(name):
+                return self._in_tiles(name, lambda attend: flex_through(attend, True, *args))
+            return flex(*args)
+        with suppress(Unfollowed):
+            if flash := FlashCall.of(func, args, kwargs):
+                name = self._next_name()
+                # Padded sequences have no place on the grid.
+                if self._wants(name) and not flash.is_ragged():
+                    self._in_tiles(name, lambda attend: flash.through(attend, True))
         if func in PRODUCTS and args:
             self._softmaxes.product(func, args, self._written_out)
         result = func(*args, **kwargs)
@@ -63,6 +84,19 @@ class AttentionRecorder(Recorder):
             self._softmaxes.softmax(result, args, kwargs)
         elif func in COPIES and args:
             self._softmaxes.copied(result, args[0])
+        return result
+
+    def _in_tiles(self, name: str, run: Callable[[Callable[..., Tensor]], Any]) -> Any:
+        """Records an attention that ``run`` makes of fused calls, each for the next few queries."""
+        tiles = []
+
+        def attend(*args: Any, **kwargs: Any) -> Tensor:
+            result, disagreement = with_disagreement(*args, **kwargs)
+            tiles.append(disagreement)
+            return result
+
+        result = run(attend)
+        self._keep(name, _log(torch.cat(tiles, -1)))
         return result
 
     def _written_out(self, weights: Tensor, values: Callable[[], Tensor]) -> Tensor:

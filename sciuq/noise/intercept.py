@@ -5,23 +5,36 @@ Hooks and ``functional_call`` both edit the shared module. A function mode does 
 
 import inspect
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import redispatch_function
 
-from sciuq.nn import attend_through, levy_attention, variates
+from sciuq.nn import (
+    FlashCall,
+    Unfollowed,
+    attend_through,
+    flex,
+    flex_through,
+    is_flex,
+    levy_attention,
+    variates,
+)
+from sciuq.noise.attention import Attention
 from sciuq.noise.integrals import MULTIPLICATIONS, TRANSFORMS, NeighbourTracker, spectral
+from sciuq.noise.levy import Levy
 from sciuq.noise.softmax import COPIES, PRODUCTS, SOFTMAX, SoftmaxTracker, overloads
 from sciuq.noise.source import Draws, Kind, Noise, NotCaseMajor, Site, draws_at
+from sciuq.noise.watching import EagerMode
 
 FUSED = overloads("scaled_dot_product_attention")
 
 
-class Interceptor(TorchFunctionMode):
+class Interceptor(EagerMode):
     """While entered, offers each attention call, kernel integral and weight to the noise sources.
 
     Args:
@@ -38,6 +51,8 @@ class Interceptor(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.sites: list[Site] = []
+        self.unfollowed: dict[str, str] = {}
+        """By a module's path, an attention operator of its own that could not be sampled."""
         self._noise = noise
         self._draws = draws
         self._modules = modules
@@ -61,6 +76,10 @@ class Interceptor(TorchFunctionMode):
             return self._variates(*args)
         if func in FUSED:
             return self._fused(func, args, kwargs)
+        if func is flex or is_flex(func):
+            return self._flex(*args)
+        if flash := self._flash_call(func, args, kwargs):
+            return self._flash(flash, func(*args, **kwargs))
         if func in PRODUCTS and args:
             args = self._softmaxes.product(func, args, lambda weights, _: self._redraw(weights))
         elif func in TRANSFORMS:
@@ -77,14 +96,57 @@ class Interceptor(TorchFunctionMode):
         return result
 
     def _fused(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        attend, _ = self._attention()
+        return (attend or func)(*args, **kwargs)
+
+    def _flex(self, q: Tensor, k: Tensor, v: Tensor, score_mod: Any, *rest: Any) -> Any:
+        if self._weights:
+            score_mod = partial(
+                self._within, score_mod
+            )  # It may read one, such as a table of biases.
+        attend, tiled = self._attention()
+        if attend is None:
+            return flex(q, k, v, score_mod, *rest)
+        return flex_through(attend, tiled, q, k, v, score_mod, *rest)
+
+    def _within(self, function: Any, *args: Any) -> Any:
+        with self:
+            return function(*args)
+
+    def _flash_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> FlashCall | None:
+        try:
+            return FlashCall.of(func, args, kwargs)
+        except Unfollowed as error:
+            self.unfollowed[running_module(self._modules)] = str(error)
+            return None
+
+    def _flash(self, call: FlashCall, results: Any) -> Any:
+        """The operator's own results, such as its log-sum-exp, with the first of them sampled."""
+        attend, tiled = self._attention()
+        if attend is not None:
+            if len(self._draws) > 1 and call.is_ragged():
+                raise NotCaseMajor
+            sampled = call.through(attend, tiled).flatten(0, -3)
+            out = results[0]
+            # Packed tokens may be followed by some that belong to no sequence.
+            whole = torch.cat([sampled.to(out.dtype), out.flatten(0, -3)[len(sampled) :]])
+            out.copy_(whole.view(out.shape))
+        return results
+
+    def _attention(self) -> tuple[Callable[..., Tensor] | None, bool]:
+        """What stands in for fused attention at one more site, if any source acts there.
+
+        And whether it may be given a few queries at a time, as it may if they share their draws.
+        """
         site = self._site("attention")
         sources = [source for source in self._noise if source.accepts(site)]
         if not sources:
-            return func(*args, **kwargs)
+            return None, True
         if len(sources) == 1 and _has_fused_attention(sources[0]):
             source: Any = sources[0]
-            return source.fused_attention(draws_at(self._draws, site, source), *args, **kwargs)
-        return attend_through(lambda weights: self._redraw(weights, site), *args, **kwargs)
+            shared = type(source) is Levy or (type(source) is Attention and source.coherent)
+            return partial(source.fused_attention, draws_at(self._draws, site, source)), shared
+        return partial(attend_through, lambda weights: self._redraw(weights, site)), False
 
     def _variates(self, like: Tensor, size: int) -> Tensor:
         zeros = torch.zeros(len(like), size, device=like.device)

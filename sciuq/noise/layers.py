@@ -8,10 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from sciuq.nn import flex, is_flex
 from sciuq.noise.intercept import running_module
 from sciuq.noise.softmax import overloads
+from sciuq.noise.watching import EagerMode
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ _CHANNEL_AXES = {
 """The operators that count as layers, and the axis of their results' channels."""
 
 
-class Recorder(TorchFunctionMode):
+class Recorder(EagerMode):
     """Takes readings during a call.
 
     Args:
@@ -79,7 +80,7 @@ class LayerRecorder(Recorder):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = (flex if is_flex(func) else func)(*args, **(kwargs or {}))
         if func in _CHANNEL_AXES:
             name = self._next_name()
             if self._wants(name) and self._has_rows(result):

@@ -1,16 +1,20 @@
 """Says where noise could not reach, and why."""
 
-from collections.abc import Iterable
+import inspect
+import re
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import nn
 
 from sciuq.exceptions import FallbackWarning, warn
 from sciuq.nn import ArrayFunction, model_name
+from sciuq.noise.mode import own_members
 from sciuq.noise.quadrature import Quadrature
 from sciuq.noise.source import Noise, Site
 from sciuq.noise.weights import Weights, weight_matrices
 
+_FUSED_ENTRIES = re.compile(r"flash_attn_\w*(func|kvcache)|memory_efficient_attention\w*")
 _OUTER = "noise.Initial or noise.Residual"
 
 
@@ -30,8 +34,12 @@ class Unreached(ValueError):
             )
 
 
-def unreached(source: Noise, model: nn.Module) -> Unreached:
-    """The error for a source that found no site, with the likeliest cause and its cure."""
+def unreached(source: Noise, model: nn.Module, unfollowed: Mapping[str, str]) -> Unreached:
+    """The error for a source that found no site, with the likeliest cause and its cure.
+
+    Args:
+        unfollowed: By a module's path, an attention operator that was seen but not sampled.
+    """
     obstacle = None
     other = "noise.Weights" if weight_matrices(model) else _OUTER
     if isinstance(model, ArrayFunction):
@@ -50,10 +58,10 @@ def unreached(source: Noise, model: nn.Module) -> Unreached:
     elif isinstance(source, Quadrature):
         cause = f"it has no spectral convolution and no neighbour integral. Use {other}"
     elif source.accepts(Site("attention")):
-        obstacle = hidden_attention(model, ())
+        obstacle = hidden_attention(model, (), unfollowed)
         plain = (
-            "it called no scaled_dot_product_attention, no nn.MultiheadAttention and no softmax "
-            "that multiplies values"
+            "it called no scaled_dot_product_attention, no nn.MultiheadAttention, no other fused "
+            "attention and no softmax that multiplies values"
         )
         cause = f"{obstacle or plain}. Use {other}"
     else:
@@ -65,8 +73,10 @@ def unreached(source: Noise, model: nn.Module) -> Unreached:
     return error
 
 
-def hidden_attention(model: nn.Module, sites: Iterable[Site]) -> str | None:
-    """Describes the modules that are named for attention, but showed none."""
+def hidden_attention(
+    model: nn.Module, sites: Iterable[Site], unfollowed: Mapping[str, str]
+) -> str | None:
+    """Describes the modules that attend, by their operators, their code or their name, but showed none."""
     seen = [f"{site.path}." for site in sites if site.kind == "attention"]
 
     def attended(path: str) -> bool:
@@ -75,16 +85,33 @@ def hidden_attention(model: nn.Module, sites: Iterable[Site]) -> str | None:
         # A layer may lend its weights to a parent that does the attending.
         return any(site.startswith(f"{path}.") or path.startswith(site) for site in seen)
 
-    hidden = {
-        path or "the model": type(module).__name__
-        for path, module in model.named_modules()
-        if type(module).__name__.endswith(("Attention", "Attn")) and not attended(path)
-    }
+    hidden = {}
+    for path, module in model.named_modules():
+        kind = type(module)
+        if path in unfollowed:
+            hidden[path] = f"calls {unfollowed[path]}, which sciuq cannot sample"
+        elif attended(path):
+            continue
+        elif entry := _fused_entry(kind):
+            hidden[path] = (
+                f"calls {entry}, in a version or on a device whose kernel sciuq cannot see"
+            )
+        elif kind.__name__.endswith(("Attention", "Attn")):
+            hidden[path] = (
+                "made no attention call that sciuq can see, as happens with a kernel of its own, or "
+                "one that xformers or flash_attn calls past torch.ops"
+            )
     if not hidden:
         return None
-    path, kind = next(iter(hidden.items()))
+    path = next((path for path in unfollowed if path in hidden), next(iter(hidden)))
     more = f" and {len(hidden) - 1} more" if len(hidden) > 1 else ""
     return (
-        f"{kind} at {path}{more} made no attention call that sciuq can see, as happens with "
-        "third-party fused kernels (xformers, flash_attn, flex_attention)"
+        f"{type(model.get_submodule(path)).__name__} at {path or 'the model'}{more} {hidden[path]}"
     )
+
+
+def _fused_entry(kind: type) -> str | None:
+    """A function of flash-attn or xformers that the class's methods name."""
+    methods = filter(inspect.isfunction, own_members(kind))
+    names = (name for method in methods for name in inspect.unwrap(method).__code__.co_names)
+    return next(filter(_FUSED_ENTRIES.fullmatch, names), None)

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import torch
@@ -111,7 +111,7 @@ class Runner:
         mode = Interceptor(inner, draws, modules, weights)
         with torch.no_grad(), self._precision(), mode:
             result = forward(model)
-        self._check_reach(inner, mode.sites)
+        self._check_reach(inner, mode.sites, mode.unfollowed)
         return result
 
     def weights(self) -> dict[int, str]:
@@ -138,21 +138,23 @@ class Runner:
         """For a model that has no insides to show."""
         for source in self.noise:
             if not _acts_outside(source):
-                raise unreached(source, self.model)
+                raise unreached(source, self.model, {})
 
     def _precision(self) -> contextlib.AbstractContextManager[object]:
         if self.autocast is None:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, self.autocast)
 
-    def _check_reach(self, inner: Sequence[Noise], sites: list[Site]) -> None:
+    def _check_reach(
+        self, inner: Sequence[Noise], sites: list[Site], unfollowed: Mapping[str, str]
+    ) -> None:
         new = any(site not in self.sites for site in sites)
         self.sites.update(dict.fromkeys(sites))
         for source in inner:
             if not any(map(source.accepts, sites)) and not _acts_outside(source):
-                raise unreached(source, self.model)
+                raise unreached(source, self.model, unfollowed)
         attends = any(source.accepts(Site("attention")) for source in inner)
-        hidden = hidden_attention(self.model, sites) if new and attends else None
+        hidden = hidden_attention(self.model, sites, unfollowed) if new and attends else None
         if hidden:
             warn(
                 f"Only part of the model's attention is sampled: {hidden}. To reach the rest, have "

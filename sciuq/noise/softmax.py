@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from sciuq.nn import ATEN_COPIES, ATEN_SOFTMAXES
+from sciuq.nn import ATEN_COPIES, ATEN_SOFTMAXES, is_under_vmap
 
 
 def overloads(*names: str) -> frozenset[Any]:
@@ -176,4 +176,5 @@ def _labels(term: str) -> list[str]:
 
 
 def _memory(tensor: Tensor) -> object:
-    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+    has_storage = tensor.layout == torch.strided and not is_under_vmap(tensor)
+    return tensor.untyped_storage() if has_storage else tensor

@@ -5,6 +5,7 @@ from collections import OrderedDict, namedtuple
 import pytest
 import torch
 import torch.nn.functional as F
+from graphs import saved, scaling_graph, session_of
 from torch import nn
 from toys import Function, randn, seeded
 
@@ -82,3 +83,49 @@ def test_the_flag_that_keeps_an_encoder_layer_off_its_fast_path():
     attended = layer.norm1(x)
     expected = layer.norm2(attended + layer.linear2(F.relu(layer.linear1(attended))))
     assert torch.allclose(layer(x), expected, atol=1e-5), changed("_qkv_same_embed_dim")
+
+
+def test_the_name_and_the_arguments_of_an_operator():
+    for operator in (torch.ops.aten.roll, torch.ops.aten.roll.default):
+        assert upstream.operator_name(operator) == "aten::roll", changed("how operators are named")
+        named = upstream.arguments_by_name(operator, ("x",), {"shifts": 1})
+        assert named == {"self": "x", "shifts": 1, "dims": []}, changed("OpOverload._schema")
+    assert upstream.operator_name(torch.roll) is None
+
+
+def test_a_tensor_under_vmap():
+    def check(x):
+        assert upstream.is_under_vmap(x), changed("_functorch.is_batchedtensor")
+        with upstream.indexing_under_vmap():
+            return torch.tensor([5, 7])[x]
+
+    assert torch.vmap(check)(torch.tensor([1, 0])).tolist() == [7, 5], changed("mod_index")
+    assert not upstream.is_under_vmap(torch.ones(1))
+
+
+def test_what_flex_attention_hands_to_its_operator():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if upstream.is_flex(func):
+                seen.append(upstream.flex_mask(args[4]))
+            return func(*args, **(kwargs or {}))
+
+    seen, x = [], randn(1, 1, 8, 4)
+    given = create_block_mask(lambda b, h, i, j: j <= i, 1, 1, 8, 8, "cpu", BLOCK_SIZE=(2, 4))
+    with upstream.eager_on_this_thread(), Noting():
+        flex_attention(x, x, x, block_mask=given)
+    assert len(seen) == 1, changed("eval_frame._stance, or the operator of flex_attention")
+    partial, full = (
+        (given.kv_num_blocks, given.kv_indices),
+        (given.full_kv_num_blocks, given.full_kv_indices),
+    )
+    assert seen[0] == (partial, full, 2, 4, given.mask_mod), changed("BlockMask.as_tuple")
+
+
+def test_the_source_of_a_session(tmp_path):
+    graph = scaling_graph({"x": (2,)})
+    path = saved(graph, tmp_path / "model.onnx")
+    sources = [upstream.session_source(session_of(x)) for x in (graph, path)]
+    assert sources == [graph.SerializeToString(), path], "ONNX Runtime has renamed _model_path."

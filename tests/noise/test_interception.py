@@ -79,7 +79,7 @@ def slices(x):
 
 @pytest.mark.parametrize("function", [lambda x: x.softmax(-1), slices], ids=["head", "slices"])
 def test_a_softmax_that_averages_no_values_is_not_attention(function):
-    with pytest.raises(ValueError, match=r"reaches no site.*noise\.Weights"):
+    with pytest.raises(ValueError, match=r"reaches no site.*Use noise\.Initial"):
         raw(sciuq.wrap(Function(function), noise=Attention()).sample, randn(2, 5, 3))
 
 
