@@ -1,5 +1,7 @@
 """The calling convention of earth2studio's prognostic models. `wrap` chooses it by itself."""
 
+import copyreg
+import sys
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,15 +10,22 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from sciuq.adapters.deviations import typical_deviation
 from sciuq.adapters.protocol import Inputs
 from sciuq.data import Needs, standard_name
+from sciuq.nn import is_session, shallow_copy
 
 # earth2studio's u100 is at 100 hPa, but ERA5's is at 100 m.
 _OUR_NAMES = {f"{wind}{level}": f"{wind}_{level}" for wind in "uv" for level in (10, 100)}
 
 
 class Earth2Studio:
-    """Reads the variables, the times and the grid from the model's coordinate signatures."""
+    """Reads the variables, the times and the grid from the model's coordinate signatures.
+
+    Args:
+        scaled: Initial noise is in units of each variable's typical deviation. In the calibrations of
+            earlier releases it is in physical units.
+    """
 
     frozen_tag: ClassVar[str] = "Earth2Studio"
 
@@ -36,6 +45,8 @@ class Earth2Studio:
                 f"The model reads at {list(past)} and predicts at {list(ahead)}, which are not one "
                 "step apart. Write an adapter for it."
             )
+        deviations = map(typical_deviation, map(str, given["variable"].values))
+        std = {name: size for name, size in zip(_names(given), deviations, strict=True) if size}
         return Needs(
             _names(given),
             _names(made),
@@ -43,32 +54,43 @@ class Earth2Studio:
             step=ahead[0],
             leads=len(ahead),
             grid={standard_name(dim): given[dim].values for dim in _space(given)},
+            std=std if self._scaled else {},
             batched=False,
         )
 
     def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
         from earth2studio.utils.cupy import from_torch
 
+        # Its wrappers assign to themselves as they run: Aurora its static fields, FuXi its session.
+        own, device = shallow_copy(model), next(iter(inputs.fields.values())).device
         if inputs.call == 0:
             fields = torch.stack(list(inputs.fields.values()), dim=2)
             signature = _for_one_case(model, inputs)
-            y, state = model.initialize(from_torch(fields.view(signature.shape), signature))
+            y, state = own.initialize(from_torch(fields.view(signature.shape), signature))
         else:
-            y, state = model.step(_continued(inputs), inputs.memory["state"])
+            y, state = own.step(_continued(inputs), inputs.memory["state"])
+        # A session that it has opened takes too long to open again.
+        vars(model).update({name: x for name, x in vars(own).items() if is_session(x)})
         inputs.memory.update(y=y, state=state)
-        values = y.e2s.to_torch()[0].reshape(1, y.sizes["lead_time"], -1, *inputs.space)
+        values = y.e2s.to_torch()[0].to(device).reshape(1, y.sizes["lead_time"], -1, *inputs.space)
         values = values.squeeze(1)  # A single lead has no axis.
         variable_axis = -1 - len(inputs.space)
         return dict(zip(_names(y), values.unbind(variable_axis), strict=True))
 
     def _settings(self) -> dict[str, Any]:
-        return {}
+        return {"scaled": True} if self._scaled else {}
 
 
 def is_prognostic(model: object) -> bool:
     return all(
         hasattr(model, name) for name in ("input_coords", "output_coords", "initialize", "step")
     )
+
+
+def let_checkpoints_pickle() -> None:
+    """A copy of the state that many of its models hold recurses without end. This one is unbound."""
+    if checkpoint := sys.modules.get("earth2studio.utils.checkpoint"):
+        copyreg.pickle(checkpoint.CheckpointState, lambda x: (type(x), (x.checkpoint_dataclass,)))
 
 
 def _signatures(model: Any) -> tuple[xr.DataArray, xr.DataArray]:
@@ -82,9 +104,10 @@ def _signatures(model: Any) -> tuple[xr.DataArray, xr.DataArray]:
     made = None if isinstance(given, tuple) else model.output_coords(given)
     forced = hasattr(model, "forcing_coords") and model.forcing_coords() is not None
     if forced or not isinstance(made, xr.DataArray):
+        reason = "takes forcing at each step" if forced else "takes or gives several arrays"
         raise ValueError(
-            f"{type(model).__name__} takes forcing, or several arrays, and sciuq drives only models "
-            "of one. Write an adapter for it."
+            f"{type(model).__name__} {reason}, and sciuq drives only those of earth2studio's models "
+            "that map one array to one. Write an adapter for it."
         )
     return given, made
 
@@ -117,7 +140,7 @@ def _continued(inputs: Inputs) -> xr.DataArray:
     from earth2studio.utils.cupy import from_torch
 
     y = inputs.memory["y"]
-    shaped = y.e2s.to_torch()[0].clone()
+    shaped = y.e2s.to_torch()[0].clone(memory_format=torch.contiguous_format)
     values = shaped.view(y.sizes["lead_time"], -1, *inputs.space)
     for index, name in enumerate(_names(y)):
         if name in inputs.fields:

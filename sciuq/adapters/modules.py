@@ -5,11 +5,13 @@ from typing import Any
 
 from torch import nn
 
+from sciuq.adapters.earth2studio import let_checkpoints_pickle
 from sciuq.nn import ArrayFunction, is_session, let_sessions_pickle, session_digest, uncompiled
 
 
 def as_module(model: Any) -> nn.Module:
     let_sessions_pickle()
+    let_checkpoints_pickle()
     if isinstance(model, nn.Module):
         return uncompiled(model)
     if is_session(model):

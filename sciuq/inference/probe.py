@@ -14,7 +14,7 @@ from sciuq.data import forcing_to_read
 from sciuq.inference.channels import as_channels
 from sciuq.inference.summary import InputSummary
 from sciuq.inference.tensors import Call
-from sciuq.nn import tree_leaves, tree_map, tree_map_only
+from sciuq.nn import ArrayFunction, tree_leaves, tree_map, tree_map_only
 from sciuq.noise import device_of
 from sciuq.stats import State, Stateful, known_mean, nonzero, root_mean_square, stratified_rows
 
@@ -176,5 +176,7 @@ def _deviation(values: np.ndarray) -> np.ndarray:
 
 def _relative_tolerance(model: nn.Module) -> float:
     precisions = [torch.finfo(x.dtype).eps for x in model.parameters() if x.is_floating_point()]
-    least = _TOLERANCE if device_of(model).type == "cpu" else _ACCELERATOR_TOLERANCE
+    # A function may compute on an accelerator wherever its inputs are.
+    elsewhere = isinstance(model, ArrayFunction) and torch.accelerator.is_available()
+    least = _ACCELERATOR_TOLERANCE if elsewhere or device_of(model).type != "cpu" else _TOLERANCE
     return max(least, 16 * max(precisions, default=0))

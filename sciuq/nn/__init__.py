@@ -36,6 +36,7 @@ from sciuq.nn.upstream import ATEN_SOFTMAXES as ATEN_SOFTMAXES
 from sciuq.nn.upstream import eager_on_this_thread as eager_on_this_thread
 from sciuq.nn.upstream import is_flex as is_flex
 from sciuq.nn.upstream import is_under_vmap as is_under_vmap
+from sciuq.nn.upstream import shallow_copy as shallow_copy
 from sciuq.nn.upstream import tree_flatten as tree_flatten
 from sciuq.nn.upstream import tree_leaves as tree_leaves
 from sciuq.nn.upstream import tree_map as tree_map

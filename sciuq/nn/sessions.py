@@ -3,6 +3,7 @@
 import copyreg
 import functools
 import hashlib
+import importlib
 import re
 import sys
 import uuid
@@ -138,7 +139,7 @@ def _reduced(session: Any) -> tuple[Any, ...]:
 def _reopened(origin: _Origin, options: dict[str, Any], providers: list[Any]) -> Any:
     if (session := _open.get(origin.key)) is not None:
         return session
-    import onnxruntime
+    onnxruntime = importlib.import_module("onnxruntime")
 
     if _digest(origin.model, origin.folder) != origin.digest:
         raise ValueError(

@@ -27,6 +27,7 @@ __all__ = [
     "is_under_vmap",
     "operator_name",
     "session_source",
+    "shallow_copy",
     "tree_flatten",
     "tree_leaves",
     "tree_map",
@@ -48,6 +49,13 @@ def avoid_fast_path(attention: nn.MultiheadAttention) -> None:
 def uncompiled(model: nn.Module) -> nn.Module:
     """The module inside ``torch.compile``'s wrapper, which would hide its operations."""
     return dict(model.named_children()).get("_orig_mod", model)
+
+
+def shallow_copy(module: nn.Module) -> Any:
+    """An attribute or a buffer that is assigned to it is its own. All else is shared."""
+    own = object.__new__(type(module))
+    vars(own).update(vars(module), _buffers=dict(module._buffers))
+    return own
 
 
 def version_of(tensor: Tensor) -> int:

@@ -80,7 +80,7 @@ class LayerRecorder(Recorder):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        result = (flex if is_flex(func) else func)(*args, **(kwargs or {}))
+        result: Any = (flex if is_flex(func) else func)(*args, **(kwargs or {}))
         if func in _CHANNEL_AXES:
             name = self._next_name()
             if self._wants(name) and self._has_rows(result):

@@ -47,9 +47,9 @@ class Runner:
         self.generator = generator
         self.on_scratch = False
         """Whether each call gets a scratch copy, because the model updates its buffers."""
-        self._choices = [(source,) for source in FALLBACKS] if noise is None else [tuple(noise)]
+        fallbacks = (Initial(),) if isinstance(model, ArrayFunction) else FALLBACKS
+        self._choices = [(source,) for source in fallbacks] if noise is None else [tuple(noise)]
         if isinstance(model, ArrayFunction):
-            self._choices = [(Initial(),)] if noise is None else self._choices
             self._refuse_inner()
             if autocast is not None:
                 raise ValueError(

@@ -129,3 +129,11 @@ def test_the_source_of_a_session(tmp_path):
     path = saved(graph, tmp_path / "model.onnx")
     sources = [upstream.session_source(session_of(x)) for x in (graph, path)]
     assert sources == [graph.SerializeToString(), path], "ONNX Runtime has renamed _model_path."
+
+
+def test_a_shallow_copy_has_its_own_buffers():
+    module = nn.BatchNorm1d(2)
+    own = upstream.shallow_copy(module)
+    own.running_mean = torch.ones(2)
+    assert own.weight is module.weight
+    assert not module.running_mean.any(), changed("Module._buffers")
