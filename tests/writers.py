@@ -132,3 +132,23 @@ def killed_in(changes, function, *args):
 def _call(changes, function, args):
     signal_before_change(changes)
     function(*args)
+
+
+def ensemble(starts=range(2), members=range(3), value=0.0):
+    """A lazy forecast with no model behind it. A member at a start is the same in every such one."""
+    coords = {
+        "time": pd.date_range("2001", periods=20)[list(starts)],
+        "number": list(members),
+        "x": [10.0, 20.0, 30.0],
+    }
+    values = value + np.random.default_rng(0).normal(size=(20, 20, 3)).astype(np.float32)
+    a = xr.DataArray(values[np.ix_(starts, members)], coords, attrs={"units": "K"})
+    return sciuq.summarize(a.rename("a")).assign_attrs(seed=0).chunk(time=2, number=2)
+
+
+def assert_holds(store, ens, **options):
+    """That a store is as one write of the forecast would have left it."""
+    stored = sciuq.open_forecast(store, **options).compute()
+    expected = ens.assign_attrs(sciuq_format_version=3).compute()
+    xr.testing.assert_allclose(stored, expected, rtol=1e-6, atol=1e-7)
+    xr.testing.assert_identical(stored, expected.copy(data=stored.data_vars))

@@ -14,7 +14,8 @@ from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
-from sciuq.store.chunks import aligned, file_shape
+from sciuq.store.chunks import aligned, shards_and_chunks
+from sciuq.store.flags import with_flags
 from sciuq.store.manifest import COMPLETE, PLANNED, TOKEN, without_write_state
 from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
 
@@ -28,12 +29,14 @@ class Content:
     """Its numbers are lazy. Coordinates, dates and text are loaded, for xarray to encode."""
     token: str
     """The same for the same forecast, in any process. A Dask array's name stands for its values."""
+    given: xr.Dataset
+    """The same forecast, in the very arrays that it came in."""
 
     @classmethod
     def of(cls, ens: xr.Dataset) -> Self:
         ens = ens.drop_encoding()
         numeric = [str(name) for name, array in ens.items() if array.dtype.kind in NUMERIC_KINDS]
-        lazy = aligned({name: ens[name].variable.chunk() for name in numeric}, {})
+        lazy = aligned({name: ens[name].variable.chunk() for name in numeric}, {}, {})
         loaded = ens.drop_vars(numeric).compute().variables
         in_order = {name: lazy.get(str(name), loaded.get(name)) for name in ens.variables}
         attrs = without_write_state(ens.attrs) | {VERSION_KEY: FORMAT_VERSION}
@@ -44,7 +47,7 @@ class Content:
             values = variable.data.name if name in lazy else variable.values.tolist()
             described[str(name)] = variable.dims, variable.attrs, values
         token = tokenize(described, data.attrs)
-        return cls(data.set_coords(list(ens.coords)), token)
+        return cls(data.set_coords(list(ens.coords)), token, ens)
 
     @property
     def lazy(self) -> dict[str, xr.Variable]:
@@ -69,19 +72,20 @@ class Content:
         for name, coord in template.coords.items():  # Zarr 3 defines no strings of a fixed length.
             if coord.dtype.kind == "U":
                 template = template.assign_coords({name: coord.variable.astype(object)})
-        encoding = {
-            name: _encoding(variable, None) for name, variable in template.variables.items()
-        }
+        encoding = {name: _encoding(variable) for name, variable in template.variables.items()}
         for name in template.indexes:  # CF forbids an axis to have missing values.
             encoding[name]["_FillValue"] = None
+        shapes = shards_and_chunks(self.lazy, single=[] if planned is None else ["time"])
         for name, variable in self.lazy.items():
             shape = [template.sizes.get(dim, size) for dim, size in variable.sizes.items()]
             blank = da.empty(shape, dtype=variable.dtype, chunks=-1)
             template = template.assign({name: (variable.dims, blank, variable.attrs)})
-            single = [] if planned is None else ["time"]
-            encoding[name] = _encoding(variable, file_shape(variable, single))
+            encoding[name] = _encoding(variable)
+            if variable.ndim:
+                shard, chunk = (tuple(sizes.values()) for sizes in shapes[name])
+                encoding[name] |= {"shards": shard, "chunks": chunk}
         files: dict[str, Any] = {}
-        template.assign_attrs(attrs).to_zarr(
+        with_flags(template).assign_attrs(attrs).to_zarr(
             MemoryStore(files),
             encoding=encoding,
             zarr_format=3,
@@ -103,13 +107,11 @@ def consolidated(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {key: data.to_bytes() for key, data in held.items()}
 
 
-def _encoding(variable: xr.Variable, shape: Mapping[Any, int] | None) -> dict[str, Any]:
+def _encoding(variable: xr.Variable) -> dict[str, Any]:
     """A checksum on each chunk, and NaN rather than zero wherever one is missing."""
     encoding: dict[str, Any] = {
         "compressors": [BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()]
     }
     if variable.dtype.kind == "f":
         encoding["fill_value"] = math.nan
-    if shape:
-        encoding["chunks"] = tuple(shape.values())
     return encoding

@@ -87,7 +87,7 @@ class Folder(ABC):
         """A file's bytes, or ``None`` if there is no such file."""
 
     @abstractmethod
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         """All at once, or not at all."""
 
     @abstractmethod
@@ -139,7 +139,7 @@ class Local(Folder):
         path = Path(self.address, key)
         return path.read_bytes() if path.is_file() else None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         with appearing_whole(Path(self.address, key)) as partial:
             partial.write_bytes(data)
 
@@ -201,9 +201,9 @@ class Remote(Folder):
         except FileNotFoundError:
             return None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes | memoryview) -> None:
         system, path = self._locate(key)
-        system.pipe_file(path, data)
+        system.pipe_file(path, bytes(data))
 
     def create(self, key: str, data: bytes) -> None:
         """`write`, but the server refuses it, with FileExistsError, if the file is there."""

@@ -1,6 +1,7 @@
 """One call of `write`: decides whether to begin, resume, fill, replace or refuse, and does so."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -10,22 +11,19 @@ import pandas as pd
 import xarray as xr
 from dask.tokenize import tokenize
 
-from sciuq.data import Timeline
-from sciuq.store.chunk_writer import ChunkWriter
+from sciuq.store.agreement import mismatch
+from sciuq.store.chunk_writer import ChunkWriter, marker_of
 from sciuq.store.content import Content
-from sciuq.store.manifest import COMPLETE, PLANNED, TOKEN, Damaged, Manifest
+from sciuq.store.journal import Journal
+from sciuq.store.manifest import APPENDS, COMPLETE, PLANNED, TOKEN, Damaged, Manifest
 from sciuq.store.mending import mend_layout, mend_planned, mend_root
 from sciuq.store.naming import check_distinct
-from sciuq.store.planned import (
-    mismatch,
-    not_among,
-    places_in,
-    record_of,
-)
+from sciuq.store.planned import not_among, places_among, places_in
 from sciuq.store.reading import open_as_laid_out
+from sciuq.store.records import DIGESTS, digests, record_dim, record_of
 from sciuq.store.replacement import Replacement
 from sciuq.store.replanning import replan
-from sciuq.streaming import messages
+from sciuq.streaming import Unit, messages
 
 
 class _Action(Enum):
@@ -55,7 +53,9 @@ class Job:
             return
         if store.has_lost_root():
             mend_root(store, self.content, self.starts, self.overwrite)
-        match self._action(store):
+        action = self._action(store)
+        Journal(store).abandon()  # An interrupted append cannot rely on its files after this.
+        match action:
             case _Action.BEGIN:
                 store.lay_out(self.content.layout(self.starts))
                 self._fill(store, check)
@@ -93,16 +93,23 @@ class Job:
             return _Action.BEGIN
         if attrs.get(PLANNED):
             return self._planned_action(store)
-        same = attrs.get(TOKEN) == self.content.token and self.starts is None
+        same = (
+            attrs.get(TOKEN) == self.content.token and self.starts is None and APPENDS not in attrs
+        )
         if same and not (self.overwrite and attrs[COMPLETE]):
             return _Action.CONTINUE
         if self.overwrite:
             return _Action.REPLACE
         difference = first_difference(attrs, self.content.data.attrs)
         state = "another forecast" if attrs.get(COMPLETE) else "part of another forecast"
+        cure = (
+            "Add to it with append=True"
+            if attrs.get(COMPLETE)
+            else "Write the same one to resume it"
+        )
         raise FileExistsError(
-            f"{store.folder} exists, and holds {state}: {difference}. "
-            "Write the same one to resume it, choose another path, or pass overwrite=True."
+            f"{store.folder} exists, and holds {state}: {difference}. {cure}, choose another path, "
+            "or pass overwrite=True."
         )
 
     def _planned_action(self, store: Manifest) -> _Action:
@@ -111,13 +118,13 @@ class Job:
         data = self.content.data
         held = stored.indexes["time"]
         issued = held[sorted(map(int, store.markers()))]
-        difference = mismatch(stored, data)
+        difference = mismatch(stored, data, growing=["time"])
         if difference:
             self._check_replaceable(store, stored, issued, difference)
             return _Action.REPLACE
         if self.starts is None:
             places_in(held, data.indexes["time"])  # It refuses an unplanned start.
-        places = Timeline(held).locate(data.indexes["time"])
+        places = places_among(held, data.indexes["time"])
         finished = sorted(store.markers() & {*map(str, places)}, key=int)
         for marker, record in zip(finished, store.records(finished), strict=True):
             if record["token"] != self.content.token and not self.overwrite:
@@ -187,19 +194,45 @@ class Job:
 
     def _fill(self, store: Manifest, check: Callable[[], None]) -> bool:
         """Tells whether there was anything to compute."""
-        content = self.content
-        places = None
+        content, is_planned = self.content, bool(store.attrs().get(PLANNED))
+        dim = record_dim(content.data.dims)
+        places = np.arange(content.data.sizes.get(dim, 0))
         record = {"token": content.token}
-        if store.attrs().get(PLANNED):
-            planned = open_as_laid_out(store).indexes["time"]
-            places = places_in(planned, content.data.indexes["time"])
+        if is_planned:
+            places = places_in(
+                open_as_laid_out(store).indexes["time"], content.data.indexes["time"]
+            )
             record = record_of(content, self.lead_flags)
-        computed = ChunkWriter(store, content, places).run(record, check)
+        along = {"time": places} if is_planned else {}
+        writer = ChunkWriter(store.folder, store.listed_arrays(), content.lazy, along)
+
+        def markers(unit: Unit) -> dict[str, Sequence[int]]:
+            """Those that say that a unit is done, each with its cases."""
+            rows = writer.rows(unit, dim)
+            return (
+                {str(places[row]): [row] for row in rows} if is_planned else {marker_of(unit): rows}
+            )
+
+        marked = store.markers()
+        pending = writer.pending([unit for unit in writer.units if marked >= markers(unit).keys()])
+        # Several units share a start if there are samples. The last of them writes its marker.
+        units_left = Counter(marker for unit in pending for marker in markers(unit))
+
+        def finished(unit: Unit) -> None:
+            check()
+            for marker, rows in markers(unit).items():
+                units_left[marker] -= 1
+                if not units_left[marker]:
+                    store.mark(
+                        marker, record | {DIGESTS: digests(content.given, rows, places[rows])}
+                    )
+
+        writer.write(pending, finished)
         check()
         store.remove_partial_files()
-        if places is None:
+        if not is_planned:
             store.finish()
-        return computed
+        return bool(pending)
 
 
 def first_difference(stored: Mapping[str, Any], given: Mapping[Any, Any]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sciuq.store.array_files import ArrayFiles
 from sciuq.store.folder import Folder, is_partial
 from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
 
@@ -15,6 +16,8 @@ TOKEN = "sciuq_token"
 """The attribute that identifies the forecast. It is empty while the store is being cleared."""
 PLANNED = "sciuq_planned"
 """The attribute that is 1 in a store that is filled start by start."""
+APPENDS = "sciuq_appends"
+"""The attribute that counts the appends which a store has had, if any."""
 
 ROOT = "zarr.json"
 """The metadata of a Zarr group or array."""
@@ -22,6 +25,8 @@ INTERNAL = "_sciuq"
 """The group for sciuq's own files."""
 DONE = "done"
 """The folder, in that group, of the markers: a file for each finished block of cases, or start."""
+JOURNAL = "appends"
+"""The folder, in that group, of what appends keep."""
 _MARKER_NAME = re.compile(r"\d+(\.\d+)*")
 
 
@@ -41,7 +46,8 @@ def node_of(metadata: bytes | None) -> dict[str, Any] | None:
 
 def without_write_state(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     """Leaves out the attributes that describe a store, and not the forecast in it."""
-    return {key: value for key, value in attrs.items() if key not in (COMPLETE, TOKEN, PLANNED)}
+    state = COMPLETE, TOKEN, PLANNED, APPENDS
+    return {key: value for key, value in attrs.items() if key not in state}
 
 
 @dataclass(frozen=True)
@@ -71,17 +77,17 @@ class Manifest:
             return False
         return self.internal.read(ROOT) is not None and bool(self.arrays())
 
-    def listed_arrays(self) -> dict[str, dict[str, Any]]:
-        """The metadata of each array that the store should have, from the copy in its root."""
+    def listed_arrays(self) -> dict[str, ArrayFiles]:
+        """Each array that the store should have, from the copy of its metadata in the root."""
         root = node_of(self.folder.read(ROOT)) or {}
         listed = (root.get("consolidated_metadata") or {}).get("metadata", {})
-        return {name: node for name, node in listed.items() if node["node_type"] == "array"}
+        return _arrays_among({name: node for name, node in listed.items() if "/" not in name})
 
-    def lost_arrays(self) -> list[str]:
-        """Those of the listed arrays whose own metadata is missing or damaged."""
-        names = list(self.listed_arrays())
+    def own_arrays(self) -> dict[str, ArrayFiles]:
+        """Each array whose own metadata is sound."""
+        names = sorted(set(self.folder.names()) - {ROOT, INTERNAL})
         nodes = self.folder.map(lambda name: node_of(self.folder.read(f"{name}/{ROOT}")), names)
-        return [name for name, node in zip(names, nodes, strict=True) if node is None]
+        return _arrays_among(dict(zip(names, nodes, strict=True)))
 
     def arrays(self) -> list[str]:
         """The folders that hold an array, or what is left of one. Anything else is a user's."""
@@ -121,6 +127,7 @@ class Manifest:
     def clear(self) -> None:
         """Deletes the arrays and their markers. From its first step, the store is blank."""
         self.folder.write(ROOT, _group({VERSION_KEY: FORMAT_VERSION, COMPLETE: 0, TOKEN: ""}))
+        (self.internal / JOURNAL).remove()
         (self.internal / DONE).remove()
         for name in self.arrays():
             (self.folder / name).remove()
@@ -171,6 +178,11 @@ class Manifest:
     def mark(self, marker: str, record: Mapping[str, Any]) -> None:
         """Says that a part is done."""
         self.internal.write(f"{DONE}/{marker}", json.dumps(record, sort_keys=True).encode())
+
+
+def _arrays_among(nodes: Mapping[str, Any]) -> dict[str, ArrayFiles]:
+    arrays = {name: node for name, node in nodes.items() if node and node["node_type"] == "array"}
+    return {name: ArrayFiles(name, node) for name, node in arrays.items()}
 
 
 def _group(attrs: Mapping[str, Any]) -> bytes:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import xarray as xr
 
 from sciuq.data import Timeline
+from sciuq.store.array_files import has_valid_checksum
 from sciuq.store.chunk_writer import warn_of_damage
-from sciuq.store.chunks import has_valid_checksum
 from sciuq.store.content import Content, consolidated
+from sciuq.store.journal import Journal
 from sciuq.store.manifest import ROOT, Damaged, Manifest, node_of
 
 
@@ -21,10 +22,17 @@ def mend_layout(store: Manifest, files: Mapping[str, bytes]) -> bool:
 
     damaged = [key for key in files if not is_sound(key)]
     if damaged:
-        warn_of_damage(store, damaged)
+        warn_of_damage(store.folder, damaged)
     for key in damaged:
         store.folder.write(key, files[key])
     return bool(damaged)
+
+
+def mend_appended(store: Manifest) -> bool:
+    """From the copy that the last append made, unless the store has changed since."""
+    files = Journal(store).layout()
+    is_current = bool(files) and (store.has_lost_root() or store.folder.read(ROOT) == files[ROOT])
+    return is_current and mend_layout(store, files)
 
 
 def mend_root(
@@ -53,7 +61,7 @@ def mend_root(
 def mend_planned(store: Manifest, content: Content, starts: xr.Variable | None) -> None:
     """The root has a copy of each array's metadata. Coordinates come from a forecast that was issued."""
     listed = store.listed_arrays()
-    files = {f"{name}/{ROOT}": json.dumps(node, indent=2).encode() for name, node in listed.items()}
+    files = {f"{name}/{ROOT}": array.metadata() for name, array in listed.items()}
     markers = list(store.markers())
     records = zip(markers, store.records(markers), strict=True)
     own_places = {int(marker) for marker, record in records if record["token"] == content.token}
@@ -61,7 +69,7 @@ def mend_planned(store: Manifest, content: Content, starts: xr.Variable | None) 
         layout = content.layout(content.data.time.variable if starts is None else starts)
         chunks = {key: data for key, data in layout.items() if not key.endswith(ROOT)}
         files |= {key: data for key, data in chunks.items() if not key.startswith("time/")}
-        if starts is not None and [starts.size] == listed["time"]["shape"]:
+        if starts is not None and (starts.size,) == listed["time"].shape:
             places = Timeline(starts.to_index()).locate(content.data.indexes["time"])
             if own_places <= set(places.tolist()):
                 files |= chunks

@@ -13,6 +13,8 @@ _MEANINGS = SUMMARIES | {
     QUANTILE: "predictive quantile",
     PROBABILITY: "chance of a value at or above the threshold",
 }
+_CELL_METHODS = {"mean": "realization: mean", "spread": "realization: standard_deviation"}
+"""CF's, by the standard name of the members' axis. It has none for a quantile or a chance."""
 
 
 def summary_attrs(
@@ -26,6 +28,8 @@ def summary_attrs(
     if kind == PROBABILITY:
         return long_name | {"units": "1"}
     described = {**attrs, **long_name}
+    if kind in _CELL_METHODS:
+        described["cell_methods"] = f"{attrs.get('cell_methods', '')} {_CELL_METHODS[kind]}".strip()
     if kind != "mean":
         described.pop("standard_name", None)
     elif request.single_pass:
@@ -35,6 +39,15 @@ def summary_attrs(
         described["coverage"] = request.coverage
         if request.simultaneous:
             described[SIMULTANEOUS_KEY] = 1
+    return described
+
+
+def spread_attrs(mean_attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that go with the mean of one member, once there are more."""
+    described = {key: value for key, value in mean_attrs.items() if key != "standard_name"}
+    for key, words in (("long_name", _MEANINGS), ("cell_methods", _CELL_METHODS)):
+        if str(described.get(key)).endswith(words["mean"]):
+            described[key] = described[key].removesuffix(words["mean"]) + words["spread"]
     return described
 
 

@@ -1,13 +1,13 @@
 """The names in an ensemble dataset, which follow WeatherBench 2's layout."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
 from sciuq.streaming import Index, Output
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "sciuq_format_version"
 MODEL_KEY = "model_fingerprint"
 CALIBRATION_KEY = "calibration_fingerprint"
@@ -15,6 +15,8 @@ CALIBRATION_KEY = "calibration_fingerprint"
 CASES = ("sample", "time")
 """The dimensions along which cases may lie."""
 MEMBER = "number"
+GROWING = (MEMBER, "time", "sample")
+"""The dimensions that an append may lengthen, in the order that it does so."""
 LEAD = "prediction_timedelta"
 QUANTILE = "quantile"
 """The dimension of the predictive quantiles, and the suffix of an output's."""
@@ -98,6 +100,23 @@ def own_axes(name: str) -> dict[str, str]:
 def online_factor(name: str) -> str:
     """The name of the variable that holds the factor which online updates put on the bounds."""
     return f"{name}_online_factor"
+
+
+def is_factor(name: Hashable) -> bool:
+    return str(name).endswith(online_factor(""))
+
+
+def moments_among(dims: Mapping[Any, Sequence[Hashable]]) -> dict[str, list[str]]:
+    """From each variable's dimensions: for each that has members, its mean and its spread, if any."""
+    return {
+        name: [
+            key
+            for key in (f"{name}_mean", f"{name}_spread")
+            if key in dims and set(dims[key]) == set(own) - {MEMBER}
+        ]
+        for name, own in dims.items()
+        if MEMBER in own
+    }
 
 
 def reason_attrs(texts: Sequence[str]) -> dict[str, Any]:

@@ -9,12 +9,13 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
 
 from sciuq.store.content import Content
+from sciuq.store.flags import with_flags, without_flags
 from sciuq.store.folder import Location
 from sciuq.store.manifest import COMPLETE, TOKEN, Manifest, without_write_state
 from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
+from sciuq.store.snapshot import Snapshot
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf"}
 _OTHER_FORMATS = {
@@ -63,7 +64,7 @@ def open_netcdf(file: Path) -> xr.Dataset:
     ens = xr.open_dataset(file, engine="netcdf4", chunks={}, decode_timedelta=True)
     ens.attrs = without_write_state(ens.attrs)
     ens.coords.update(ens.coords.to_dataset().compute().coords)
-    return ens
+    return without_flags(ens)
 
 
 def check_fits_netcdf(content: Content, scratch: Path) -> None:
@@ -83,8 +84,8 @@ def check_fits_netcdf(content: Content, scratch: Path) -> None:
 
 def copy_to_netcdf(content: Content, store: Manifest, file: Path) -> None:
     """Copies a finished store, a chunk at a time and in this process: netCDF has one writer."""
-    source = store.folder.zarr(read_only=True)
-    arrays = {name: zarr.open_array(source, path=name, mode="r") for name in content.lazy}
+    source = Snapshot(store.folder, {}, store.listed_arrays())
+    arrays = {name: source.array(name) for name in content.lazy}
     values = {}
     for name, array in arrays.items():
         chunks = da.from_array(array, array.chunks, name=False)
@@ -106,8 +107,11 @@ def _save(
     compute: bool,
 ) -> None:
     """Writes the forecast, with these values for its lazy variables."""
-    lazy = {name: variable.copy(data=values[name]) for name, variable in content.lazy.items()}
-    data = content.data.assign(lazy).assign_attrs({COMPLETE: 1, TOKEN: content.token})
+    lazy = {
+        name: variable.copy(data=values[name].astype(variable.dtype.name))
+        for name, variable in content.lazy.items()
+    }
+    data = with_flags(content.data.assign(lazy)).assign_attrs({COMPLETE: 1, TOKEN: content.token})
     axes = {name: {"_FillValue": None} for name in data.indexes}  # CF gives an axis no gaps.
     with dask.config.set(scheduler="synchronous"):
         data.to_netcdf(file, engine="netcdf4", encoding=axes | encoding, compute=compute)

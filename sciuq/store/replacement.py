@@ -43,7 +43,7 @@ class Replacement:
 
     def begin(self, layout: Mapping[str, bytes]) -> None:
         """Lays out the staging store, in place of any other."""
-        self._discard()
+        self.discard()
         self.staging.lay_out(layout)
         self.staging.internal.write(_JOB, self.job.encode())
 
@@ -70,7 +70,7 @@ class Replacement:
         if extent:
             self._move_files(extent)
         if extent or not flags.read(_JOB):
-            self._discard()
+            self.discard()
         return is_this_job and bool(extent)
 
     def _give_up_old(self, extent: bytes) -> None:
@@ -91,7 +91,8 @@ class Replacement:
         for part in (arrays, markers, root):
             target.map(lambda key: target.move_from(source, key), part)
 
-    def _discard(self) -> None:
+    def discard(self) -> None:
+        """Deletes what is staged."""
         for part in (
             self.staging.internal / _JOB,
             self.staging.internal / _MOVING,

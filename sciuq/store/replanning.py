@@ -1,13 +1,13 @@
 """Gives a planned store another list of starts, and keeps those that it has issued."""
 
-import json
-
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import Timeline
+from sciuq.store.array_files import ArrayFiles
 from sciuq.store.content import Content, consolidated
+from sciuq.store.journal import Journal
 from sciuq.store.manifest import ROOT, Manifest
+from sciuq.store.planned import places_among
 from sciuq.store.replacement import Replacement
 
 
@@ -19,7 +19,8 @@ def replan(store: Manifest, old: pd.Index, new: xr.Variable, content: Content) -
         new: They include every start that is issued.
         content: A forecast that fits the store.
     """
-    new_places = Timeline(new.to_index()).locate(old).tolist()
+    new_places = places_among(new.to_index(), old).tolist()
+    Journal(store).forget_layout()
     replacement = Replacement(store, "another plan")
     replacement.begin(_layout(store, new, content))
     if new_places == list(range(len(old))):
@@ -27,46 +28,42 @@ def replan(store: Manifest, old: pd.Index, new: xr.Variable, content: Content) -
         return
     issued = sorted(store.markers())
     moves = {marker: str(new_places[int(marker)]) for marker in issued}
-    for name, axis in _time_axes(store).items():
-        _copy_starts(store, replacement.staging, name, axis, moves)
+    for array in _by_start(store).values():
+        _copy_starts(store, replacement.staging, array, moves)
     for marker, record in zip(issued, store.records(issued), strict=True):
         replacement.staging.mark(moves[marker], record)
     replacement.move_in(only_starts=False)
 
 
-def _time_axes(store: Manifest) -> dict[str, int]:
-    """Where the starts lie, in each array that is filled start by start."""
-    axes = {}
-    for name, node in store.listed_arrays().items():
-        dims = node.get("dimension_names") or []
-        if name != "time" and "time" in dims:
-            axes[name] = dims.index("time")
-    return axes
+def _by_start(store: Manifest) -> dict[str, ArrayFiles]:
+    """The arrays that are filled start by start."""
+    arrays = store.listed_arrays()
+    return {name: x for name, x in arrays.items() if name != "time" and "time" in x.dims}
 
 
 def _layout(store: Manifest, starts: xr.Variable, content: Content) -> dict[str, bytes]:
     """The store's own layout, with these starts."""
-    axes = _time_axes(store)
-    old = store.layout(axes)
+    arrays = _by_start(store)
+    old = store.layout(arrays)
     files = {key: data for key, data in old.items() if not key.startswith("time/")}
     files |= {key: data for key, data in content.layout(starts).items() if key.startswith("time/")}
-    for name, axis in axes.items():
-        node = json.loads(files[f"{name}/{ROOT}"])
-        node["shape"][axis] = starts.size
-        files[f"{name}/{ROOT}"] = json.dumps(node, indent=2).encode()
+    for name, array in arrays.items():
+        files[f"{name}/{ROOT}"] = array.resized({"time": starts.size}).metadata()
     return consolidated(files)
 
 
 def _copy_starts(
-    source: Manifest, target: Manifest, name: str, axis: int, moves: dict[str, str]
+    source: Manifest, target: Manifest, array: ArrayFiles, moves: dict[str, str]
 ) -> None:
-    """Copies an array's chunks, each of which holds one start, to that start's new place."""
-    chunks = source.folder / name / "c"
+    """Copies an array's files, each of which holds one start, to that start's new place."""
+    axis = array.dims.index("time")
 
     def copy(key: str) -> None:
-        index = key.split("/")
-        if axis < len(index) and index[axis] in moves:
+        index = key.split("/")[-len(array.dims) :]
+        is_in_use = all(map(str.isdigit, index)) and array.key(list(map(int, index))) == key
+        if is_in_use and len(index) == len(array.dims) and index[axis] in moves:
             index[axis] = moves[index[axis]]
-            target.folder.write(f"{name}/c/{'/'.join(index)}", chunks.read(key) or b"")
+            target.folder.write(array.key(list(map(int, index))), source.folder.read(key) or b"")
 
-    chunks.map(copy, chunks.files())
+    keys = [f"{array.name}/{key}" for key in (source.folder / array.name).files()]
+    source.folder.map(copy, keys)

@@ -3,17 +3,22 @@
 import errno
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
+from sciuq.store.appending import Append, check_appendable, holds_a_forecast, whole_again
+from sciuq.store.candidate import Candidate
 from sciuq.store.content import Content
 from sciuq.store.folder import Folder, Location, Remote
 from sciuq.store.job import Job, first_difference
+from sciuq.store.journal import Journal
 from sciuq.store.lock import FOLDER_LOCK, exclusive, locked
 from sciuq.store.manifest import PLANNED, TOKEN, Damaged, Manifest
+from sciuq.store.mending import mend_appended
 from sciuq.store.names import FLAG, REASON
 from sciuq.store.naming import check_netcdf_names, check_zarr_names
 from sciuq.store.netcdf import asks_for_netcdf, check_fits_netcdf, copy_to_netcdf, netcdf_attrs
@@ -34,6 +39,7 @@ def write(
     path: Location,
     *,
     overwrite: bool = False,
+    append: bool = False,
     planned: Any = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
@@ -47,6 +53,9 @@ def write(
         path: A folder or an fsspec URL, for Zarr. A path that ends in ``.nc`` gives a netCDF file.
         overwrite: Replace what sciuq wrote there: the whole store or, in a planned one, these
             starts. The old values stay until the new ones are whole.
+        append: Add the starts, the samples and the member numbers that the store lacks. What it has
+            already must agree, and is not computed again. With more members, each mean and spread
+            becomes that of all. A reader sees the store as it was, until all of it is added.
         planned: Lays the store out for these starts, which this call and later ones fill. A
             longer list extends the store. The starts that it has issued always stay.
         storage_options: Passed to fsspec, for a URL.
@@ -55,10 +64,19 @@ def write(
         raise TypeError(
             f"write takes a Dataset, not a {type(ens).__name__}. Select as in ens[['z']]."
         )
-    ens = with_true_summaries(ens)
+    if append and overwrite:
+        raise ValueError(
+            "append=True keeps what the store holds, and overwrite=True replaces it. Pass one of them."
+        )
+    given, ens = ens, with_true_summaries(ens)
     store = Manifest(Folder.at(path, storage_options))
     check_zarr_names(ens.variables)
     if not _is_store(store) and asks_for_netcdf(path):
+        if append:
+            raise ValueError(
+                f"{store.folder} names a netCDF file, which is written all at once and cannot be "
+                "appended to. End the path in .zarr."
+            )
         if planned is not None or isinstance(store.folder, Remote):
             raise ValueError(
                 f"{store.folder} names a netCDF file, which is written all at once and to a disk. For "
@@ -67,6 +85,28 @@ def write(
         _write_netcdf(ens, Path(store.folder.address), overwrite)
         return
     check_ours(store)
+    if append:
+        check_appendable(store)
+    job = cache(partial(_job, store, ens, planned, overwrite, append))
+    if not append or not store.internal.exists():
+        job()  # What is wrong with the arguments is said before anything is made.
+    with _writing_to(store) as check:
+        if append:
+            Replacement(store, "").finish()
+        mended = not overwrite and mend_appended(store)
+        Journal(store).settle()
+        if append and holds_a_forecast(store, ens):
+            Append(Candidate.of(store, given, ens, planned), check).run(mended)
+        elif not overwrite and planned is None and (whole := whole_again(store, given, ens)):
+            Append(whole, check).run(mended)
+        else:
+            job().run(store, check)
+
+
+def _job(store: Manifest, ens: xr.Dataset, planned: Any, overwrite: bool, append: bool) -> Job:
+    """The write of a whole store, or of some starts of a planned one."""
+    if append and "time" in ens.coords and not ens.time.ndim:  # It is the first of many.
+        ens = ens.expand_dims("time")
     lead_flags = None
     if planned is not None or (_is_planned(store) and "time" in ens.coords):
         ens, lead_flags = without_lead_flags(ready_for_plan(ens))
@@ -76,8 +116,7 @@ def write(
     job = Job(Content.of(ens), starts, overwrite, lead_flags)
     if starts is not None:
         places_in(starts.to_index(), ens.indexes["time"])  # It refuses an unplanned start.
-    with _writing_to(store) as check:
-        job.run(store, check)
+    return job
 
 
 def check_ours(store: Manifest) -> None:
@@ -102,7 +141,10 @@ def plan_of(store: Manifest) -> pd.Index | None:
         return None
     with _writing_to(store):
         Replacement(store, "").finish()
-        return open_as_laid_out(store).indexes["time"] if store.attrs().get(PLANNED) else None
+        Journal(store).settle()
+        if not store.attrs().get(PLANNED):
+            return None
+        return open_as_laid_out(store).indexes["time"].sort_values()
 
 
 def _is_store(store: Manifest) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 import fsspec
 import pytest
 import xarray as xr
-from writers import forecast, killed, saved_forecast, small
+from writers import assert_holds, ensemble, forecast, killed, saved_forecast, small
 
 import sciuq
 from sciuq.store import lock
@@ -84,6 +84,16 @@ def test_planned_starts_are_filled_replaced_and_read(url, options):
     Folder.at(url, options).write("b/c/1/0", b"damaged")
     with pytest.raises(ValueError, match=r"b/c/1/0 of s3://bucket.* fails its checksum"):
         stored.compute()
+
+
+@pytest.mark.slow
+def test_starts_and_members_are_appended(url, options, monkeypatch):
+    monkeypatch.setattr("sciuq.store.chunks._CHUNK_BYTES", 12)  # So that parts of shards are read.
+    sciuq.write(ensemble([1]), url, append=True, storage_options=options)
+    before = sciuq.open_forecast(url, storage_options=options)
+    sciuq.write(ensemble(range(3), range(5)), url, append=True, storage_options=options)
+    assert_holds(url, ensemble(range(3), range(5)), storage_options=options)
+    xr.testing.assert_equal(before, ensemble([1]))
 
 
 def test_a_lease_is_kept_up_and_its_loss_is_noticed(url, options, monkeypatch):

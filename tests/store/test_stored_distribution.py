@@ -30,7 +30,7 @@ def test_they_come_back_as_they_were_written(tmp_path, name):
     ens = simultaneous(rain())
     sciuq.write(ens, tmp_path / name)
     with sciuq.open_forecast(tmp_path / name) as stored:
-        xr.testing.assert_identical(stored.compute(), ens.assign_attrs(sciuq_format_version=2))
+        xr.testing.assert_identical(stored.compute(), ens.assign_attrs(sciuq_format_version=3))
 
 
 def test_a_killed_write_resumes_only_with_the_same_ones(tmp_path):
