@@ -68,40 +68,40 @@ class Snapshot(Store):
         name, *within = key.split("/")
         if name not in self._checked or within[:1] != ["c"]:
             return await self._files.get(key, prototype, byte_range)
-        chunk = await self._chunk(self._checked[name], [int(part) for part in within[1:]])
+        chunk = await self.chunk(self._checked[name], [int(part) for part in within[1:]])
         if name in self._members:
-            await self._check_kept(name)
+            await self.check_kept(name)
         return None if chunk is None else prototype.buffer.from_bytes(chunk)
 
-    async def _chunk(self, array: ArrayFiles, index: list[int]) -> bytes | None:
+    async def chunk(self, array: ArrayFiles, index: list[int]) -> bytes | None:
         counts = array.chunks_per_file
         file = [at // count for at, count in zip(index, counts, strict=True)]
         within = tuple(at % count for at, count in zip(index, counts, strict=True))
         key = array.key(file)
         if math.prod(counts) == 1:
-            chunk = await self._read(key)
+            chunk = await self.read(key)
             if chunk is not None and array.is_sharded:
                 span = self._span(array, key, chunk, within)
                 chunk = None if span is None else chunk[span.start : span.end]
         else:
             ends = zip(file, array.file_shape, array.shape, strict=True)
             has_room = any((at + 1) * size > length for at, size, length in ends)
-            chunk = await self._from_shard(array, key, within, has_room)
+            chunk = await self.from_shard(array, key, within, has_room)
         if chunk is None and self._whole:
             self._refuse(key, "is missing")
         if chunk is not None and not has_valid_checksum(chunk):
             self._refuse(key, "fails its checksum")
         return chunk
 
-    async def _from_shard(
+    async def from_shard(
         self, array: ArrayFiles, key: str, within: tuple[int, ...], has_room: bool
     ) -> bytes | None:
         """Reads the index, and then that chunk alone. An append may refill a shard that has room."""
         end = SuffixByteRequest(array.index_bytes)
-        index = await self._read(key, end)
+        index = await self.read(key, end)
         while index is not None and (span := self._span(array, key, index, within)):
-            chunk = await self._read(key, span)
-            earlier, index = index, await self._read(key, end) if has_room else index
+            chunk = await self.read(key, span)
+            earlier, index = index, await self.read(key, end) if has_room else index
             if index == earlier:
                 return chunk
         return None
@@ -115,15 +115,15 @@ class Snapshot(Store):
         offset, length = spans[within].tolist()
         return None if offset == ABSENT else RangeByteRequest(offset, offset + length)
 
-    async def _check_kept(self, name: str) -> None:
+    async def check_kept(self, name: str) -> None:
         """An append of members keeps the summaries that it replaces, until the next one."""
-        if int(await self._read(OLDEST_SUMMARIES) or 0) > self._members[name]:
+        if int(await self.read(OLDEST_SUMMARIES) or 0) > self._members[name]:
             raise ValueError(
                 f"{self._name} has been given more members twice since it was opened, and no longer "
                 f"has the {name} of its first {self._members[name]}. Open it again."
             )
 
-    async def _read(self, key: str, byte_range: Any = None) -> bytes | None:
+    async def read(self, key: str, byte_range: Any = None) -> bytes | None:
         data = await self._files.get(key, default_buffer_prototype(), byte_range)
         return None if data is None else data.to_bytes()
 
@@ -150,10 +150,10 @@ class Snapshot(Store):
         return await self.get(key) is not None
 
     async def set(self, key: str, value: Any) -> None:
-        self._check_writable()
+        raise ValueError(f"{self._name} is opened to be read.")
 
     async def delete(self, key: str) -> None:
-        self._check_writable()
+        raise ValueError(f"{self._name} is opened to be read.")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         for key in self._metadata:

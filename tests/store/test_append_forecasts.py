@@ -67,7 +67,7 @@ def test_an_archive_takes_starts_and_whole_turns_of_its_members(tmp_path):
     raw = archive_of(rain_by_a_desert(5, 2))
     size = raw.sizes["number"]
     sciuq.write(calibration.apply(raw.isel(time=[0, 1])), tmp_path, append=True)
-    sciuq.write(whole := calibration.apply(raw, members=size + 2), tmp_path, append=True)
+    sciuq.write(whole := calibration.apply(raw, members=size + 1), tmp_path, append=True)
     assert_holds(tmp_path, whole)
     with pytest.raises(FileExistsError, match="depend on how many are drawn"):
-        sciuq.write(calibration.apply(raw, members=2 * size), tmp_path, append=True)
+        sciuq.write(calibration.apply(raw, members=4 * size), tmp_path, append=True)
