@@ -146,9 +146,9 @@ def ensemble(starts=range(2), members=range(3), value=0.0):
     return sciuq.summarize(a.rename("a")).assign_attrs(seed=0).chunk(time=2, number=2)
 
 
-def assert_holds(store, ens, **options):
+def assert_holds(store, ens, atol=1e-7, **options):
     """That a store is as one write of the forecast would have left it."""
     stored = sciuq.open_forecast(store, **options).compute()
     expected = ens.assign_attrs(sciuq_format_version=3).compute()
-    xr.testing.assert_allclose(stored, expected, rtol=1e-6, atol=1e-7)
+    xr.testing.assert_allclose(stored, expected, rtol=1e-6, atol=atol)
     xr.testing.assert_identical(stored, expected.copy(data=stored.data_vars))

@@ -1,5 +1,6 @@
 """Whether a forecast fits a store, and agrees with what that holds already."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.store.chunks import aligned
+from sciuq.data import space_of
+from sciuq.store.chunks import Places, aligned
 from sciuq.store.edits import ROUNDING
 from sciuq.store.growth import Growth, at_rows
 from sciuq.store.manifest import Damaged
@@ -37,8 +39,9 @@ _FIXED_ATTRIBUTES = {
 """Those of a variable that may not change from start to start, as a message calls them."""
 OF_A_CASE = ("seed", CALIBRATION_KEY, "noise", "generator")
 """The global attributes that all the members of one case share, beside the model."""
-_TOLERANCE = 1e-4
-"""Of a field's deviation: how far two runs of a first step may differ, as on two machines."""
+_TYPICAL, _LARGEST = 1e-4, 1e-2
+"""How far rounding may take two runs of a first step apart, in deviations of the field: as a root
+mean square, and at any one point."""
 
 
 def mismatch(
@@ -91,14 +94,13 @@ def _form(variable: xr.Variable, growing: Collection[str]) -> tuple[Any, ...]:
 
 
 def differing_values(
-    snapshot: Snapshot, given: xr.Dataset, names: Sequence[str], growth: Growth
+    snapshot: Snapshot, given: xr.Dataset, names: Sequence[str], growth: Growth, shared: Places
 ) -> str | None:
-    """A variable whose values are not those in the store, where both have some; if one is found.
+    """A variable whose values are not those in the store, at these places; if one is found.
 
     Values in memory are all compared. Of lazy ones it computes one member, and of a model's only the
     first step. New members must also fit the bounds and the other summaries that will stay.
     """
-    shared = growth.shared
     common = [x for x in names if all(len(shared[dim]) for dim in given[x].dims if dim in shared)]
     moments = moments_among({name: given[name].dims for name in given}).values()
     common = [x for x in common if x not in (FLAG, REASON) and not any(x in y for y in moments)]
@@ -119,7 +121,9 @@ def differing_values(
     outputs = []
     for name, variable in aligned(variables, {}, {}).items():
         places = {axis: places_of[name].get(str(dim)) for axis, dim in enumerate(variable.dims)}
-        agrees = partial(_agrees, snapshot.array(name), edges_of(variable.data.chunks), places)
+        space = tuple(variable.get_axis_num(space_of(given[name])))
+        edges = edges_of(variable.data.chunks)
+        agrees = partial(_agrees, snapshot.array(name), edges, places, space)
         outputs.append(as_output(variable, agrees))
 
     def compared(_: Unit, results: Results) -> None:
@@ -141,6 +145,7 @@ def _agrees(
     array: Any,
     edges: Sequence[np.ndarray],
     places: Mapping[int, np.ndarray | None],
+    space: tuple[int, ...],
     values: np.ndarray,
     index: Index,
 ) -> bool:
@@ -150,6 +155,18 @@ def _agrees(
         stored = np.asarray(array.oindex[where] if where else array[...], float)
     except Damaged:  # It shows nothing, and may be what this call is to mend.
         return True
-    finite = stored[np.isfinite(stored)]
-    tolerance = _TOLERANCE * finite.std() if finite.size else 0
-    return bool(np.allclose(values, stored, ROUNDING, tolerance, equal_nan=True))
+    return _is_rounding(np.asarray(values, float), stored, space)
+
+
+def _is_rounding(values: np.ndarray, stored: np.ndarray, space: tuple[int, ...]) -> bool:
+    """Whether that is all that they differ by. A field of one point is measured by its own size."""
+    known = np.isfinite(stored)
+    if not np.array_equal(known, np.isfinite(values)):
+        return False
+    old, new = (np.ma.masked_array(np.where(known, x, 0), ~known) for x in (stored, values))
+    is_field = math.prod(stored.shape[axis] for axis in space) > 1
+    scale = old.std(space, keepdims=True) if is_field else abs(old)
+    apart = np.ma.maximum(abs(new - old) - ROUNDING * abs(old), 0)
+    typical = np.sqrt((apart**2).mean(space, keepdims=True))
+    is_far = (apart > _LARGEST * scale) | (typical > _TYPICAL * scale)
+    return not np.ma.filled(is_far, False).any()

@@ -11,6 +11,7 @@ from dask.tokenize import tokenize
 from sciuq.store.candidate import Candidate
 from sciuq.store.chunk_writer import ChunkWriter, marker_of
 from sciuq.store.content import Content
+from sciuq.store.digests import digest_of
 from sciuq.store.grown_layout import GrownLayout
 from sciuq.store.growth import at_rows
 from sciuq.store.journal import Journal
@@ -26,7 +27,7 @@ from sciuq.store.manifest import (
 from sciuq.store.moments import stored_moments
 from sciuq.store.names import CASES, FORMAT_VERSION, MEMBER, VERSION_KEY, is_factor, moments_among
 from sciuq.store.reading import EVERY_CHUNK_SINCE, arrays_of
-from sciuq.store.records import DIGESTS, digests, first_record, record_dim, record_of
+from sciuq.store.records import DIGEST, first_record, record_dim, record_of
 from sciuq.store.replacement import Replacement
 from sciuq.store.snapshot import Snapshot
 from sciuq.streaming import Unit, messages
@@ -155,8 +156,12 @@ class Append:
             yield ChunkWriter(folder, layout.arrays, moments, cases)
 
     def _at(self, names: list[str], places: dict[str, np.ndarray]) -> dict[str, xr.Variable]:
-        rows = self._growth.rows(places)
-        return {name: at_rows(self._content.given[name].variable, rows) for name in names}
+        rows, ens = self._growth.rows(places), self._content.given
+        whole = self._candidate.unselected
+        if whole is not None and all(MEMBER in ens[name].dims for name in names):
+            # A task of the selection may run its neighbours too, which the store has already.
+            ens, rows = whole, rows | {MEMBER: ens[MEMBER].values[rows[MEMBER]]}
+        return {name: at_rows(ens[name].variable, rows) for name in names}
 
     def _write(self, writer: ChunkWriter, part: int, later: range) -> None:
         progress = self._journal.progress(part)
@@ -178,17 +183,16 @@ class Append:
         attrs = self._attrs | {VERSION_KEY: FORMAT_VERSION, TOKEN: self._content.token}
         axis = self._growth.axes[self._dim] if self._dim else None
         added = axis.added if axis else np.zeros(0, int)
-        known = digests(self._content.given, axis.rows[added], added) if axis else {}
+        record[DIGEST] = digest_of(self._content.given, axis.rows[added], added) if axis else None
         if attrs.get(PLANNED):
-            for marker in map(str, added):
-                own = {marker: known[marker]} if known else {}
-                self._store.mark(marker, record | {DIGESTS: own})
+            for place in added:
+                self._store.mark(str(place), record)
             return attrs
         number = self._attrs.get(APPENDS, 0) + 1
         if number == 1:
             self._journal.keep_record(0, first_record(self._store, self._candidate.stored))
         del record["variables"]
         first = axis.size_before if axis else 1
-        self._journal.keep_record(number, record | {"first": first, DIGESTS: known})
+        self._journal.keep_record(number, record | {"first": first})
         own = without_write_state(attrs).keys() - {"coordinates"} if len(added) else ()
         return {k: v for k, v in attrs.items() if k not in own or record["attrs"].get(k) == v}

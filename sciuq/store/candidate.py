@@ -1,6 +1,8 @@
 """A forecast that is to be appended: made to match the store, and refused if it cannot be."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NoReturn, Self
 
 import numpy as np
@@ -8,6 +10,7 @@ import xarray as xr
 
 from sciuq.store.agreement import OF_A_CASE, differing_values, mismatch
 from sciuq.store.content import Content
+from sciuq.store.digests import before_selection, matches
 from sciuq.store.edits import SIZE_KEY
 from sciuq.store.growth import NOUNS, Growth, growing_dims
 from sciuq.store.manifest import PLANNED, TOKEN, Manifest
@@ -20,8 +23,11 @@ from sciuq.store.planned import (
     without_lead_flags,
 )
 from sciuq.store.reading import arrays_of, open_as_laid_out
-from sciuq.store.records import DIGESTS, IMPLIED, digests, plain, record_dim, records_at
+from sciuq.store.records import DIGEST, IMPLIED, Record, plain, record_dim, records_at
 from sciuq.store.snapshot import Snapshot
+
+_LATEST_CALLS = 8
+"""New starts mix with no old values, so they are compared with only so many earlier writes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,11 @@ class Candidate:
         alike = {x: given[x].variable for x in ens if x in given and given[x].sizes == ens[x].sizes}
         return cls(store, stored, content, ens.assign(alike), lead_flags, growth)
 
+    @cached_property
+    def unselected(self) -> xr.Dataset | None:
+        """The forecast that this one is some of the members of, if that is all that was done to it."""
+        return before_selection(self.as_given)
+
     def check(self) -> None:
         """Raises unless it leaves no gap, and agrees with the store wherever both have a case."""
         attrs, given = self.store.attrs(), plain(self.content.data.attrs)
@@ -70,9 +81,17 @@ class Candidate:
             _refuse(self.store, cause, "Use the same seed")
         self.growth.check_no_gap(self.store.folder)
         self._check_ensemble_size()
-        is_repeated = attrs.get(TOKEN) == self.content.token and not attrs.get(PLANNED)
-        if not is_repeated and not self._is_known_to_agree():
-            self._check_values()
+        if attrs.get(TOKEN) == self.content.token and not attrs.get(PLANNED):
+            return  # It is the last call again.
+        shared, dim = self.growth.shared, record_dim(self.growth.axes)
+        places = shared[dim].tolist() if dim else [0]
+        records = dict(zip(places, records_at(self.store, self.stored, places), strict=True))
+        self._check_attributes(records, dim)
+        if dim and records:
+            shared[dim] = self._in_doubt(records, dim)
+            if not len(shared[dim]):
+                return
+        self._check_values(shared)
 
     def _check_ensemble_size(self) -> None:
         """A mean whose members are not in the store stays that of as many as it was."""
@@ -85,32 +104,33 @@ class Candidate:
                 cause = f"its {name!r} is of {size} members, which the store does not hold"
                 _refuse(self.store, cause, "Forecast as many members")
 
-    def _is_known_to_agree(self) -> bool:
-        """From the records of the cases that both have. It raises if they show a difference."""
-        dim = record_dim(self.growth.axes)
-        places = self.growth.axes[dim].shared if dim else np.zeros(1, int)
-        records = records_at(self.store, self.stored, places.tolist())
+    def _check_attributes(self, records: dict[int, Record], dim: str | None) -> None:
         given = IMPLIED | plain(self.content.data.attrs)
-        for place, record in zip(places, records, strict=True):
+        for place, record in records.items():
             held = IMPLIED | record["attrs"]
             for key in (key for key in OF_A_CASE if held.get(key) != given.get(key)):
                 case = f"{NOUNS[dim]} {self.growth.axes[dim].labels[place]}" if dim else "forecast"
                 cause = f"the {key} of its {case} is {held.get(key)}, not {given.get(key)}"
                 _refuse(self.store, cause, "Forecast that as before, or leave it out")
-        if not dim or not len(places):
-            return False
-        if not self.growth.adds_members and all(
-            x.get("token") == self.content.token for x in records
-        ):
-            return True
-        known = {
-            str(at): x.get(DIGESTS, {}).get(str(at)) for at, x in zip(places, records, strict=True)
-        }
-        rows = self.growth.axes[dim].rows[places]
-        return all(known.values()) and known == digests(self.content.given, rows, places)
 
-    def _check_values(self) -> None:
-        shared = self.growth.shared
+    def _in_doubt(self, records: dict[int, Record], dim: str) -> np.ndarray:
+        """Those of these places whose records do not show them to be this forecast's."""
+        by_call: dict[object, dict[int, int]] = defaultdict(dict)
+        for place, record in records.items():
+            by_call[record.get("token")][place] = int(self.growth.axes[dim].rows[place])
+        calls = list(by_call.values())
+        if not self.growth.adds_members and not self.growth.is_none:
+            calls = calls[-_LATEST_CALLS:]
+        ens = self.as_given if self.unselected is None else self.unselected
+        doubted: list[int] = []
+        for rows in calls:
+            record = records[min(rows)]
+            is_same = record.get("token") == self.content.token and not self.growth.adds_members
+            if not is_same and not (record.get(DIGEST) and matches(record[DIGEST], ens, rows)):
+                doubted += rows
+        return np.array(sorted(doubted), int)
+
+    def _check_values(self, shared: dict[str, np.ndarray]) -> None:
         for name, new in self.content.data.variables.items():
             if not new.chunks and name not in shared and shared.keys() & set(new.dims):
                 old = self.stored.variables[name].isel(shared, missing_dims="ignore")
@@ -118,7 +138,7 @@ class Candidate:
                     _refuse(self.store, f"its {name!r} differs", "Leave out the cases that it has")
         names = [name for name in self.content.lazy if name in self.stored]
         snapshot = Snapshot(self.store.folder, {}, arrays_of(self.store))
-        name = differing_values(snapshot, self.as_given, names, self.growth)
+        name = differing_values(snapshot, self.as_given, names, self.growth, shared)
         if name is None:
             return
         cause = (

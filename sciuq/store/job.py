@@ -1,9 +1,10 @@
 """One call of `write`: decides whether to begin, resume, fill, replace or refuse, and does so."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from dask.tokenize import tokenize
 from sciuq.store.agreement import mismatch
 from sciuq.store.chunk_writer import ChunkWriter, marker_of
 from sciuq.store.content import Content
+from sciuq.store.digests import digest_of
 from sciuq.store.journal import Journal
 from sciuq.store.manifest import APPENDS, COMPLETE, PLANNED, TOKEN, Damaged, Manifest
 from sciuq.store.mending import mend_layout, mend_planned, mend_root
 from sciuq.store.naming import check_distinct
 from sciuq.store.planned import not_among, places_among, places_in
 from sciuq.store.reading import open_as_laid_out
-from sciuq.store.records import DIGESTS, digests, record_dim, record_of
+from sciuq.store.records import DIGEST, record_dim, record_of
 from sciuq.store.replacement import Replacement
 from sciuq.store.replanning import replan
 from sciuq.streaming import Unit, messages
@@ -197,7 +199,7 @@ class Job:
         content, is_planned = self.content, bool(store.attrs().get(PLANNED))
         dim = record_dim(content.data.dims)
         places = np.arange(content.data.sizes.get(dim, 0))
-        record = {"token": content.token}
+        record: dict[str, Any] = {"token": content.token}
         if is_planned:
             places = places_in(
                 open_as_laid_out(store).indexes["time"], content.data.indexes["time"]
@@ -206,26 +208,24 @@ class Job:
         along = {"time": places} if is_planned else {}
         writer = ChunkWriter(store.folder, store.listed_arrays(), content.lazy, along)
 
-        def markers(unit: Unit) -> dict[str, Sequence[int]]:
-            """Those that say that a unit is done, each with its cases."""
-            rows = writer.rows(unit, dim)
+        def markers(unit: Unit) -> set[str]:
+            """Those that say that a unit is done."""
             return (
-                {str(places[row]): [row] for row in rows} if is_planned else {marker_of(unit): rows}
+                set(map(str, places[writer.rows(unit, dim)])) if is_planned else {marker_of(unit)}
             )
 
         marked = store.markers()
-        pending = writer.pending([unit for unit in writer.units if marked >= markers(unit).keys()])
+        pending = writer.pending([unit for unit in writer.units if marked >= markers(unit)])
         # Several units share a start if there are samples. The last of them writes its marker.
         units_left = Counter(marker for unit in pending for marker in markers(unit))
+        digest = cache(partial(digest_of, content.given, np.arange(len(places)), places))
 
         def finished(unit: Unit) -> None:
             check()
-            for marker, rows in markers(unit).items():
+            for marker in sorted(markers(unit)):
                 units_left[marker] -= 1
                 if not units_left[marker]:
-                    store.mark(
-                        marker, record | {DIGESTS: digests(content.given, rows, places[rows])}
-                    )
+                    store.mark(marker, record | {DIGEST: digest()})
 
         writer.write(pending, finished)
         check()

@@ -6,24 +6,20 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.tokenize import tokenize
 
 from sciuq.store.content import Content
 from sciuq.store.edits import SIZE_KEY
 from sciuq.store.journal import Journal
 from sciuq.store.manifest import APPENDS, PLANNED, Manifest, without_write_state
-from sciuq.store.names import BEYOND, CALIBRATION_KEY, CASES, FLAG, MEMBER, VERSION_KEY, is_factor
-from sciuq.streaming import origin_of, taken
+from sciuq.store.names import BEYOND, CALIBRATION_KEY, CASES, MEMBER, VERSION_KEY
 from sciuq.upstream import as_zarr_attribute
 
 Record: TypeAlias = dict[str, Any]
 
-DIGESTS = "digests"
-"""In a record, by the place of a case: what stands for all that its members are computed from."""
+DIGEST = "digest"
+"""In a record, the key of the `Digest` of the call that wrote it."""
 IMPLIED = {"generator": "sfc64"}
 """The global attributes that earlier releases did not write, with the only value that they knew."""
-_MOST_DIGESTS = 8
-"""A block of more cases is of a model so cheap that to name each would cost more than to run it."""
 
 
 def record_dim(dims: Collection[Any]) -> str | None:
@@ -50,36 +46,14 @@ def _flags_record(flags: xr.Variable | None) -> Record:
     }
 
 
-def digests(ens: xr.Dataset, rows: Sequence[int], places: Sequence[int]) -> dict[str, str]:
-    """For some cases of an unedited forecast: of the name that a forecast of each alone would have.
-
-    It stands for the model, the calibration, the seed and that case's inputs, and computes nothing.
-    """
-    dims = [dim for dim in CASES if dim in ens.dims]
-    arrays = [ens[name] for name in sorted(map(str, ens)) if name != FLAG and not is_factor(name)]
-    is_unedited = all(array.chunks and origin_of(array.data) for array in arrays)
-    if len(dims) != 1 or not arrays or not is_unedited:
-        return {}
-    array = max(arrays, key=lambda array: MEMBER in array.dims)
-    if max(array.chunksizes[dims[0]]) > _MOST_DIGESTS:
-        return {}
-    member = {array.get_axis_num(MEMBER): [0]} if MEMBER in array.dims else {}
-    axis = array.get_axis_num(dims[0])
-    return {
-        str(place): tokenize(taken(array.data, {axis: [row]} | member).name)
-        for row, place in zip(rows, places, strict=True)
-    }
-
-
 def first_record(store: Manifest, stored: xr.Dataset) -> Record:
     """Of all the cases of a store that was written at once, and has had no append."""
-    known: dict[str, str] = {}
-    for marked in store.records(store.markers()):
-        known |= marked.get(DIGESTS, {})
+    marked = store.records(sorted(store.markers())[:1])
+    digest = marked[0].get(DIGEST) if marked else None
     flags = stored[BEYOND].variable if BEYOND in stored.coords else None
     if flags is not None and set(flags.dims) & set(CASES):
         flags = None
-    record = {"first": 0, "attrs": without_write_state(store.attrs()), DIGESTS: known}
+    record = {"first": 0, "attrs": without_write_state(store.attrs()), DIGEST: digest}
     return record | _flags_record(flags)
 
 

@@ -11,6 +11,7 @@ from writers import assert_holds
 import sciuq
 
 FORMATS = Path(__file__).parents[1] / "formats"
+ROUNDING = 1e-5  # The correction of a block of members is one matrix product, in float32.
 
 
 def forecast(uq, data, starts=slice(90, 92), **options):
@@ -18,21 +19,40 @@ def forecast(uq, data, starts=slice(90, 92), **options):
     return uq.forecast(data, times=data.time[starts], **options)
 
 
-def test_more_members_and_starts_equal_one_write(calibrated, model, data, tmp_path):
-    sciuq.write(forecast(calibrated, data), tmp_path, append=True)
-    for other, difference in [
-        (forecast(calibrated, data, members=3, steps=3), "its leads"),
-        (forecast(calibrated, data + 0.01, members=3), "inputs"),
-        (forecast(calibrated, data + 0.01, members=4).isel(number=slice(2, 4)), "inputs"),
+def test_no_step_of_what_is_stored_is_run_again(calibrated, model, data, tmp_path):
+    def steps_run(starts, members, selected=slice(None)):
+        ens = forecast(calibrated, data, starts, members=members, initial=True)
+        before = model.rows
+        sciuq.write(ens.isel(number=selected), tmp_path, append=True)
+        return model.rows - before
+
+    sciuq.write(forecast(calibrated, data, initial=True), tmp_path)
+    # Starts, times leads, times the new members and the control run.
+    assert steps_run(slice(91, 93), 2) == 1 * 2 * (2 + 1)
+    assert steps_run(slice(90, 93), 4, slice(2, 4)) == 3 * 2 * (2 + 1)
+    assert steps_run(slice(90, 93), 4) == 0
+    assert steps_run(slice(89, 93), 6) == 3 * 2 * (2 + 1) + 1 * 2 * (6 + 1)
+    whole = forecast(calibrated, data, slice(89, 93), members=6, initial=True)
+    assert_holds(tmp_path, whole, atol=ROUNDING)
+
+
+def test_other_leads_and_inputs_are_refused_also_of_an_edited_forecast(calibrated, data, tmp_path):
+    def cropped(data, **options):
+        return forecast(calibrated, data, **options).isel(latitude=[0, 1])
+
+    other = data + 0.01
+    sciuq.write(forecast(calibrated, data), tmp_path / "whole")
+    sciuq.write(cropped(data), tmp_path / "cropped")
+    for store, ens, difference in [
+        ("whole", forecast(calibrated, data, steps=3), "its leads"),
+        ("whole", forecast(calibrated, other, slice(91, 93)), "inputs"),
+        ("whole", forecast(calibrated, other, members=4).isel(number=slice(2, 4)), "inputs"),
+        ("cropped", cropped(other, members=4), "inputs"),
     ]:
         with pytest.raises(FileExistsError, match=difference):
-            sciuq.write(other, tmp_path, append=True)
-    sciuq.write(
-        forecast(calibrated, data, members=4).isel(number=slice(2, 4)), tmp_path, append=True
-    )
-    whole = forecast(calibrated, data, slice(90, 93), members=5)
-    sciuq.write(whole, tmp_path, append=True)
-    assert_holds(tmp_path, whole)
+            sciuq.write(ens, tmp_path / store, append=True)
+    sciuq.write(cropped(data, members=4), tmp_path / "cropped", append=True)
+    assert sciuq.open_forecast(tmp_path / "cropped").a_mean.ensemble_size == 4
 
 
 def test_the_daily_cycle_changes_its_calibration(calibrated, data, tmp_path):
@@ -58,8 +78,8 @@ def test_the_daily_cycle_changes_its_calibration(calibrated, data, tmp_path):
 def test_a_steady_problem_takes_samples_and_members(tmp_path):
     uq, cases = sciuq.load(FORMATS / "version2/calibration", Blind().eval()), poisson(3, 3)
     sciuq.write(uq.predict(cases.isel(sample=[0, 1]), members=2), tmp_path, append=True)
-    sciuq.write(whole := uq.predict(cases, members=3), tmp_path, append=True)
-    assert_holds(tmp_path, whole)
+    sciuq.write(whole := uq.predict(cases, members=4), tmp_path, append=True)
+    assert_holds(tmp_path, whole, atol=ROUNDING)
 
 
 def test_an_archive_takes_starts_and_whole_turns_of_its_members(tmp_path):
