@@ -1,10 +1,14 @@
-"""Neither is on PyPI, so these are stand-ins with their signatures, and random weights."""
+"""Neither is on PyPI, so stand-ins have their signatures. The real ones run where they are installed."""
+
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
-from toys import Mixer, check_family, from_greenwich, globe
+from toys import Mixer, check_family, from_greenwich, globe, raw
 
 import sciuq
 from sciuq.noise import Attention
@@ -81,3 +85,54 @@ def test_stormer_adds_scaled_increments(era5, tmp_path):
 def test_the_error_without_an_adapter_names_the_right_one(era5):
     with pytest.raises(ValueError, match=r"adapters\.Stormer"):
         sciuq.wrap(Stormer().eval()).forecast(era5, steps=1)
+
+
+def refilled(kind, *args, **options):
+    """Small, and with every weight random, since many start at zero."""
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(0)
+        model = kind(*args, depth=2, num_heads=2, **options)
+        for weight in model.parameters():
+            weight.normal_(std=0.3)
+    return model.eval()
+
+
+def test_climax_itself(era5, monkeypatch):
+    arch = pytest.importorskip("climax.arch", reason="needs ClimaX: see docs/models.md")
+    monkeypatch.setattr(np, "float", float, raising=False)  # NumPy has dropped the name.
+    model = refilled(arch.ClimaX, NAMES, [8, 16], embed_dim=16)
+    data = era5.isel(latitude=slice(8))
+    adapter = sciuq.adapters.ClimaX(NAMES, ["geopotential_500"], step="6h", mean=MEAN, std=STD)
+    bare = raw(sciuq.wrap(model, adapter, noise=[]).forecast, data, steps=2, members=1).squeeze()
+    _, own = model(scaled(data, -1), None, torch.tensor([0.12]), NAMES, NAMES[3:], None, None)
+    np.testing.assert_allclose(bare.geopotential_500[1], own[0, 0].detach() * 4 + 2, atol=1e-4)
+    sampled = raw(sciuq.wrap(model, adapter, noise=Attention()).forecast, data, steps=1, members=2)
+    assert sampled.geopotential_500_spread.mean() > 0
+
+
+def test_stormer_itself_with_pytorchs_attention_for_that_of_xformers(era5, monkeypatch):
+    pytest.importorskip("stormer", reason="needs Stormer: see docs/models.md")
+
+    def attention(*tensors, attn_bias):
+        return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in tensors)).transpose(1, 2)
+
+    operators = SimpleNamespace(memory_efficient_attention=attention, unbind=torch.unbind)
+    monkeypatch.setitem(sys.modules, "xformers.ops", operators)
+    from stormer.models.hub import stormer
+    from stormer.models.iterative_module import GlobalForecastIterativeModule
+    from torchvision.transforms import Normalize
+
+    model = refilled(stormer.Stormer, [9, 16], NAMES, hidden_size=16)
+    steps = dict(zip(NAMES, [1.0, 1.0, 0.1, 0.3], strict=True))
+    own = GlobalForecastIterativeModule(model)
+    mean, std = (np.concatenate(list(x.values())) for x in (MEAN, STD))
+    own.set_transforms(
+        Normalize(mean, std), {6: Normalize(np.zeros(4), np.array([*steps.values()]))}
+    )
+    expected = own.forward_validation(scaled(era5, -1), NAMES, 6, 2)[0, 3].detach() * 4 + 2
+
+    adapter = sciuq.adapters.Stormer(
+        NAMES, step="6h", mean=MEAN, std=STD, increment_std=steps, static=NAMES[:2]
+    )
+    bare = raw(sciuq.wrap(model, adapter, noise=[]).forecast, era5, steps=2, members=1).squeeze()
+    np.testing.assert_allclose(bare.geopotential_500[1], expected, atol=1e-4)
