@@ -6,6 +6,8 @@ from sciuq.adapters.channels import model_output as model_output
 from sciuq.adapters.channels import model_target as model_target
 from sciuq.adapters.climax import ClimaX
 from sciuq.adapters.neuralop import NeuralOperator
+from sciuq.adapters.poseidon import Poseidon
+from sciuq.adapters.prithvi import PrithviWxC
 from sciuq.adapters.protocol import Adapter, Inputs
 from sciuq.adapters.protocol import is_a as is_a
 from sciuq.adapters.registry import pinned as pinned
@@ -28,6 +30,8 @@ __all__ = [
     "Inputs",
     "Needs",
     "NeuralOperator",
+    "Poseidon",
+    "PrithviWxC",
     "Series",
     "Stormer",
 ]

@@ -5,9 +5,11 @@ from typing import Any
 import xarray as xr
 from torch import nn
 
+from sciuq.adapters.arches import ArchesWeather, is_arches
 from sciuq.adapters.aurora import Aurora
 from sciuq.adapters.earth2studio import Earth2Studio, is_prognostic
 from sciuq.adapters.modules import as_module
+from sciuq.adapters.prithvi import PrithviWxC, reads_merra2
 from sciuq.adapters.protocol import Adapter, is_a, package_of
 from sciuq.adapters.series import Series, is_series_model, unwrap_pipeline
 
@@ -35,6 +37,10 @@ def _known_adapter(model: nn.Module) -> Adapter | None:
         return Earth2Studio(scaled=True)
     if is_a(model, "Aurora") and "aurora" in package_of(model):
         return Aurora()
+    if is_arches(model):
+        return ArchesWeather()
+    if reads_merra2(model):
+        return PrithviWxC()
     return None
 
 
@@ -42,7 +48,9 @@ def suggested_adapter(model: nn.Module) -> str:
     """The adapter to name in an error."""
     if "neuralop" in package_of(model):
         return "sciuq.adapters.NeuralOperator"
-    for name in ("ClimaX", "Stormer"):
+    if is_a(model, "ScOT"):
+        return "sciuq.adapters.Poseidon"
+    for name in ("ClimaX", "PrithviWxC", "Stormer"):
         if is_a(model, name):
             return f"sciuq.adapters.{name}"
     return "sciuq.Channels"

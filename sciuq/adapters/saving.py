@@ -9,20 +9,36 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sciuq.adapters.arches import ArchesWeather
 from sciuq.adapters.aurora import Aurora
 from sciuq.adapters.channels import OPTIONAL_SETTINGS, Channels
 from sciuq.adapters.climax import ClimaX
 from sciuq.adapters.earth2studio import Earth2Studio
 from sciuq.adapters.neuralop import NeuralOperator
+from sciuq.adapters.poseidon import Poseidon
+from sciuq.adapters.prithvi import PrithviWxC
 from sciuq.adapters.protocol import Adapter
-from sciuq.adapters.series import Series
+from sciuq.adapters.series import CHRONOS_2_SETTINGS, Series
 from sciuq.adapters.stormer import Stormer
 from sciuq.noise import tag_of
 
 _KINDS: dict[str, Any] = {
     kind.frozen_tag: kind
-    for kind in (Aurora, Channels, ClimaX, Earth2Studio, NeuralOperator, Series, Stormer)
+    for kind in (
+        ArchesWeather,
+        Aurora,
+        Channels,
+        ClimaX,
+        Earth2Studio,
+        NeuralOperator,
+        Poseidon,
+        PrithviWxC,
+        Series,
+        Stormer,
+    )
 }
+_FOLDERS = ("climatology",)
+"""Settings that say only where files lie, which may differ from one machine to the next."""
 
 
 def adapter_to_json(adapter: Any) -> dict[str, Any]:
@@ -87,8 +103,9 @@ def _differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str
     def text(adapter: Mapping[str, Any], name: str) -> str:
         return json.dumps(adapter["settings"].get(name), sort_keys=True)
 
-    names = dict.fromkeys([*saved["settings"], *OPTIONAL_SETTINGS])
-    return [name for name in names if text(given, name) != text(saved, name)]
+    names = dict.fromkeys([*saved["settings"], *OPTIONAL_SETTINGS, *CHRONOS_2_SETTINGS])
+    different = [name for name in names if text(given, name) != text(saved, name)]
+    return [name for name in different if name not in _FOLDERS]
 
 
 def _encode(value: Any, name: str, callables: list[str]) -> Any:

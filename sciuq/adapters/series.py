@@ -1,5 +1,7 @@
-"""The calling conventions of the time-series models TimesFM 2.5 and Chronos-Bolt."""
+"""The calling conventions of the time-series models TimesFM 2.5, Chronos-Bolt and Chronos-2."""
 
+import math
+import numbers
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, ClassVar, Self
@@ -16,11 +18,17 @@ from sciuq.data import Needs, Timeline, as_names, parse_step
 
 _TIMESFM = "TimesFM_2p5_200M_torch_module"  # the class of TimesFM 2.5
 _BOLT = "ChronosBoltModelForForecasting"  # that of Chronos-Bolt
+_CHRONOS_2 = "Chronos2Model"
 _LEAST_STD = 1e-20  # To divide a constant series by.
+_HORIZON = 64  # Chronos-2's leads in one call, unless the user chooses
+_MOST_ROWS = 256  # in one pass of Chronos-2, whose memory grows with their square
+
+CHRONOS_2_SETTINGS = ("horizon", "multivariate")
+"""Saved only where they are set, so that an adapter without them is named as in every release."""
 
 
 class Series:
-    """Adapter for TimesFM 2.5 and Chronos-Bolt, whose median it takes as the forecast.
+    """Adapter for TimesFM 2.5, Chronos-Bolt and Chronos-2, whose median it takes as the forecast.
 
     Each variable, at each point of any other dimension, is a series of its own. One call predicts
     the model's whole horizon, and longer forecasts feed that back.
@@ -31,6 +39,8 @@ class Series:
         context: How many times the model reads.
         flip: Average with the negated forecast of the negated series, at twice the cost. Left out,
             it follows a compiled TimesFM pipeline's ``force_flip_invariance``, and is otherwise off.
+        horizon: Chronos-2 only: the leads of one call, its ``prediction_length``. Left out, 64.
+        multivariate: Chronos-2 only: the variables at a point inform each other's forecasts.
     """
 
     frozen_tag: ClassVar[str] = "Series"
@@ -42,11 +52,17 @@ class Series:
         step: str | timedelta | float | None = None,
         context: int = 512,
         flip: bool | None = None,
+        horizon: int | None = None,
+        multivariate: bool = False,
     ) -> None:
+        if horizon is not None and (not isinstance(horizon, numbers.Integral) or horizon < 1):
+            raise ValueError(f"horizon counts leads: 1 or more, not {horizon!r}.")
         self._variables = None if variables is None else as_names(variables)
         self._step = None if step is None else parse_step(step)
         self._context = context
         self._flip = flip
+        self._horizon = horizon
+        self._multivariate = bool(multivariate)
 
     def __repr__(self) -> str:
         variables = self._variables and list(self._variables)
@@ -56,19 +72,20 @@ class Series:
         """What the model reads and predicts."""
         if not is_series_model(model):
             raise TypeError(
-                f"Series suits TimesFM 2.5 and Chronos-Bolt, not {type(model).__name__}. "
+                f"Series suits TimesFM 2.5, Chronos-Bolt and Chronos-2, not {type(model).__name__}. "
                 "Write an adapter for it."
             )
         pinned = self._pinned(data)
         assert pinned._variables is not None
-        leads = model.o if is_a(model, _TIMESFM) else model.chronos_config.prediction_length
         # The models scale each series themselves, so initial noise stays in physical units.
         return Needs(
             pinned._variables,
             pinned._variables,
             history=self._context,
             step=pinned._step,
-            leads=leads,
+            leads=self._leads(model),
+            # Chronos-2 attends across its batch, so cases that shared one would share their draws.
+            batched=not is_a(model, _CHRONOS_2),
         )
 
     def predict(self, model: Any, inputs: Inputs) -> dict[str, Tensor]:
@@ -80,18 +97,43 @@ class Series:
 
         mean, std = _scaling(model, series)
         series = (series - mean) / std
-        median, width = _forecast(model, series)
+        groups = torch.arange(len(series))
+        if self._multivariate:  # Each variable and level has one row for every point.
+            points = math.prod(inputs.space)
+            groups = groups % points + groups // sum(widths) * points
+        leads = self._leads(model)
+        median, width = _forecast(model, series, groups, leads)
         if self._flip:
-            flipped_median, flipped_width = _forecast(model, -series)
+            flipped_median, flipped_width = _forecast(model, -series, groups, leads)
             median = (median - flipped_median) / 2
             width = (width + flipped_width) / 2
 
         outputs = {}
         for suffix, values in (("", median * std + mean), ("_spread", width * std)):
             by_lead = values.unflatten(0, (cases, -1)).mT
+            lead_axis = (leads,) if leads > 1 else ()
             for name, part in zip(inputs.fields, by_lead.split(widths, dim=2), strict=True):
-                outputs[name + suffix] = part.reshape(*part.shape[:2], *inputs.shapes[name])
+                outputs[name + suffix] = part.reshape(cases, *lead_axis, *inputs.shapes[name])
         return outputs
+
+    def _leads(self, model: Any) -> int:
+        """How many one call predicts."""
+        if not is_a(model, _CHRONOS_2):
+            if self._horizon or self._multivariate:
+                raise ValueError(
+                    f"horizon and multivariate are for Chronos-2, not {type(model).__name__}. "
+                    "Leave them out."
+                )
+            is_timesfm = is_a(model, _TIMESFM)
+            return int(model.o if is_timesfm else model.chronos_config.prediction_length)
+        config = model.chronos_config
+        most = config.max_output_patches * config.output_patch_size
+        if self._horizon and self._horizon > most:
+            raise ValueError(
+                f"This model predicts at most {most} leads in a call, not {self._horizon}. Give a "
+                "shorter horizon: longer forecasts feed it back."
+            )
+        return int(self._horizon or min(_HORIZON, most))
 
     def _pinned(self, data: xr.Dataset) -> Self:
         """With the variables and the step that were left out taken from the data."""
@@ -110,16 +152,18 @@ class Series:
         return type(self)(**self._settings() | changes)
 
     def _settings(self) -> dict[str, Any]:
+        optional = {"horizon": self._horizon, "multivariate": self._multivariate}
         return {
             "variables": self._variables,
             "step": self._step,
             "context": self._context,
             "flip": self._flip,
+            **{name: value for name, value in optional.items() if value},
         }
 
 
 def is_series_model(model: object) -> bool:
-    return is_a(model, _TIMESFM) or is_a(model, _BOLT)
+    return any(is_a(model, name) for name in (_TIMESFM, _BOLT, _CHRONOS_2))
 
 
 def unwrap_pipeline(pipeline: Any, adapter: Any) -> tuple[Any, Any]:
@@ -150,9 +194,25 @@ def _scaling(model: Any, series: Tensor) -> tuple[Tensor | float, Tensor | float
     return series.mean(1, keepdim=True), series.std(1, keepdim=True).clamp_min(_LEAST_STD)
 
 
-def _forecast(model: Any, series: Tensor) -> tuple[Tensor, Tensor]:
+def _chronos_2(model: Any, series: Tensor, groups: Tensor, leads: int) -> Tensor:
+    """``(series, lead, quantile)``. The series of a group attend to each other, and share a pass."""
+    patches = math.ceil(leads / model.chronos_config.output_patch_size)
+    size = int((groups == 0).sum())
+    order = groups.argsort(stable=True).to(series.device)
+    rows = size * max(1, _MOST_ROWS // size)
+    parts = []
+    for part in series[order].split(rows):
+        ids = torch.arange(len(part), device=part.device) // size
+        parts.append(model(context=part, group_ids=ids, num_output_patches=patches).quantile_preds)
+    return torch.cat(parts)[order.argsort(), :, :leads].float().mT
+
+
+def _forecast(model: Any, series: Tensor, groups: Tensor, leads: int) -> tuple[Tensor, Tensor]:
     """The median, and the distance between the outermost quantiles, each ``(series, lead)``."""
-    if is_a(model, _BOLT):
+    if is_a(model, _CHRONOS_2):
+        quantiles = _chronos_2(model, series, groups, leads)
+        median = quantiles[..., model.chronos_config.quantiles.index(0.5)]
+    elif is_a(model, _BOLT):
         quantiles = model(context=series).quantile_preds.float().mT
         median = quantiles[..., model.chronos_config.quantiles.index(0.5)]
     else:
