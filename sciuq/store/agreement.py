@@ -1,7 +1,7 @@
 """Whether a forecast fits a store, and agrees with what that holds already."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -120,10 +120,10 @@ def differing_values(
             variables[name] = variables[name].isel({LEAD: slice(1 + has_initial)})
     outputs = []
     for name, variable in aligned(variables, {}, {}).items():
-        places = {axis: places_of[name].get(str(dim)) for axis, dim in enumerate(variable.dims)}
+        along = [places_of[name].get(dim) for dim in variable.dims]
         space = tuple(variable.get_axis_num(space_of(given[name])))
         edges = edges_of(variable.data.chunks)
-        agrees = partial(_agrees, snapshot.array(name), edges, places, space)
+        agrees = partial(_agrees, snapshot.array(name), edges, along, space)
         outputs.append(as_output(variable, agrees))
 
     def compared(_: Unit, results: Results) -> None:
@@ -144,12 +144,12 @@ class _Differs(Exception):
 def _agrees(
     array: Any,
     edges: Sequence[np.ndarray],
-    places: Mapping[int, np.ndarray | None],
+    places: Sequence[np.ndarray | None],
     space: tuple[int, ...],
     values: np.ndarray,
     index: Index,
 ) -> bool:
-    region = zip(places.values(), region_of(edges, index), strict=True)
+    region = zip(places, region_of(edges, index), strict=True)
     where = tuple(rows if along is None else along[rows] for along, rows in region)
     try:
         stored = np.asarray(array.oindex[where] if where else array[...], float)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import xarray as xr
 
@@ -29,7 +30,7 @@ class ChunkWriter:
         self._folder = folder
         self._targets: list[Target] = []
         self._outputs: list[Output] = []
-        blocks = {}
+        blocks: dict[Any, tuple[int, ...]] = {}
         files = {name: arrays[name].file_sizes for name in variables}
         for name, variable in aligned(variables, files, places).items():
             blocks |= {dim: sizes for dim, sizes in variable.chunksizes.items() if dim in CASES}

@@ -27,7 +27,7 @@ _SHARD_BYTES = 16 * _CHUNK_BYTES
 _FIRST_TO_SPLIT = (*CASES, MEMBER, LEAD, "level")
 
 Sizes: TypeAlias = dict[Any, int]
-Places: TypeAlias = Mapping[str, np.ndarray]
+Places: TypeAlias = Mapping[Any, np.ndarray]
 """Along some dimensions, the position in the store of each item of a forecast."""
 
 
@@ -133,7 +133,7 @@ class Target:
         self._places = [places.get(dim) for dim in files.dims]
         self._in_memory = files.changed(chunk_key_encoding=key_encoding("default"))
         held = {ROOT: default_buffer_prototype().buffer.from_bytes(self._in_memory.metadata())}
-        self._metadata = zarr.open_array(MemoryStore(held), mode="r", zarr_format=3).metadata
+        self._metadata: Any = zarr.open_array(MemoryStore(held), mode="r", zarr_format=3).metadata
 
     def put(self, values: np.ndarray, index: Index) -> None:
         """Writes the Dask chunk with this index. What else its files hold stays."""
@@ -147,7 +147,8 @@ class Target:
             config: Any = {"write_empty_chunks": True}
             path = StorePath(MemoryStore(held), self._files.name)
             array = zarr.Array(zarr.AsyncArray(self._metadata, path, config))
-            array[tuple(run.places for run in runs)] = values[(*(run.rows for run in runs), ...)]
+            within: Any = (*(run.rows for run in runs), ...)
+            array[tuple(run.places for run in runs)] = values[within]
             self._folder.write(key, held.pop(key_in_memory).as_numpy_array().data)
 
     def damaged(self, _: object, index: Index) -> list[str]:

@@ -43,7 +43,7 @@ class GrownLayout:
             name for name in content.lazy if name not in old and not name.endswith("_spread")
         ]
         anew |= {name: _blank(content.lazy[name], arrays, growth) for name in factors}
-        files = {}
+        files: dict[str, bytes] = {}
         for name, (array, chunks) in _laid_out(anew).items():
             arrays[name] = array.beside(old[name]) if name in old else array
             if name in old and "coordinates" in old[name].attrs:  # Alone, xarray gave it none.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sciuq.store.chunks import Places
 from sciuq.store.folder import Folder
 from sciuq.store.names import GROWING, MEMBER
 from sciuq.store.planned import not_among, places_among
@@ -143,7 +144,7 @@ def growing_dims(stored: xr.Dataset, given: xr.Dataset) -> list[str]:
     return [dim for dim in GROWING if dim in stored.indexes and dim in given.indexes]
 
 
-def at_rows(variable: xr.Variable, rows: Mapping[str, np.ndarray]) -> xr.Variable:
+def at_rows(variable: xr.Variable, rows: Places) -> xr.Variable:
     """Lazy, and such that no model step is run for the rows that are left out."""
     positions = {
         axis: rows[dim].tolist()

@@ -136,6 +136,8 @@ class Manifest:
         """Replaces what is here with these files. Until the last, the root, the store is blank."""
         self.clear()
         self.claim()
+        for name in {key.partition("/")[0] for key in files} - {ROOT}:
+            (self.folder / name).remove_partial_files(deep=False)  # `clear` saw no array in those.
         self.folder.map(lambda key: self.folder.write(key, files[key]), files.keys() - {ROOT})
         self.folder.write(ROOT, files[ROOT])
 

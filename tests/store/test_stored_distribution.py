@@ -34,7 +34,7 @@ def test_they_come_back_as_they_were_written(tmp_path, name):
 
 
 def test_a_killed_write_resumes_only_with_the_same_ones(tmp_path):
-    assert killed(lazy_rain, tmp_path, 46)  # among the chunks
+    assert killed(lazy_rain, tmp_path, 26)  # among the chunks
     assert list(tmp_path.glob("r_quantile/c/*"))
     for other in others().values():
         with pytest.raises(FileExistsError, match=r"part of another.*quantiles, thresholds"):
