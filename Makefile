@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv/oldest
 
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # pip compiles no bytecode, which halves its time. What is imported must then be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
 SELECTED := -m "not slow"
+WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all mypy pytest
+.PHONY: demo test test-all test-oldest mypy pytest
 
 demo: .venv/core
 	$(BIN)/sciuq demo --overwrite
@@ -21,12 +23,16 @@ test: .venv/dev
 test-all: SELECTED :=
 test-all: test
 
+# The tests, with each package that has a lower bound in pyproject.toml at that bound.
+test-oldest: $(OLDEST)/installed
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(WORKERS) $(SELECTED)
+
 # Beside pytest, it takes the time that the two workers leave.
 mypy: .venv/dev
 	nice $(BIN)/mypy
 
 pytest: .venv/dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECTED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS) $(SELECTED)
 
 # The pip that Python 3.11 brings is slow.
 .venv/pip: pyproject.toml constraints.txt
@@ -42,3 +48,13 @@ pytest: .venv/dev
 	$(PIP) --editable ".[dev]"
 	$(PIP) --no-deps earth2studio
 	touch .venv/core $@
+
+# pip installs torch, so that its settings choose the build. uv resolves the rest, where pip would
+# try hundreds of releases in turn.
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -oE '"[A-Za-z][^" ]*>=[0-9.]+' pyproject.toml | sed 's/"//; s/\[.*\]//; s/>=/==/' > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/pins.txt torch uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/pins.txt --editable ".[dev]"
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/pins.txt --no-deps earth2studio
+	touch $@
