@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 if TYPE_CHECKING:
     import xarray as xr
-    from dask.highlevelgraph import HighLevelGraph
+    from dask.array import Array
 
 _REQUESTS = 64
 """How many questions about its objects a store is asked at a time."""
@@ -40,7 +41,7 @@ def reading_task(key: Any, function: Callable[..., Any], *arguments: Any) -> Tas
     return Task(key, function, *arguments, _data_producer=True)
 
 
-def array_read_by(layer: object, graph: "HighLevelGraph") -> Any:
+def array_read_by(layer: object, graph: HighLevelGraph) -> Any:
     """What ``from_array`` was given, if this is the layer that reads it; or else ``None``."""
     from dask.array.core import getter
 
@@ -50,6 +51,47 @@ def array_read_by(layer: object, graph: "HighLevelGraph") -> Any:
     if isinstance(array, TaskRef) and str(array.key) in graph.layers:
         array = graph.layers[str(array.key)].get(array.key)
     return array.value if isinstance(array, DataNode) else array
+
+
+class CountsAsItsBase(type):
+    """The metaclass of a subclass of Dask's ``Array``, which makes the two classes equal.
+
+    xarray computes arrays together only if the set of their types has one member.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__base__
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+class LazyGraph(HighLevelGraph):
+    """A graph that is made when it is first looked into. Dask and xarray often ask only if there is one."""
+
+    def __init__(self, make: Callable[[], HighLevelGraph]) -> None:
+        self._make = make
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("layers", "dependencies", "key_dependencies"):
+            raise AttributeError(name)
+        vars(self).update(vars(self._make()))
+        return vars(self)[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HighLevelGraph, (self.layers, self.dependencies)
+
+
+def set_graph_and_chunks(
+    array: "Array",
+    graph: HighLevelGraph,
+    chunks: tuple[tuple[int, ...], ...],
+    shape: tuple[int, ...],
+) -> None:
+    """Unlike the constructor, this looks at neither."""
+    array.dask = graph
+    array._chunks = chunks
+    vars(array)["shape"] = shape  # To find it, Dask would keep a running sum of the chunks.
 
 
 def unread_values(variable: "xr.Variable") -> object:

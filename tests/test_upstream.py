@@ -58,6 +58,21 @@ def test_dask_keeps_the_array_that_a_layer_reads(file, inline):
         assert np.asarray(array).tolist() == [0, 1, 2, 3]
 
 
+def test_dask_and_xarray_take_a_subclass_whose_graph_is_made_late():
+    ones, made = da.ones(4, chunks=2), []
+    with relying_on("Array's graph and chunks, or xarray's check of their types") as upstream:
+
+        class Late(da.Array, metaclass=upstream.CountsAsItsBase):
+            pass
+
+        late = Late({}, ones.name, ((0,),), dtype=float)
+        graph = upstream.LazyGraph(lambda: made.append(1) or ones.dask)
+        upstream.set_graph_and_chunks(late, graph, ones.chunks, ones.shape)
+        data = xr.Dataset({"late": ("x", late), "usual": ("x", 2 * ones)})
+        assert (data.late.chunks, made) == (((2, 2),), [])
+        assert data.compute().to_dataarray().values.tolist() == [[1] * 4, [2] * 4]
+
+
 def test_xarray_holds_the_selection_from_a_file_unread(file):
     with xr.open_dataset(file) as data, relying_on("xarray's lazy arrays") as upstream:
         unread = upstream.unwrapped(upstream.unread_values(data.a.variable[2:]))

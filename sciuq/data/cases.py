@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from sciuq.data.accumulations import check_summed
+from sciuq.data.blocks import gathered, in_whole_fields
 from sciuq.data.layout import Layout
 from sciuq.data.meshes import moves, point_counts
 from sciuq.data.needs import Needs, forcing_to_read, history_offsets, lead_offsets
@@ -97,24 +97,30 @@ class Cases(ABC):
     def initial(self, block: int) -> da.Array:
         """``(case, history, channel, *space)``."""
         cure = "Choose starts whose whole history is in the data."
-        return self._read(self.needs.inputs, range(1 - self.needs.history, 1), block, cure)
+        history = np.array([range(1 - self.needs.history, 1)])
+        return self._read(self.needs.inputs, history, block, cure)[0]
 
     def static(self, block: int) -> da.Array:
         """``(case, channel, *space)``."""
-        return self._read(self.needs.static, [0], block, "")[:, 0]
+        return self._read(self.needs.static, np.array([0]), block, "")[0]
 
     def forcing(self, lead: int, block: int) -> da.Array:
         """``(case, channel, *space)``, at the time being predicted."""
+        return self.forcings([lead], block)[0]
+
+    def forcings(self, leads: Sequence[int], block: int) -> list[da.Array]:
+        """`forcing` for each of these leads, at about the cost of one."""
         cure = (
             f"The forcing {list(self.needs.forcing)} is read at the time being predicted: extend "
             "the data, start earlier, or give forcing as functions of time."
         )
-        return self._read(forcing_to_read(self.needs), [lead], block, cure)[:, 0]
+        return self._read(forcing_to_read(self.needs), np.array(leads), block, cure)
 
     def truth(self, steps: int, block: int, after: int = 0) -> da.Array:
         """``(case, lead, channel, *space)``, but for the first ``after`` leads."""
         cure = "Choose starts whose leads are all in the data."
-        return self._read(self.needs.outputs, range(after + 1, steps + 1), block, cure)
+        leads = np.array([range(after + 1, steps + 1)])
+        return self._read(self.needs.outputs, leads, block, cure)[0]
 
     @abstractmethod
     def positions(self, leads: Sequence[int], cure: str = "") -> dict[str, np.ndarray]:
@@ -126,31 +132,27 @@ class Cases(ABC):
         sizes = [2 * self.data.sizes[dim] for dim in self.dims]
         return np.asarray(np.ravel_multi_index([positions[dim] for dim in self.dims], sizes))
 
-    def _read(self, names: Sequence[str], leads: Sequence[int], block: int, cure: str) -> da.Array:
-        """``(case, lead, channel, *space)``. A field that several cases need is read once.
+    def _read(
+        self, names: Sequence[str], leads: np.ndarray, block: int, cure: str
+    ) -> list[da.Array]:
+        """For each of the leads, or each row of them, ``(case, ..., channel, *space)``.
+
+        A field that several cases or leads need is read once.
 
         Args:
             cure: Ends the message if a time is missing.
         """
-        field_shape = (len(self.layout.channels(names)), *self.layout.grid.shape)
-        shape = (len(self), len(leads), *field_shape)
-        chunks = (block, *shape[1:])
         if not names:
-            return da.zeros(shape, chunks=chunks, dtype=np.float32)
+            shape = (len(self), *leads.shape[1:], 0, *self.layout.grid.shape)
+            return [da.zeros(shape, chunks=(block, *shape[1:]), dtype=np.float32)] * len(leads)
 
-        positions = self.positions(leads, cure)
+        positions = self.positions(leads.ravel().tolist(), cure)
         distinct = {dim: np.unique_inverse(positions[dim].ravel()) for dim in self.dims}
         needed = {dim: unique.values for dim, unique in distinct.items()}
         fields = self.layout.pack(self.data, names, *self.dims, at=needed)
-
-        # With the fields in one line, `order` is the place of that of each case and lead.
-        inverses = [unique.inverse_indices for unique in distinct.values()]
-        order = np.ravel_multi_index(inverses, fields.shape[: len(self.dims)])
-        rows = block * len(leads)
-        with dask.config.set({"array.rechunk.method": "tasks"}):  # Names then ignore the scheduler.
-            fields = fields.reshape(-1, *field_shape).rechunk((rows, *field_shape))
-            fields = fields[order].rechunk({0: rows})
-            return fields.reshape(shape).rechunk(chunks)
+        fields = in_whole_fields(fields, len(self.dims), block * leads[0].size)
+        places = [x.inverse_indices.reshape(len(self), *leads.shape) for x in distinct.values()]
+        return [gathered(fields, [x[:, i] for x in places], block) for i in range(len(leads))]
 
 
 class Starts(Cases):
@@ -314,8 +316,7 @@ def forecast_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
 def possible_starts(timeline: Timeline, needs: Needs, times: Any) -> pd.Index:
     """Of these times, or of all, those whose history the data holds."""
     starts = forecast_starts(timeline, needs, 1, slice(None) if times is None else times)
-    whole = (timeline.window(starts, history_offsets(needs)) >= 0).all(axis=1)
-    return starts[whole]
+    return starts[timeline.holds(starts, history_offsets(needs))]
 
 
 def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) -> pd.Index:
@@ -330,7 +331,7 @@ def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
             "times=data.time to leave out the starts that a gap touches."
         )
         timeline.require(starts, offsets, cure)
-    whole = (timeline.window(starts, offsets) >= 0).all(axis=1)
+    whole = timeline.holds(starts, offsets)
     if not whole.all():
         warn(
             f"{np.sum(~whole)} of {len(starts)} starts are left out, because a gap in time touches "

@@ -43,12 +43,7 @@ class Layout:
         grid = needs.grid
         if grid is not None:
             chosen = grid.place(chosen)
-            if not grid.holds(Grid.of(chosen)):
-                warn(
-                    f"The data's grid {Grid.of(chosen)} is not the adapter's, {grid}, so it goes to "
-                    "the model as it is. Interpolate it, unless the model takes any grid.",
-                    DataWarning,
-                )
+        _warn_of_grid(Grid.of(chosen), grid)
         attrs = {
             name: _lasting(chosen[name].attrs) if name in chosen else {}
             for name in all_names(needs)
@@ -229,6 +224,25 @@ def _level_and_period(array: xr.DataArray, data: xr.Dataset) -> dict[str, Any]:
     """Attributes for what the data says in its coordinates, which a forecast does not keep."""
     level = None if "level" in array.dims else level_of(array)
     return period_attrs(array, data) | ({} if level is None else {"level": level})
+
+
+def _warn_of_grid(grid: Grid, stated: Grid | None) -> None:
+    """If it is not the adapter's; or has longitude first, as WeatherBench 2's stores do, unasked."""
+    axes = [dim for dim in grid.sizes if dim in ("latitude", "longitude")]
+    if stated and not stated.holds(grid):
+        warn(
+            f"The data's grid {grid} is not the adapter's, {stated}, so it goes to the model as it "
+            "is. Interpolate it, unless the model takes any grid.",
+            DataWarning,
+        )
+    elif axes == ["longitude", "latitude"] and not (stated and set(axes) <= stated.sizes.keys()):
+        warn(
+            f"The data's grid {grid} has longitude before latitude, and goes to the model so. Most "
+            "models were trained the other way round. Give the adapter the grid of its training, in "
+            "that axis order, as in grid={'latitude': ..., 'longitude': ...}; or pass "
+            "data.transpose(..., 'latitude', 'longitude').",
+            DataWarning,
+        )
 
 
 def _warn_of_another_level(array: xr.DataArray, expected: Any) -> None:

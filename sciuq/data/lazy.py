@@ -13,6 +13,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
+from sciuq.data.deferred import Deferred, Rows, Source, all_rows, is_deferred, laid_out
 from sciuq.data.reads import Renamed, renamed
 from sciuq.data.stored import Stored
 from sciuq.data.validity import Validity
@@ -38,17 +39,39 @@ def chunked(array: xr.DataArray, along: Sequence[str]) -> xr.DataArray:
 
 def in_chunks(array: xr.DataArray, chunks: Mapping[Any, int]) -> xr.DataArray:
     """Values in a file stay there. Those in memory are copied, so that later edits do not count."""
-    variable = array.variable.to_base_variable()
+    return _holding(array, _in_chunks(array.variable.to_base_variable(), chunks))
+
+
+def deferred(variable: xr.Variable, chunks: Mapping[Any, int]) -> xr.Variable:
+    """`in_chunks` for a variable of a store, but that only the rows that are used get laid out."""
+    stored = Stored.of(unread_values(variable), may_promote=True) if variable.size else None
+    if stored is None or variable.ndim < 2:
+        return xr.Variable(
+            variable.dims, _in_chunks(variable, chunks), variable.attrs, variable.encoding
+        )
+    size, *others = (chunks.get(dim, length) for dim, length in variable.sizes.items())
+    across = da.core.normalize_chunks(tuple(others), variable.shape[1:])
+    token = tokenize(stored.token(), across)
+    source = Source(partial(_rows_of, variable, chunks), token, across, stored.dtype)
+    values = Deferred.of(source, all_rows(len(variable), size))
+    return xr.Variable(variable.dims, values, variable.attrs, variable.encoding)
+
+
+def _rows_of(variable: xr.Variable, chunks: Mapping[Any, int], rows: Rows) -> da.Array:
+    return _in_chunks(variable[rows.index], {**chunks, variable.dims[0]: rows.chunks})
+
+
+def _in_chunks(variable: xr.Variable, chunks: Mapping[Any, Any]) -> da.Array:
     unread = unread_values(variable)
     stored = Stored.of(unread, may_promote=True) if variable.size else None
     if stored is None:
         if unwrapped(unread) is None:
             variable = variable.copy(deep=False, data=variable.data)
-        return _holding(array, variable.chunk(chunks).data)
+        return variable.chunk(chunks).data
     sizes = tuple(chunks.get(dim, -1) for dim in variable.dims)
     name = f"open-{tokenize(stored.token(), sizes)}"
     meta = np.empty((0,) * stored.ndim, stored.dtype)
-    return _holding(array, da.from_array(stored, sizes, name=name, meta=meta))
+    return da.from_array(stored, sizes, name=name, meta=meta)
 
 
 def _holding(array: xr.DataArray, values: da.Array) -> xr.DataArray:
@@ -73,6 +96,8 @@ def as_input(
     if array.chunks is None:
         array = chunked(array.isel(at), along)
         at = {}
+    elif is_deferred(array.data):
+        array, at = _laid_out_around(array, at)
 
     blocks = []  # along each axis, those that are needed
     covered = {}  # the positions that those hold
@@ -80,10 +105,8 @@ def as_input(
         if dim not in at:
             blocks.append(list(range(len(sizes))))
             continue
-        edges = np.cumsum([0, *sizes])
-        needed = np.unique(np.searchsorted(edges, at[dim], side="right") - 1)
-        blocks.append(needed.tolist())
-        covered[dim] = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in needed])
+        needed, covered[dim] = _chunks_holding(np.cumsum([0, *sizes]), at[dim])
+        blocks.append(needed)
 
     source = _source(array.data, blocks)
     if source.tasks and array.dtype.kind == "f":
@@ -94,7 +117,30 @@ def as_input(
     floats = _mapped(finish, repr(validity), source, _chunks_of(array.data, blocks), dtype)
     coords = array.coords.to_dataset().isel(covered, missing_dims="ignore").coords
     result = xr.DataArray(floats, coords, array.dims, array.name, array.attrs)
-    return result.isel({dim: np.searchsorted(covered[dim], at[dim]) for dim in at})
+    partial_dims = [dim for dim in at if len(at[dim]) < len(covered[dim])]
+    return result.isel({dim: np.searchsorted(covered[dim], at[dim]) for dim in partial_dims})
+
+
+def _laid_out_around(
+    array: xr.DataArray, at: Mapping[str, np.ndarray]
+) -> tuple[xr.DataArray, dict[str, np.ndarray]]:
+    """Only the chunks that hold these positions, and the positions in what is left.
+
+    The chunks stay whole, so that inputs that need different rows of one share its read.
+    """
+    dim = str(array.dims[0])
+    at = dict(at)
+    if dim in at:
+        _, covered = _chunks_holding(array.data.rows.edges, at[dim])
+        array = array.isel({dim: covered})
+        at[dim] = np.searchsorted(covered, at[dim])
+    return array.copy(deep=False, data=laid_out(array.data)), at
+
+
+def _chunks_holding(edges: np.ndarray, positions: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """The chunks that hold any of these positions, and all the positions that they hold."""
+    needed = np.unique(np.searchsorted(edges, positions, side="right") - 1)
+    return needed.tolist(), np.concatenate([np.arange(edges[i], edges[i + 1]) for i in needed])
 
 
 def source_token(data: xr.Dataset) -> str:
@@ -110,7 +156,7 @@ def source_token(data: xr.Dataset) -> str:
             held = variable.values
             values = repr(held.tolist()) if held.dtype.kind == "O" else tokenize(held)
         else:
-            lazy = chunked(xr.DataArray(variable), ["sample", "time"]).data
+            lazy = laid_out(chunked(xr.DataArray(variable), ["sample", "time"]).data)
             values = tokenize(_source(lazy, [range(count) for count in lazy.numblocks]).names)
         described[str(name)] = variable.dims, variable.shape, variable.attrs, values
     return tokenize(described)

@@ -10,6 +10,7 @@ from sciuq.data.variables import SURFACE_GEOPOTENTIAL, alias_of
 
 _AT_SURFACE = (
     *("msl", "sp", "t2m", "d2m", "u10", "v10", "u100", "v100", "tcwv", "sst", "tp", "tisr"),
+    *("tcc", "lcc", "mcc", "hcc", "skt", "stl1", "swvl1", "siconc", "sd", "i10fg", "blh"),
     *("lsm", "slt", SURFACE_GEOPOTENTIAL),
 )
 """Selecting a level from a Dataset labels these with it too, though they have none."""

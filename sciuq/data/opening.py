@@ -71,9 +71,9 @@ def open_paths(
             if not part.data_vars:
                 raise ValueError(f"{label} holds no variables at its top level. Leave it out.")
             closers.append(part.close)
-            parts[label] = _renamed(part, entry.rename) if entry else part
+            parts[label] = _renamed(marked(part), entry.rename if entry else {})
     _check_renamed(rename, {str(name) for x in parts.values() for name in (*x.variables, *x.dims)})
-    parts = {label: _prepared(_renamed(marked(part), rename)) for label, part in parts.items()}
+    parts = {label: _prepared(_renamed(part, rename)) for label, part in parts.items()}
     data = next(iter(parts.values())) if len(parts) == 1 else combined(parts)
     if accumulate is not None:
         data = summed(data, accumulate)
@@ -101,7 +101,8 @@ def _prepared(data: xr.Dataset) -> xr.Dataset:
 
 
 def _chunked(data: xr.Dataset, along: list[str]) -> xr.Dataset:
-    return data.assign({name: chunked(array, along) for name, array in data.items()})
+    names = [name for name in data if data.variables[name].chunks is None]
+    return data.assign({name: chunked(data[name], along) for name in names})
 
 
 def _close(closers: Iterable[Callable[[], None]]) -> None:

@@ -90,6 +90,13 @@ class Timeline:
         """Positions ``(start, offset)`` of the times at each offset from each start, or -1."""
         return np.stack([self.locate(self.shift(starts, by)) for by in offsets], axis=1)
 
+    def holds(self, starts: pd.Index, offsets: list[Step]) -> np.ndarray:
+        """Whether each start's `window` is whole. It keeps the positions of one offset at a time."""
+        whole = np.ones(len(starts), bool)
+        for by in offsets:
+            whole &= self.locate(self.shift(starts, by)) >= 0
+        return whole
+
     def require(self, starts: pd.Index, offsets: list[Step], cure: str) -> np.ndarray:
         """`window`, but a missing time is an error."""
         positions = self.window(starts, offsets)

@@ -1,6 +1,7 @@
 """Opens a Zarr store, and names any part of it that is lost or cut short."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,15 @@ import xarray as xr
 import zarr
 
 from sciuq.data.axes import standard_name
-from sciuq.data.lazy import in_chunks
+from sciuq.data.lazy import deferred, in_chunks
 from sciuq.data.stamps import RESTORE, ChunkFiles
 from sciuq.exceptions import DataWarning, warn
 
 _METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 """The files that describe a group or an array, in format 3 and in format 2."""
 _AXES = ("time", "level", "latitude", "longitude")
+_MOST_LAID_OUT = 20_000
+"""The chunks of a store that has more are laid out only once they are selected and used."""
 
 
 def open_store(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
@@ -36,16 +39,23 @@ def open_store(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
         raise
     if not is_url:
         _check_arrays(Path(path), data)
-    lazy = {
-        name: in_chunks(array, array.encoding.get("preferred_chunks", {}))
-        for name, array in data.items()
-    }
-    data = data.assign(lazy)
+    data = _in_own_chunks(data)
     if "valid_time_start" not in data.attrs:
         return data
     # ARCO's time axis runs for decades before and after its values.
     stop = data.attrs.get("valid_time_stop_era5t", data.attrs.get("valid_time_stop"))
     return data.sel(time=slice(data.attrs["valid_time_start"], stop))
+
+
+def _in_own_chunks(data: xr.Dataset) -> xr.Dataset:
+    chunks = {name: data.variables[name].encoding.get("preferred_chunks", {}) for name in data}
+    count = sum(
+        math.prod(math.ceil(data.sizes[dim] / size) for dim, size in own.items())
+        for own in chunks.values()
+    )
+    if count > _MOST_LAID_OUT:
+        return data.assign({name: deferred(data.variables[name], chunks[name]) for name in data})
+    return data.assign({name: in_chunks(data[name], chunks[name]) for name in data})
 
 
 def _check_metadata(store: Path) -> None:

@@ -33,7 +33,7 @@ NETCDF_OPENERS = {
     "xarray": xr.open_dataset,
     "several": lambda path: xr.open_mfdataset([path]),
     "chunked later": lambda path: xr.open_dataset(path).chunk(time=2),
-    "transposed": lambda path: xr.open_dataset(path).transpose("longitude", "time", ...),
+    "transposed": lambda path: xr.open_dataset(path).transpose("latitude", "time", ...),
 }
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Consolidated metadata|These members are raw|.*zero spread"
