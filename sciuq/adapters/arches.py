@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found, import-untyped"
 """The calling convention of ArchesWeather (Couairon et al., arXiv:2412.12971), from geoarches."""
 
 from importlib import resources

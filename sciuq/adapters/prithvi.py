@@ -1,4 +1,3 @@
-# mypy: disable-error-code="import-not-found, import-untyped"
 """The calling convention of Prithvi WxC (Schmude et al., arXiv:2409.13598)."""
 
 import os
