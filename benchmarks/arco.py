@@ -26,6 +26,7 @@ import yaml
 import zarr
 
 import sciuq
+import sciuq.recipe.running
 from sciuq.cli import app
 
 TIMES = pd.date_range("1900", "2050-12-31T23", freq="h")
@@ -84,7 +85,8 @@ class Stopper(torch.nn.Module):
         self.scale = torch.nn.Parameter(torch.ones(()))
 
     def forward(self, x):
-        if x.shape[-1] == 1440 and (x * 64 == (x * 64).round()).all() and x.std() > 1:
+        row = 64 * x[0, 0, 0]
+        if len(row) == 1440 and (row == row.round()).all() and row.std() > 64:
             raise Reached
         return self.scale * x
 

@@ -5,9 +5,8 @@ this module imports neither xarray nor Zarr.
 """
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dask._task_spec import convert_legacy_graph
 from dask.blockwise import Blockwise
@@ -193,17 +192,3 @@ def as_zarr_attribute(value: object) -> Any:
     from xarray.backends.zarr import encode_zarr_attr_value
 
     return encode_zarr_attr_value(value)
-
-
-class Rewrappable(ABC):
-    """A first base class for a Zarr ``WrapperStore`` whose constructor takes more than the store.
-
-    Zarr builds a wrapper anew, from the inner store alone, to enter it or to make it read-only.
-    """
-
-    @abstractmethod
-    def rewrap(self, store: Any) -> Self:
-        """A wrapper with the same settings, around another store."""
-
-    def _with_store(self, store: Any) -> Self:
-        return self.rewrap(store)

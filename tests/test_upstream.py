@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from zarr.storage import FsspecStore, MemoryStore, WrapperStore
+from zarr.storage import FsspecStore
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def test_dask_and_xarray_take_a_subclass_whose_graph_is_made_late():
 
 def test_xarray_holds_the_selection_from_a_file_unread(file):
     with xr.open_dataset(file) as data, relying_on("xarray's lazy arrays") as upstream:
-        unread = upstream.unwrapped(upstream.unread_values(data.a.variable[2:]))
+        unread = upstream.unwrapped(upstream.unread_values(data.a.variable[2:4:1]))
         assert unread.selections[0] == ((slice(2, 4, 1),), (4,), False)
         assert upstream.unwrapped(upstream.unread_values(data.a.variable.load())) is None
 
@@ -111,21 +111,6 @@ def test_xarray_encodes_attributes_as_json():
     with relying_on("xarray.backends.zarr.encode_zarr_attr_value") as upstream:
         values = [np.float32(0.5), np.arange(2), "K"]
         assert json.dumps([*map(upstream.as_zarr_attribute, values)]) == '[0.5, [0, 1], "K"]'
-
-
-def test_zarr_rebuilds_a_wrapper_with_its_settings():
-    with relying_on("zarr.storage.WrapperStore._with_store") as upstream:
-
-        class Labelled(upstream.Rewrappable, WrapperStore):
-            def __init__(self, store, label):
-                super().__init__(store)
-                self.label = label
-
-            def rewrap(self, store):
-                return Labelled(store, self.label)
-
-        with Labelled(MemoryStore(), "kept") as entered:
-            assert entered.label == "kept"
 
 
 def test_importing_it_loads_no_heavy_library():

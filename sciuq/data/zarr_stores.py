@@ -39,10 +39,13 @@ def open_store(path: str, options: Mapping[str, Any] | None) -> xr.Dataset:
         raise
     if not is_url:
         _check_arrays(Path(path), data)
-    data = _in_own_chunks(data)
+    return _in_own_chunks(_filled(data))
+
+
+def _filled(data: xr.Dataset) -> xr.Dataset:
+    """ARCO's time axis runs for decades before and after its values."""
     if "valid_time_start" not in data.attrs:
         return data
-    # ARCO's time axis runs for decades before and after its values.
     stop = data.attrs.get("valid_time_stop_era5t", data.attrs.get("valid_time_stop"))
     return data.sel(time=slice(data.attrs["valid_time_start"], stop))
 
