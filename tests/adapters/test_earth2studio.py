@@ -257,7 +257,8 @@ def test_pangu_is_calibrated_and_runs_on_a_worker(tmp_path):
         ens = uq.forecast(data, steps=4, members=2, variables=["t2m"])
     here = ens.compute()
     assert here.t2m_spread.min() > 0
-    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None):
+    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        client.run(lambda name: exec(f"import conftest, {name}"), __name__)  # As they import it.
         xr.testing.assert_identical(ens.compute(), here)
 
 

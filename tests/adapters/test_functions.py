@@ -1,5 +1,7 @@
 """Models that are no modules: NumPy and JAX functions, and ONNX Runtime sessions."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -212,3 +214,10 @@ def test_worker_processes(data, tmp_path):
     with Client(n_workers=1, threads_per_worker=1, dashboard_address=None):
         for model, same in zip(models, here, strict=True):
             xr.testing.assert_identical(forecast(model, data), same)
+
+
+@pytest.mark.slow
+def test_the_page_on_functions_runs():
+    page = (Path(__file__).parents[2] / "docs/functions.md").read_text("utf-8")
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert names["ens"].psi_spread.mean() > 0
