@@ -23,6 +23,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor
 
 from sciuq.inference.bytecode import GROWN, Target, globals_read, is_changed, names_used, targets
@@ -78,7 +79,9 @@ class _Digester:
         if isinstance(value, Tensor):
             return _array(value.dtype, value.shape, tensor_bytes(value))
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return _array(value.dtype, value.shape, np.ravel(value).view(np.uint8).data)
+            return _array(value.dtype, value.shape, memoryview(np.ravel(value).view(np.uint8)))
+        if isinstance(value, xr.Dataset | xr.DataArray):
+            return self._labelled(value)
         if isinstance(value, _STATEFUL):
             return [kind.__name__]
         if isinstance(value, ModuleType):
@@ -107,6 +110,12 @@ class _Digester:
             within = _within(changed, key)
             if not is_changed(value, within):
                 yield self.of(key), self.of(value, within)
+
+    def _labelled(self, data: xr.Dataset | xr.DataArray) -> Iterator[object]:
+        """By its values, since it fills caches as it is read. A Dask array counts by its name."""
+        arrays = data.data_vars if isinstance(data, xr.Dataset) else {None: data}
+        for name, array in [*arrays.items(), *data.coords.items()]:
+            yield name, array.dims, array.data.name if array.chunks else self.of(array.values)
 
     def _code(self, code: CodeType) -> Iterator[object]:
         """Comments, docstrings, lines and the names of local variables do not count."""

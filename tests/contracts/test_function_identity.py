@@ -17,7 +17,7 @@ import torch
 from graphs import saved, scaling_graph, session_of
 from scipy import sparse
 from scipy.interpolate import CubicSpline
-from toys import Function, Mixer, seeded
+from toys import Function, Mixer, seeded, weather
 
 import sciuq
 from sciuq.adapters import resolve_model
@@ -112,6 +112,10 @@ MAKERS = {
     "vectorized": lambda n: np.vectorize(lambda x: n * x, "f"),
     "partial": lambda n: functools.partial(np.multiply, n),
     "sparse": lambda n: closure(n * sparse.eye_array(2, format="csr"), lambda w, x: w @ x),
+    "dataset": lambda n: closure(weather(3, n), lambda w, x: w.sel(time="2001-01-02").a.values),
+    "odds and ends": lambda n: closure(
+        [Path(str(n)), np.empty(0), np.array(1, "M8[D]")], lambda w, x: x
+    ),
     "spline": lambda n: CubicSpline([0, 1, 2], [0, n, 0]),
     "module": lambda n: closure(seeded(torch.nn.Linear(3, 3), n), lambda w, x: x),
     "slots": Slotted,
