@@ -79,7 +79,7 @@ class _Digester:
         if isinstance(value, Tensor):
             return _array(value.dtype, value.shape, tensor_bytes(value))
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return _array(value.dtype, value.shape, memoryview(np.ravel(value).view(np.uint8)))
+            return _array(value.dtype, value.shape, np.ravel(value).view(np.uint8).data)
         if isinstance(value, xr.Dataset | xr.DataArray):
             return self._labelled(value)
         if isinstance(value, _STATEFUL):

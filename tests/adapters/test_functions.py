@@ -123,10 +123,10 @@ def test_an_adapter_reaches_its_attributes_and_methods(data, expected):
 
 @pytest.mark.parametrize("source", [Attention(), Levy(), Quadrature(), Weights()], ids=repr)
 def test_noise_that_needs_insides_is_refused(source, data):
-    uq = sciuq.wrap(damped, ADAPTER, noise=[Residual(), source])
+    uq = sciuq.wrap(damped, ADAPTER, noise=[source, Residual()])
     message = rf"{type(source).__name__}.*damped is no torch.nn.Module.*Use noise.Initial or"
     with pytest.raises(ValueError, match=message):
-        uq.calibrate(data)
+        uq.calibrate(data.isel(time=slice(16)))
     with pytest.raises(ValueError, match=message):
         forecast(damped, data, noise=source)
 
