@@ -37,7 +37,7 @@ def data_token(data: xr.Dataset, needs: Needs, growing: bool) -> str:
             variables[str(name)] = coordinate.variable
     every = math.ceil(sum(variable.nbytes for variable in variables.values()) / _MOST_BYTES)
     if every > 1 and not growing:
-        return source_token(data)
+        return source_token(data[[array.name for array in found.values() if array is not None]])
     digest = hashlib.sha256()
     for name, variable in sorted(variables.items()):
         digest.update(repr((name, dict(variable.sizes), variable.attrs.get("units"))).encode())

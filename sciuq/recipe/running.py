@@ -1,6 +1,7 @@
 """Runs a recipe: open, load or train, calibrate, forecast, write, score and report."""
 
 from pathlib import Path
+from typing import Any
 
 import dask
 import xarray as xr
@@ -30,6 +31,7 @@ _FIRST_TO_READ = {
     "forecast": "store",
 }
 """For each part of the data, the first stage that is made from it."""
+_WRAP_OPTIONS = {"autocast", "batch_size", "generator"}
 _CODE = "the model's code"
 
 
@@ -55,18 +57,19 @@ def run(
 
 def _run_stages(job: Job, results: Results, device: str | None) -> xr.Dataset | None:
     """It gives the forecast that was scored, if any could be."""
-    device = str(checked_device(device)) if device else None
+    options = job.recipe.model.model_dump(include=_WRAP_OPTIONS, exclude_none=True)
+    options["device"] = checked_device(device or None)
     code = job.code_token()
     # An edit need not change what the model computes. If there is a calibration, `load` can tell.
     if results.overwrite or not (results.has("calibration") and _CODE in results.made_from):
         results.rests_on(_CODE, code, "weights")
     model = _model(job, results)
-    uq = _calibrated(job, results, model, device)
+    uq = _calibrated(job, results, model, options)
     results.made_from[_CODE] = code
     solved = cycled(job, results, uq) if job.recipe.forecast.cycle else _written(job, results, uq)
     results.note("store")
     if solved is not None:
-        control = wrap(model, job.adapter, noise=[], device=device)
+        control = wrap(model, job.adapter, noise=[], **options)
         _report(job, results, solved, control)
     results.note("report")
     return solved
@@ -108,14 +111,16 @@ def _model(job: Job, results: Results) -> nn.Module:
     return model
 
 
-def _calibrated(job: Job, results: Results, model: nn.Module, device: str | None) -> Forecaster:
+def _calibrated(
+    job: Job, results: Results, model: nn.Module, options: dict[str, Any]
+) -> Forecaster:
     if results.has("calibration"):
         try:
-            return load_forecaster(results.calibration, model, adapter=job.adapter, device=device)
+            return load_forecaster(results.calibration, model, adapter=job.adapter, **options)
         except (ValueError, FileNotFoundError) as error:
             results.give_up("distilling", str(error))
             results.note()
-    uq = wrap(model, job.adapter, device=device)
+    uq = wrap(model, job.adapter, **options)
     if job.recipe.distill:
         if not results.has("distilling"):  # One that is there is an earlier run's.
             results.checkpoint.unlink(missing_ok=True)

@@ -75,6 +75,13 @@ def _a_transform(given: Any) -> Any:
     raise ValueError("write a transform as in log1p or, with its eps, as in [log, 0.001]")
 
 
+def _a_precision(given: Any) -> Any:
+    """In the forms that `wrap` takes."""
+    if isinstance(given, bool):
+        return "bfloat16" if given else None
+    return given.removeprefix("torch.") if isinstance(given, str) else given
+
+
 def _or_none(given: Any) -> Any:
     """``run.json`` leaves out what is null. So a run that a release without this key began resumes."""
     return given or None
@@ -150,6 +157,9 @@ class Model(Factory):
     weights: str | None = None
     entry: str | None = None
     train: Training | None = None
+    autocast: Annotated[Literal["bfloat16", "float16"] | None, BeforeValidator(_a_precision)] = None
+    batch_size: PositiveInt | None = None
+    generator: Literal["philox", "sfc64"] | None = None
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

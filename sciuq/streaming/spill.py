@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+import threading
 import uuid
 import weakref
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 import dask
 import numpy as np
 
+_making = threading.Lock()
+
 
 class Spilled:
     """An array in a scratch file, which lasts as long as this does. It travels with its values."""
@@ -18,7 +21,9 @@ class Spilled:
     def __init__(self, values: np.ndarray) -> None:
         self.nbytes = values.nbytes
         base = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-        self._file = Path(_scratch(str(base), os.getpid()).dir_path, f"{uuid.uuid4().hex}.npy")
+        with _making:  # Of two folders made at once, one would be dropped with its files.
+            folder = _scratch(str(base), os.getpid()).dir_path
+        self._file = Path(folder, f"{uuid.uuid4().hex}.npy")
         weakref.finalize(self, self._file.unlink, missing_ok=True)
         try:
             np.save(self._file, values)

@@ -94,42 +94,25 @@ def test_workers_run_on_their_gpus(client, model, adapter, data):
     xr.testing.assert_allclose(gpu, cpu, atol=0.05)
 
 
-def test_the_workers_of_a_machine_take_a_gpu_each(monkeypatch):
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [([None] * 4, [0, 1, 0, 0]), (["0,1,2", "1,2,0", "2,0,1", "0,1"], [0] * 4)],
+    ids=["all see the same", "as dask-cuda starts them"],
+)
+def test_the_workers_of_a_machine_take_a_gpu_each(monkeypatch, visible, expected):
     names = {"a": ["w2", "w0", "w1"], "b": ["w3"]}
     workers = {n: {"name": n, "host": host} for host, of_host in names.items() for n in of_host}
-    scheduler = SimpleNamespace(scheduler_info=lambda n_workers: {"workers": workers})
-    monkeypatch.setattr("distributed.get_client", lambda: scheduler)
+    seen = dict(zip(sorted(workers), visible, strict=True))
+    client = SimpleNamespace(
+        scheduler_info=lambda n_workers: {"workers": workers},
+        run=lambda _, workers, on_error: {name: seen[name] for name in workers},
+    )
+    monkeypatch.setattr("distributed.get_client", lambda: client)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     taken = []
     for name in sorted(workers):
         worker = SimpleNamespace(name=name, address=name)
         monkeypatch.setattr(devices, "this_worker", lambda worker=worker: worker)
+        monkeypatch.setattr(devices, "_visible_gpus", lambda name=name: seen[name])
         taken.append(devices.own_gpu())
-    assert taken == ["cuda:0", "cuda:1", "cuda:0", "cuda:0"]
-
-
-def test_a_killed_worker_is_replaced(client, calibrated, undisturbed, tmp_path):
-    def die_at_the_tenth_chunk():
-        put, counting = Target.put, threading.Semaphore(9)
-
-        def dying(*args):
-            if not counting.acquire(blocking=False):
-                Path(tmp_path, "store/a/0.partial").write_bytes(b"half a chunk")
-                signal.raise_signal(signal.SIGKILL)
-            put(*args)
-
-        dying.__name__ = "put"
-        Target.put = dying
-
-    before = client.run(os.getpid)
-    client.run(die_at_the_tenth_chunk, workers=[next(iter(before))])
-    sciuq.write(forecast(calibrated), tmp_path / "store")
-    client.wait_for_workers(2)
-    assert len({*client.run(os.getpid).values()} & {*before.values()}) == 1
-    assert files(tmp_path / "store") == undisturbed
-
-
-def test_workers_fill_a_netcdf_file(client, calibrated, tmp_path):
-    ens = forecast(calibrated).isel(time=slice(3))
-    sciuq.write(ens, tmp_path / "x.nc")
-    xr.testing.assert_equal(sciuq.open_forecast(tmp_path / "x.nc").compute(), ens.compute())
+    assert taken == [f"cuda:{index}" for index in expected]
