@@ -15,7 +15,7 @@ from sciuq.inference.examination import Examination, examine, response_of, warn_
 from sciuq.inference.faults import warn_of_faults, warn_of_no_spread
 from sciuq.inference.graph import Rollout, check_feedback, padded
 from sciuq.inference.guard import ModelGuard
-from sciuq.inference.identity import fingerprint
+from sciuq.inference.identity import earlier_fingerprint, fingerprint
 from sciuq.inference.moments import Moments, accumulated
 from sciuq.inference.probe import DatasetProbe, Probe, Response, TensorProbe
 from sciuq.inference.reader import Reader, flattened_times
@@ -57,6 +57,7 @@ __all__ = [
     "channel_names",
     "channels_in",
     "check_feedback",
+    "earlier_fingerprint",
     "examine",
     "fault_of",
     "fingerprint",

@@ -6,7 +6,14 @@ from dataclasses import replace
 from sciuq.adapters import Stepper, adapter_to_json, matching_adapter
 from sciuq.distillation import Design, Student
 from sciuq.formats import Calibration, Saved, save_calibration
-from sciuq.inference import DatasetProbe, PdeResidual, Probe, TensorProbe, response_of
+from sciuq.inference import (
+    DatasetProbe,
+    PdeResidual,
+    Probe,
+    TensorProbe,
+    earlier_fingerprint,
+    response_of,
+)
 from sciuq.workflows.arguments import checked_residual
 from sciuq.workflows.wrapped import Wrapped
 
@@ -28,6 +35,8 @@ def restored(own: Wrapped, saved: Saved, residual: PdeResidual | None) -> Wrappe
         own = own.with_student(Student(own.model, Design(**design)).take(weights))
     elif saved.calibration:
         _check_model(own, saved.calibration.model_fingerprint)
+        fitted = replace(saved.calibration, model_fingerprint=own.fingerprint)
+        saved = saved._replace(calibration=fitted)
     adapter = own.adapter
     if saved.adapter and adapter:
         adapter = matching_adapter(saved.adapter, adapter)
@@ -51,7 +60,7 @@ def _check_residual(saved: Saved, residual: PdeResidual | None) -> None:
 
 
 def _check_model(own: Wrapped, fingerprint: str) -> None:
-    if fingerprint != own.fingerprint:
+    if fingerprint != own.fingerprint and fingerprint != earlier_fingerprint(own.model):
         raise ValueError(
             f"The calibration is for a model with the fingerprint {fingerprint}, and this one has "
             f"{own.fingerprint}. Load the weights it was fitted with, or calibrate again."

@@ -10,6 +10,7 @@ import sys
 import threading
 import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -224,3 +225,22 @@ def test_a_session_keeps_its_name_when_its_file_is_replaced_and_no_worker_opens_
     path.unlink()
     with pytest.raises(FileNotFoundError, match=r"model\.onnx is not there"):
         sciuq.wrap(orphan)
+
+
+def test_a_calibration_from_before_sessions_counted_still_loads(tmp_path):
+    class Holder(torch.nn.Module):
+        def __init__(self, seed):
+            super().__init__()
+            self.session = session_of(scaling_graph({"x": ("case", 3)}, seed=seed))
+            self.eval()
+
+        def forward(self, x):
+            return torch.from_numpy(self.session.run(None, {"x": x.numpy()})[0])
+
+    x, y = torch.from_numpy(np.random.default_rng(0).random((2, 20, 3), np.float32))
+    with mock.patch("sciuq.inference.identity._other_weights", return_value=()):
+        uq = sciuq.wrap(Holder(0), noise=sciuq.noise.Initial(0.1))
+        uq.calibrate([(x, y)], members=2).save(tmp_path)
+    assert sciuq.load(tmp_path, Holder(0)).sample(x, members=2).shape == (2, 20, 3)
+    with pytest.raises(ValueError, match="computes something else"):
+        sciuq.load(tmp_path, Holder(1))
