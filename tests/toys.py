@@ -158,6 +158,10 @@ def command(*arguments):
     return stop.value.code
 
 
+class SameOnTheDevice(Exception):
+    """Ends a family's test, once that has been shown. The rest of it needs no device."""
+
+
 def assert_same_members(cpu, there):
     """Within a hundredth of the spread."""
     for name in (name.removesuffix("_spread") for name in cpu if name.endswith("_spread")):
@@ -179,14 +183,10 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
             return uq.predict(data.isel(sample=[-1]), **options)
         return uq.forecast(data, steps=steps, times=data.time[[-1 - steps]], **options)
 
-    def bare():
-        ens = raw(run, sciuq.wrap(model, adapter, noise=[], device=DEVICE), members=1)
-        return ens.squeeze("number").squeeze(drop=True)
-
     default = raw(run, sciuq.wrap(model, adapter), members=2)
-    if DEVICE:  # The rest is the same on any device.
+    if DEVICE:
         assert_same_members(default, raw(run, sciuq.wrap(model, adapter, device=DEVICE), members=2))
-        return bare()
+        raise SameOnTheDevice
     sciuq.wrap(model, adapter, noise=noise).calibrate(data, steps=steps, members=2).save(
         folder / "saved"
     )
@@ -203,7 +203,8 @@ def check_family(model, adapter, data, folder, steps=None, noise=None):
         assert sciuq.verify(ens, data).notnull().all().to_dataarray().all()
     after = module.state_dict()
     assert all(torch.equal(after[name], x) for name, x in before.items())
-    return bare()
+    bare = raw(run, sciuq.wrap(model, adapter, noise=[]), members=1)
+    return bare.squeeze("number").squeeze(drop=True)
 
 
 def globe(times, names, levelled=(), latitudes=9, longitudes=16, step="6h"):

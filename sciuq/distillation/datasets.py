@@ -28,7 +28,7 @@ def dataset_training_set(engine: Engine, cases: Cases, steps: int) -> TrainingSe
     def lazy_arrays(rows: np.ndarray) -> list[Any]:
         """The truth, the initial state, the static fields, and then each call's forcing."""
         some, count = cases.take(rows), len(rows)
-        forcing = [some.forcing(lead, count) for lead in first_leads]
+        forcing = some.forcings(first_leads, count)
         return [some.truth(steps, count), some.initial(count), some.static(count), *forcing]
 
     @lru_cache(2)  # The shard in training, and the held-out one.

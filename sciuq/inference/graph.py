@@ -70,7 +70,7 @@ class Rollout:
         self._times = [cases.times(lead) for lead in leads]
         self.initial = cases.initial(self.block)
         self._inputs = [self.initial, cases.static(self.block)]
-        self._forcing = [cases.forcing(lead, self.block) for lead in leads]
+        self._forcing = cases.forcings(leads, self.block)
         self.token = tokenize(
             (engine.token, noise_token(engine.runner.noise), helper, layers, attention_sites),
             (self._labels, cases.points, list(numbers), seed, rows),

@@ -8,10 +8,16 @@ import xarray as xr
 from dask.tokenize import tokenize
 
 from sciuq import __version__
-from sciuq.data import Data, as_dataset, source_token
+from sciuq.data import Data, as_dataset, require_variable, source_token
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, Checkpoint, checkpoint_at, forecast_variables, open_forecast
-from sciuq.verification.align import as_it_stands, case_dims, with_marked_leads
+from sciuq.verification.align import (
+    as_it_stands,
+    case_dims,
+    exact_truth_for,
+    mean_of,
+    with_marked_leads,
+)
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.results import caveat_from, scores_of, whole_field_sums
 from sciuq.verification.stated import chances_of, is_simultaneous
@@ -98,8 +104,7 @@ def verify(
             "A climatology serves the Brier skill score, and there are no thresholds. Name some "
             "with thresholds=, or leave climatology out."
         )
-    read = (ens, truth, *([] if past is None else [past]))
-    token = checkpoint and tokenize([*map(source_token, read)], thresholds, spectra, __version__)
+    token = checkpoint and tokenize(_inputs(ens, truth, past), thresholds, spectra, __version__)
     with checkpoint_at(checkpoint, token or "") as saved:
         sums = summed(ens, truth, thresholds, spectra, past, saved)
     if spectra and not all("power" in of_name for of_name in sums.values()):
@@ -108,6 +113,15 @@ def verify(
             DataWarning,
         )
     return scores_from(sums, ens, groups)
+
+
+def _inputs(ens: xr.Dataset, truth: xr.Dataset, past: xr.Dataset | None) -> list[str]:
+    """Names for what is read. The truth may hold far more variables and times than that."""
+    names = forecast_variables(ens)
+    tokens = [exact_truth_for(mean_of(ens, name), truth)[0].data.name for name in names]
+    if past is not None:
+        tokens.append(source_token(past[[require_variable(past, name).name for name in names]]))
+    return [source_token(ens), *tokens]
 
 
 def scorable(ens: Forecast) -> xr.Dataset:

@@ -25,7 +25,9 @@ class ClimaX(nn.Module):
 
     def forward(self, x, y, lead_times, variables, out_variables, metric, lat):
         assert (variables, metric) == (NAMES, None)
-        every = self.mixer(x) + lead_times.view(-1, 1, 1, 1) + torch.arange(x.shape[2])[:, None]
+        every = (
+            self.mixer(x) + lead_times.view(-1, 1, 1, 1) + torch.arange(x.shape[2]).to(x)[:, None]
+        )
         return None, every[:, [NAMES.index(name) for name in out_variables]]
 
 
@@ -38,7 +40,10 @@ class Stormer(nn.Module):
 
     def forward(self, x, variables, time_interval):
         assert (variables, x.shape[2] % self.patch_size) == (NAMES, 0)
-        return self.mixer(x) * time_interval.view(-1, 1, 1, 1) + torch.arange(x.shape[2])[:, None]
+        return (
+            self.mixer(x) * time_interval.view(-1, 1, 1, 1)
+            + torch.arange(x.shape[2]).to(x)[:, None]
+        )
 
 
 @pytest.fixture

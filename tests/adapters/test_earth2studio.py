@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
+import toys
 import xarray as xr
 from graphs import saved, scaling_graph
 from toys import Mixer, check_family, from_greenwich, globe, randn, raw
@@ -87,6 +88,8 @@ def stored(io, name):
 
 
 def test_its_models_need_no_adapter_and_match_its_own_workflow(tmp_path):
+    if toys.DEVICE not in (None, "cuda"):
+        pytest.skip("earth2studio holds its arrays in NumPy or CuPy, so it needs a real GPU")
     model = SmallFCN().eval()
     data = DATA.assign(u100=DATA.t2m + 50)  # ERA5's wind at 100 m, which is not the model's u100
     bare = check_family(model, None, data, tmp_path, steps=2, noise=Attention())

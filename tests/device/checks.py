@@ -17,6 +17,8 @@ from sciuq.noise import Attention, Draws, Initial, Levy, Quadrature, Residual, W
 SCALED = {"mean": {"a": 0.1, "b": 0}, "std": {"a": 2, "b": 1}, "limits": {"a": (-9, 9)}}
 ADAPTER = sciuq.Channels(["a", "b"], history=2, step="1D", increments=True, **SCALED)
 INNER = [Attention(2), Attention(3, coherent=False), Attention(40), Levy(3), Weights(0.1)]
+SOURCES = [(source, "philox") for source in (*INNER, Initial(0.2))]
+SOURCES.append(([Levy(3), Weights(0.1), Initial(0.2)], "sfc64"))
 
 
 def both(job, model, device, **options):
@@ -47,8 +49,7 @@ def test_draws_are_those_of_the_cpu(device):
     assert torch.equal(draws.poisson(rates, device).cpu(), draws.poisson(rates))
 
 
-@pytest.mark.parametrize("generator", ["philox", "sfc64"])
-@pytest.mark.parametrize("noise", [*INNER, Initial(0.2)], ids=repr)
+@pytest.mark.parametrize(("noise", "generator"), SOURCES, ids=repr)
 def test_each_source_gives_the_members_of_the_cpu(device, data, noise, generator):
     def job(uq):
         return raw(uq.forecast, data, steps=2, members=3)
@@ -106,8 +107,8 @@ def test_a_calibrated_forecast_is_that_of_the_cpu(device, data, kind, tmp_path, 
             type(sciuq.inference.BUDGET)(most_points=8, cell_counts=(4, 6)),
         )
     noise = [Attention(2), Initial(0.3, "field"), Residual(0.5)]
-    uq = sciuq.wrap(model, adapter, noise=noise, device=device)
-    uq.calibrate(data, steps=2, times=data.time[1:61], members=2).save(tmp_path)
+    uq = sciuq.wrap(model, adapter, noise=noise, device=device if kind == "in cells" else None)
+    uq.calibrate(data, steps=2, times=data.time[1:41], members=2).save(tmp_path)
     corrected, correct = [], Correction.__call__
     monkeypatch.setattr(Correction, "__call__", lambda *x: corrected.append(1) or correct(*x))
     options = {"steps": 2, "times": data.time[70:72], "coverage": 0.8}

@@ -5,19 +5,33 @@ import os
 import pytest
 import toys
 
+from sciuq.noise import philox
+
 DEVICE = os.environ["SCIUQ_TEST_DEVICE"]
 
 
 @pytest.fixture(autouse=True)
-def device(monkeypatch):
+def device(monkeypatch, request):
     monkeypatch.setattr(toys, "DEVICE", DEVICE)
     if DEVICE == "cuda":
         yield DEVICE
         return
     import stand_in
 
+    if (
+        request.node.name != "test_draws_are_those_of_the_cpu"
+    ):  # Its 250 operations a draw are slow.
+        monkeypatch.setattr(philox, "_blocks", stand_in.as_one_kernel(philox._blocks))
     with stand_in.present():
         yield DEVICE
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    try:
+        return (yield)
+    except toys.SameOnTheDevice:
+        return True
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,11 @@ from collections import Counter
 import dask
 import torch
 from torch.utils import backend_registration
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    return_and_correct_aliasing,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 NAME = "standin"
@@ -27,6 +31,9 @@ class Backend(backend_registration._DummyBackendModule):
 
     def get_rng_state(self, device=None):
         return torch.empty(0)
+
+    def synchronize(self, device=None):
+        pass
 
     def set_rng_state(self, state, device=None):
         pass
@@ -110,6 +117,16 @@ def dispatch(operator, args, kwargs):
 def _refuse(operator, strangers):
     if strangers:
         raise RuntimeError(f"{operator} was given tensors on both {DEVICE} and the CPU.")
+
+
+def as_one_kernel(function):
+    """For a function of tensors that are all on the device, which gives one."""
+
+    def kernel(*tensors):
+        with _disable_current_modes():
+            return Resident(function(*(x.held for x in tensors)))
+
+    return kernel
 
 
 class Factories(TorchDispatchMode):

@@ -1,9 +1,5 @@
 """Worker processes on 127.0.0.1."""
 
-import os
-import signal
-import threading
-from pathlib import Path
 from types import SimpleNamespace
 
 import dask
@@ -17,7 +13,6 @@ from writers import files, forecast
 import sciuq
 from sciuq.inference import devices
 from sciuq.noise import Attention, Initial
-from sciuq.store.chunks import Target
 
 
 @pytest.fixture(scope="module")
