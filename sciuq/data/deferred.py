@@ -126,6 +126,8 @@ class Deferred(da.Array, metaclass=CountsAsItsBase):
     def copy(self) -> da.Array:
         return self.of(self.source, self.rows) if is_deferred(self) else super().copy()
 
+    __copy__ = copy
+
     def _repr_html_(self) -> str:
         """Dask's own counts the layers of the graph, and a notebook asks for every variable's."""
         return f"<pre>{html.escape(repr(self))}</pre>"

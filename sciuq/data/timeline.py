@@ -114,6 +114,8 @@ class Timeline:
 
     def select(self, times: Any) -> pd.Index:
         """The data's own labels for one time, several, or a slice."""
+        if isinstance(times, xr.DataArray) and times.ndim == 1:
+            times = times.to_index()  # Its values may be plain numbers, if it has a zone.
         if isinstance(times, slice):
             chosen = self._sliced(times)
         else:

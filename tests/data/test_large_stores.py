@@ -1,5 +1,6 @@
 """A store of very many chunks is selected from first, and gives what a small one gives."""
 
+import copy
 import pickle
 
 import dask.array as da
@@ -147,6 +148,7 @@ def test_only_the_times_in_use_are_laid_out(tmp_path, monkeypatch):
     data = sciuq.open_dataset(path, accumulate="6h", rename={"t": "u"}).sel(level=[850, 500])
     assert data.sizes["time"] == count - 5
     assert "dask.array" in repr(data.copy(deep=True))
+    assert copy.copy(data.u.data).shape == data.u.shape
     assert "dask.array" in data._repr_html_()
     assert not laid_out
 
