@@ -135,7 +135,7 @@ def _total(hourly: Deferred, timeline: Timeline, offsets: list[Step], rows: Rows
     hours = timeline.window(timeline.index[rows.positions], offsets)  # as (time, hours back)
     needed, places = np.unique_inverse(hours)
     held = laid_out(hourly[needed])
-    total = reduce(operator.add, (held[back] for back in places.T))
+    total = reduce(operator.add, (held[as_slice(back)] for back in places.T))
     return total.rechunk((rows.chunks, *hourly.source.chunks), method="tasks")
 
 
