@@ -206,7 +206,7 @@ class Job:
             )
             record = record_of(content, self.lead_flags)
         along = {"time": places} if is_planned else {}
-        writer = ChunkWriter(store.folder, store.listed_arrays(), content.lazy, along)
+        writer = ChunkWriter(store.folder, store.own_arrays(), content.lazy, along)
 
         def markers(unit: Unit) -> set[str]:
             """Those that say that a unit is done."""

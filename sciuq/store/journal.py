@@ -77,7 +77,12 @@ class Journal:
         """From here on the store has these attributes and these arrays."""
         root = json.loads(self.store.folder.read(ROOT) or "")
         root["attributes"] = {**attrs, APPENDS: self.intent()["number"]}
-        root["consolidated_metadata"]["metadata"] |= {k: v.node for k, v in arrays.items()}
+        nodes = {name: array.node for name, array in arrays.items()}
+        root["consolidated_metadata"] = {
+            "kind": "inline",
+            "must_understand": False,
+            "metadata": nodes,
+        }
         self.store.folder.write(ROOT, json.dumps(root, indent=2).encode())
         self.settle()
 

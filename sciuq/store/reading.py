@@ -121,7 +121,7 @@ def open_as_laid_out(store: Manifest, token: str = "") -> xr.Dataset:
 def arrays_of(store: Manifest) -> dict[str, ArrayFiles]:
     """Each array describes itself. While an append is under way, only the root's copy is whole."""
     listed = store.listed_arrays()
-    if Journal(store).intent():
+    if listed and Journal(store).intent():
         return listed
     own = store.own_arrays()
     if lost := sorted(listed.keys() - own.keys()):

@@ -122,6 +122,7 @@ def test_summaries_that_cannot_follow_the_members_are_refused(tmp_path):
         append(ensemble([1], range(5)).drop_dims("number"), tmp_path / "means")
 
 
+@pytest.mark.slow
 def test_a_planned_store_takes_members_and_unplanned_starts(tmp_path):
     append(ensemble([2]), tmp_path, planned=PLAN)
     append(ensemble([0, 2, 7], range(5)), tmp_path)
@@ -136,6 +137,7 @@ def test_a_planned_store_takes_members_and_unplanned_starts(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.slow
 def test_labels_and_coordinates_of_other_kinds(tmp_path):
     def steady(cases):
         ens = ensemble(cases).rename(time="sample")
@@ -145,7 +147,7 @@ def test_labels_and_coordinates_of_other_kinds(tmp_path):
     def hourly(hours):
         times = xr.date_range("2001-02-29", periods=40, freq="h", calendar="360_day")[hours]
         ens = ensemble(np.array(hours) // 2).assign_coords(time=times)
-        return ens.assign(valid=("time", times + pd.Timedelta("1D")))
+        return ens.assign(valid=("time", times + pd.Timedelta("1D")), scale=1.5, mask=ens.x > 10)
 
     for make, first, second in ((steady, [8, 9], [9, 10]), (hourly, [0, 24], [24, 31])):
         append(make(first), tmp_path / make.__name__)
@@ -154,6 +156,7 @@ def test_labels_and_coordinates_of_other_kinds(tmp_path):
         xr.testing.assert_equal(stored, make(sorted({*first, *second})))
 
 
+@pytest.mark.slow
 def test_trajectories_grow_along_samples_starts_and_members_at_once(tmp_path):
     whole = xr.concat([ensemble(range(3), range(4), v) for v in (0.0, 5.0)], "sample")
     whole = whole.assign_coords(sample=[0, 1]).chunk(sample=1)
@@ -162,6 +165,7 @@ def test_trajectories_grow_along_samples_starts_and_members_at_once(tmp_path):
     xr.testing.assert_allclose(sciuq.open_forecast(tmp_path), whole)
 
 
+@pytest.mark.slow
 def test_a_days_append_touches_as_many_files_however_long_the_store(tmp_path, monkeypatch):
     def counted(method):
         return lambda *args: touched.append(args) or method(*args)

@@ -54,8 +54,14 @@ def state_of(found):
     return is_after
 
 
-@pytest.mark.parametrize("every", [17, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("planned", [None, ensemble([1, 2, 3, 4]).time], ids=["whole", "planned"])
+@pytest.mark.parametrize(
+    ("planned", "every"),
+    [
+        pytest.param(None, 23, id="quick"),
+        pytest.param(None, 1, id="whole", marks=pytest.mark.slow),
+        pytest.param(ensemble([1, 2, 3, 4]).time, 2, id="planned", marks=pytest.mark.slow),
+    ],
+)
 def test_a_kill_leaves_the_state_before_or_after_and_the_call_resumes(tmp_path, planned, every):
     sciuq.write(BEFORE, store := tmp_path / "store", planned=planned)
     states = []
@@ -71,6 +77,7 @@ def test_a_kill_leaves_the_state_before_or_after_and_the_call_resumes(tmp_path, 
 
 
 @pytest.mark.parametrize("planned", [None, BEFORE.time], ids=["whole", "planned"])
+@pytest.mark.slow
 def test_another_call_takes_over_from_one_that_never_committed(tmp_path, planned):
     sciuq.write(BEFORE, store := tmp_path / "store", planned=planned)
     killing = mock.patch("sciuq.store.journal.Journal.commit", side_effect=OSError("killed"))

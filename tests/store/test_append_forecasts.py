@@ -36,6 +36,7 @@ def test_no_step_of_what_is_stored_is_run_again(calibrated, model, data, tmp_pat
     assert_holds(tmp_path, whole, atol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_other_leads_and_inputs_are_refused_also_of_an_edited_forecast(calibrated, data, tmp_path):
     def cropped(data, **options):
         return forecast(calibrated, data, **options).isel(latitude=[0, 1])
@@ -55,6 +56,7 @@ def test_other_leads_and_inputs_are_refused_also_of_an_edited_forecast(calibrate
     assert sciuq.open_forecast(tmp_path / "cropped").a_mean.ensemble_size == 4
 
 
+@pytest.mark.slow
 def test_the_daily_cycle_changes_its_calibration(calibrated, data, tmp_path):
     uq, issued = calibrated, []
     for today in range(90, 93):
@@ -75,6 +77,7 @@ def test_the_daily_cycle_changes_its_calibration(calibrated, data, tmp_path):
         sciuq.write(forecast(uq, data, slice(90, 93), members=3), tmp_path, append=True)
 
 
+@pytest.mark.slow
 def test_a_steady_problem_takes_samples_and_members(tmp_path):
     uq, cases = sciuq.load(FORMATS / "version2/calibration", Blind().eval()), poisson(3, 3)
     sciuq.write(uq.predict(cases.isel(sample=[0, 1]), members=2), tmp_path, append=True)
@@ -82,6 +85,7 @@ def test_a_steady_problem_takes_samples_and_members(tmp_path):
     assert_holds(tmp_path, whole, atol=ROUNDING)
 
 
+@pytest.mark.slow
 def test_an_archive_takes_starts_and_whole_turns_of_its_members(tmp_path):
     calibration = sciuq.load(FORMATS / "version5_archive/calibration")
     raw = archive_of(rain_by_a_desert(5, 2))

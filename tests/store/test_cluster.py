@@ -1,5 +1,9 @@
 """Worker processes on 127.0.0.1."""
 
+import os
+import signal
+import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import dask
@@ -8,11 +12,12 @@ import torch
 import xarray as xr
 from distributed import Client
 from toys import Function, Mixer, Traveller, raw
-from writers import files, forecast
+from writers import assert_holds, files, forecast
 
 import sciuq
 from sciuq.inference import devices
 from sciuq.noise import Attention, Initial
+from sciuq.store.chunks import Target
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +116,38 @@ def test_the_workers_of_a_machine_take_a_gpu_each(monkeypatch, visible, expected
         monkeypatch.setattr(devices, "_visible_gpus", lambda name=name: seen[name])
         taken.append(devices.own_gpu())
     assert taken == [f"cuda:{index}" for index in expected]
+
+
+def test_a_killed_worker_is_replaced(client, calibrated, undisturbed, tmp_path):
+    def die_at_the_tenth_chunk():
+        put, counting = Target.put, threading.Semaphore(9)
+
+        def dying(*args):
+            if not counting.acquire(blocking=False):
+                Path(tmp_path, "store/a/0.partial").write_bytes(b"half a chunk")
+                signal.raise_signal(signal.SIGKILL)
+            put(*args)
+
+        dying.__name__ = "put"
+        Target.put = dying
+
+    before = client.run(os.getpid)
+    client.run(die_at_the_tenth_chunk, workers=[next(iter(before))])
+    sciuq.write(forecast(calibrated), tmp_path / "store")
+    client.wait_for_workers(2)
+    assert len({*client.run(os.getpid).values()} & {*before.values()}) == 1
+    assert files(tmp_path / "store") == undisturbed
+
+
+def test_workers_fill_a_netcdf_file(client, calibrated, tmp_path):
+    ens = forecast(calibrated).isel(time=slice(3))
+    sciuq.write(ens, tmp_path / "x.nc")
+    xr.testing.assert_equal(sciuq.open_forecast(tmp_path / "x.nc").compute(), ens.compute())
+
+
+@pytest.mark.slow
+def test_workers_append_starts_and_members(client, calibrated, tmp_path):
+    whole = forecast(calibrated).isel(time=slice(3))
+    sciuq.write(whole.isel(time=[1], number=[0, 1]), tmp_path)
+    sciuq.write(whole, tmp_path, append=True)
+    assert_holds(tmp_path, whole, atol=1e-5)
