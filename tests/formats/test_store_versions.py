@@ -28,6 +28,7 @@ def test_version_1_says_how_to_get_a_store_that_grows(tmp_path):
         sciuq.write(old, store, append=True)
 
 
+@pytest.mark.slow
 def test_a_store_of_version_2_takes_starts_and_members(tmp_path):
     store = copy_of("version4/forecast.zarr", tmp_path)
     uq, data = sciuq.load(FORMATS / "version4/calibration", Mixer(2, 1)), weather(9)[["a"]]
@@ -48,3 +49,17 @@ def test_a_planned_store_of_version_2_takes_starts_and_members(tmp_path):
     xr.testing.assert_allclose(stored.reset_coords(drop=True), ensemble(range(3)))
     sciuq.write(whole := ensemble([0, 1, 2, 6], range(4)), store, append=True)
     xr.testing.assert_allclose(sciuq.open_forecast(store).reset_coords(drop=True), whole)
+
+
+def test_a_store_of_version_3_opens_and_grows(tmp_path):
+    whole = ensemble(range(4), range(5))
+    store = copy_of("store3", tmp_path)
+    xr.testing.assert_allclose(sciuq.open_forecast(store)[list(whole)], whole)
+    plain = xr.open_zarr(store)
+    assert plain.time.dt.day.values.tolist() == [2, 3, 1, 4]
+    assert plain.a.encoding["shards"] == (2, 2, 3)
+    assert plain.a.encoding["chunks"] == (1, 1, 3)
+    assert plain.out_of_distribution.values.tolist() == [False, True, False, True]
+    whole = ensemble(range(5), range(6))
+    sciuq.write(whole.assign(out_of_distribution=whole.time.dt.day > 2), store, append=True)
+    xr.testing.assert_allclose(sciuq.open_forecast(store)[list(whole)], whole)
