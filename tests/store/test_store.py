@@ -35,6 +35,7 @@ def test_the_layout_is_weatherbench_2s(store):
         "Conventions",
         "sciuq_format_version",
         "seed",
+        "generator",
         "noise",
         "model_fingerprint",
         "calibration_fingerprint",
