@@ -6,6 +6,7 @@ import pytest
 import toys
 
 from sciuq.noise import philox
+from sciuq.stats import mlp
 
 DEVICE = os.environ["SCIUQ_TEST_DEVICE"]
 
@@ -22,6 +23,7 @@ def device(monkeypatch, request):
         request.node.name != "test_draws_are_those_of_the_cpu"
     ):  # Its 250 operations a draw are slow.
         monkeypatch.setattr(philox, "_blocks", stand_in.as_one_kernel(philox._blocks))
+    monkeypatch.setattr(mlp, "_trained", stand_in.absent()(mlp._trained))  # It is the host's work.
     with stand_in.present():
         yield DEVICE
 

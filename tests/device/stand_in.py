@@ -119,11 +119,18 @@ def _refuse(operator, strangers):
         raise RuntimeError(f"{operator} was given tensors on both {DEVICE} and the CPU.")
 
 
+@contextlib.contextmanager
+def absent():
+    """The CPU's work runs at its own speed."""
+    with _disable_current_modes():
+        yield
+
+
 def as_one_kernel(function):
     """For a function of tensors that are all on the device, which gives one."""
 
     def kernel(*tensors):
-        with _disable_current_modes():
+        with absent():
             return Resident(function(*(x.held for x in tensors)))
 
     return kernel
