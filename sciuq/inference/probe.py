@@ -19,6 +19,7 @@ from sciuq.noise import device_of
 from sciuq.stats import State, Stateful, known_mean, nonzero, root_mean_square, stratified_rows
 
 _POINTS = 64  # of each channel, that a response keeps
+_VALUES_AT_ONCE = 2**20  # in float64, with several temporaries
 _FLOAT32 = float(np.finfo(np.float32).eps)
 _TOLERANCE = 1e-3  # of a channel's variation: far above the rounding of float32, even in depth
 _ACCELERATOR_TOLERANCE = 0.03  # Their float32 products may have the precision of float16.
@@ -43,15 +44,20 @@ class Response(Stateful):
         Args:
             start: The input that the output continues, if there is one. A model may do little to it.
         """
-        output = np.where(np.isfinite(output), output, np.nan).astype(float)
-        if np.isnan(output).all():
+        if not np.isfinite(output).any():
             return None
-        size, variation = root_mean_square(output), _deviation(output)
-        variation = np.where(variation > 0, variation, size)
-        if start is not None:
-            variation = np.minimum(variation, root_mean_square(output - start))
-        tolerance = _relative_tolerance(model) * variation + _PHYSICAL_ROUNDING * size
-        return cls(output[:, stratified_rows(output.shape[1], _POINTS)], nonzero(tolerance))
+        kept, relative = stratified_rows(output.shape[1], _POINTS), _relative_tolerance(model)
+        values, tolerances = [], []
+        at_once = max(1, _VALUES_AT_ONCE // output.shape[1])
+        for rows in (slice(first, first + at_once) for first in range(0, len(output), at_once)):
+            some = np.where(np.isfinite(output[rows]), output[rows], np.nan).astype(float)
+            size, variation = root_mean_square(some), _deviation(some)
+            variation = np.where(variation > 0, variation, size)
+            if start is not None:
+                variation = np.minimum(variation, root_mean_square(some - start[rows]))
+            values.append(some[:, kept])
+            tolerances.append(relative * variation + _PHYSICAL_ROUNDING * size)
+        return cls(np.concatenate(values), nonzero(np.concatenate(tolerances)))
 
     def matches(self, other: "Response", slack: float = 1.0) -> bool:
         if not np.array_equal(np.isnan(self.values), np.isnan(other.values)):
