@@ -156,34 +156,40 @@ def large(folder, arguments):
     print(f"{summary}; peak memory {peak:.2f} GiB of {arguments.cap}")
 
 
-def planned(starts):
-    """All of a `write` but its tasks, which a scheduler counts and does not run."""
+class Begun(Exception):
+    """Ends a write at its first task."""
+
+
+def planned(starts, whole):
+    """A `write` up to its first task or, if ``whole``, all of it but the running of the tasks."""
     model = transformer((8, 8), 1, patch=4, width=8, depth=1, heads=1)
     uq, moments, tasks = calibrated(model, fields(14, (8, 8), 1), 1), [], []
 
     def count(graph, keys, **_):
         moments.append(time.perf_counter())
         tasks.append(len(graph))
+        if not whole:
+            raise Begun
         return [[None] * len(graph[key].dependencies) for key in keys]
 
     data, began = fields(starts, QUARTER_DEGREE, 1), time.perf_counter()
     ens = uq.forecast(data, steps=40, times=data.time, members=50, coverage=0.9)
     built = time.perf_counter()
     with tempfile.TemporaryDirectory() as store, dask.config.set(scheduler=count):
-        sciuq.write(ens, store)
+        with suppress(Begun):
+            sciuq.write(ens, store)
         return built - began, moments[0] - began, time.perf_counter() - began, sum(tasks)
 
 
 def planning(*_):
-    print(
-        "| Starts | `forecast` returns | First task | All tasks | Tasks | A member-step | Peak memory |"
-    )
-    print(f"{'|---' * 7}|")
+    print(f"| Starts | `forecast` returns | First task | Peak memory |\n{'|---' * 4}|")
     for starts in (100, 1000, 10000):
-        (built, first, whole, tasks), peak = apart(planned, starts)
-        times = f"{built:.1f} s | {first:.1f} s | {whole:.0f} s"
-        each = f"{1e6 * whole / (starts * 50 * 40):.0f} µs"
-        print(f"| {starts:,} | {times} | {tasks:,} | {each} | {peak:.2f} GiB |", flush=True)
+        (built, first, _, _), peak = apart(planned, starts, False)
+        print(f"| {starts:,} | {built:.1f} s | {first:.1f} s | {peak:.2f} GiB |", flush=True)
+    for starts in (10, 100):
+        (_, _, whole, tasks), _ = apart(planned, starts, True)
+        each = f"{1e6 * whole / (starts * 50 * 40):.0f} µs a member-step"
+        print(f"All {tasks:,} tasks of {starts} starts are made in {whole:.0f} s: {each}")
 
 
 if __name__ == "__main__":

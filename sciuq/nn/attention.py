@@ -19,6 +19,8 @@ _LEAST_FUSED = 2**16
 """The size of a row's attention, in multiplications, that is worth loading that kernel for."""
 _GPU_WIDTH_MULTIPLE = 8
 """PyTorch's fused kernels for a GPU take widths that are multiples of this."""
+_CPU_WIDTH_MULTIPLE = 4
+"""Its kernel for a CPU takes any, but is faster at these."""
 
 
 def stochastic_attention(
@@ -165,8 +167,7 @@ def with_disagreement(
     squares = _squares(value - centre)[..., None]
     unit = nonzero(squares.amax(-2, keepdim=True))  # Half precision could not hold the squares.
     wide = max(query.shape[-1], width + 1)  # The fused kernels take one width for all three.
-    if not query.is_cpu:
-        wide += -wide % _GPU_WIDTH_MULTIPLE
+    wide += -wide % (_CPU_WIDTH_MULTIPLE if query.is_cpu else _GPU_WIDTH_MULTIPLE)
     q, k, v = (_widened(x, wide) for x in (query, key, value))
     v[..., width : width + 1] = squares / unit
     scale = query.shape[-1] ** -0.5 if scale is None else scale
