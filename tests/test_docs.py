@@ -59,14 +59,15 @@ def test_the_page_on_shift_runs(calibrated, data):
     assert "6 online steps" in repr(names["uq"])
 
 
-def test_the_pages_on_scaling_and_levy_attention_run(data, tmp_path, monkeypatch):
+def test_the_pages_on_stores_scaling_and_levy_attention_run(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     era, adapter = data.rename(a="z"), sciuq.Channels(["z"], step="1D")
     uq = sciuq.wrap(Mixer(1, 1), adapter, noise=sciuq.noise.Attention(2))
     uq = uq.calibrate(era.isel(time=slice(30)), steps=3, members=2)
     names = {"sciuq": sciuq, "xr": xr, "uq": uq, "era": era, "days": era.time.values[90:92]}
-    for block in blocks("docs/scaling.md", "python") + blocks("docs/levy.md", "python"):
-        exec(block, names)
+    for page in ("stores", "scaling", "levy"):
+        for block in blocks(f"docs/{page}.md", "python"):
+            exec(block, names)
     assert sciuq.open_forecast("cycle.zarr").sizes["time"] == 2
     assert "z" not in sciuq.open_forecast("region.zarr")
     assert names["scores"].z_crps.notnull().all()

@@ -1,7 +1,7 @@
 """Assembles the lazy ensemble dataset from a rollout."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import dask.array as da
@@ -38,6 +38,8 @@ from sciuq.workflows.ensemble_tasks import Cut, EnsembleTasks, rows
 from sciuq.workflows.lead_zero import at_lead_zero
 from sciuq.workflows.postprocessing import BlockPrediction
 
+_PARTS_KEPT = 4  # so that the variables of one selection share the work of laying it out
+
 Chunked = Mapping[str, tuple[int, ...]]
 """Some dimensions, each with its chunks."""
 
@@ -55,7 +57,7 @@ class Ensemble:
         self._lead = [] if rollout.cases.needs.step is None else [LEAD]
         (self._leads,) = da.core.normalize_chunks(rollout.stepper.leads, (steps,))
         self._zeros = int(request.initial)
-        self._parts: dict[Any, xr.Dataset] = {}
+        self._part = lru_cache(_PARTS_KEPT)(self._new_part)
 
     def dataset(self) -> xr.Dataset:
         cases, layout, numbers = self._cases, self._layout, self._rollout.numbers
@@ -221,14 +223,13 @@ class Ensemble:
         kept = {dims[axis]: tuple(map(int, along)) for axis, along in positions.items()}
         if not kept.keys() <= {*self._cases.dims, MEMBER} or not all(kept.values()):
             return None
-        name = frozenset(kept.items())
-        if name not in self._parts:
-            rollout = self._rollout.part(kept, kept.get(MEMBER))
-            self._parts[name] = Ensemble(
-                rollout, self._fitted, self._steps, self._request
-            ).dataset()
-        values: da.Array = self._parts[name][key].data
+        values: da.Array = self._part(frozenset(kept.items()))[key].data
         return values
+
+    def _new_part(self, positions: frozenset[tuple[str, tuple[int, ...]]]) -> xr.Dataset:
+        kept = dict(positions)
+        rollout = self._rollout.part(kept, kept.get(MEMBER))
+        return Ensemble(rollout, self._fitted, self._steps, self._request).dataset()
 
     def _lead_times(self) -> np.ndarray:
         offsets = lead_offsets(self._cases.needs, self._steps)

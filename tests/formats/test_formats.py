@@ -4,7 +4,8 @@ Each folder's store is its calibration's forecast. Version 2 has a learned stenc
 and both updates. Version 3 has a variance head, or a student in cells. Version 4 has a rollout with
 a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
 updates; or cells with a fit at each point; or an adaptation; or an archive at stations, with an
-update. The stores from version 3 on are of version 2.
+update. Version 6 draws each kind of variate by Philox, and has lead zero. The stores of versions 3 to 5
+are of store version 2, and that of version 6 is of store version 3.
 """
 
 from pathlib import Path
@@ -71,6 +72,11 @@ JOBS = {
         lambda calibration: calibration.apply(archive_of(rain_by_a_desert(4, 2)), **OPTIONS),
         10,
     ),
+    "version6": (
+        Mixer(1, 1),
+        lambda uq: uq.forecast(weather(9)[["a"]], steps=2, initial=True, **OPTIONS),
+        8,
+    ),
 }
 
 
@@ -86,7 +92,7 @@ def test_an_old_calibration_gives_the_forecast_in_its_old_store(folder):
         assert again.attrs["calibration_fingerprint"] == stored.attrs["calibration_fingerprint"]
 
 
-@pytest.mark.parametrize("name", ["version2", "version3", "version4"])
+@pytest.mark.parametrize("name", ["version2", "version3", "version4", "version5_cells"])
 def test_a_migrated_calibration_is_the_same_after_it_is_saved_again(name, tmp_path):
     model, forecast, _ = JOBS[name]
     uq = sciuq.load(FORMATS / name / "calibration", model)
