@@ -23,7 +23,7 @@ from timing import medians
 import sciuq
 
 GRID, CHANNELS, MEMBERS, STEPS = (64, 128), 8, 50, 2
-BATCHES = (1, 2)
+BATCH = 5
 MODELS = {
     "2,048 tokens, width 256, 6 blocks": {"patch": 2, "width": 256, "depth": 6, "heads": 4},
     "512 tokens, width 512, 12 blocks": {"patch": 4, "width": 512, "depth": 12, "heads": 8},
@@ -41,7 +41,7 @@ def prepared(sizes):
     data = data * np.exp(0.7 * np.sin(phase)).astype("f4")
     if not (saved := Path("out/member_step", str(sizes["patch"]))).exists():
         calibrated(model, data, 1, cases=64).save(saved)
-    return data, model, sciuq.load(saved, model)
+    return data, model, sciuq.load(saved, model, batch_size=BATCH)
 
 
 def to_store(uq, data, starts=1, members=MEMBERS):
@@ -96,19 +96,13 @@ def earth2studio(model, data, batch, members=MEMBERS):
         )
 
 
-def best_batch(model, data):
-    jobs = [partial(bare, model, data, n, members=max(BATCHES)) for n in BATCHES]
-    return BATCHES[np.argmin(medians(jobs, 0, fewest=2))]
-
-
 def over_bare(rounds):
     print(f"| Model | Bare step | sciuq | earth2studio |\n{'|---' * 4}|")
     for label, sizes in MODELS.items():
         data, model, uq = prepared(sizes)
-        batch = best_batch(model, data)
-        jobs = [partial(job, model, data, batch) for job in (bare, earth2studio)]
+        jobs = [partial(job, model, data, BATCH) for job in (bare, earth2studio)]
         jobs.append(partial(to_store, uq, data))
-        alone, theirs, ours = medians(jobs, 0, rounds, warm_up={"members": batch + 1})
+        alone, theirs, ours = medians(jobs, 0, rounds, warm_up={"members": BATCH})
         step = f"{alone / MEMBERS / STEPS:.2f} s"
         print(f"| {label} | {step} | {ours / alone:.2f} | {theirs / alone:.2f} |", flush=True)
 
@@ -119,9 +113,15 @@ def single_pass(rounds):
         data, model, uq = prepared(sizes)
         steps = {step.tag for step in uq._wrapped.calibration.pipeline.steps}
         assert {"variance_head", "error_pattern"} <= steps, "the costliest steps must be in use"
-        jobs = [partial(bare, model, data, best_batch(model, data)), partial(screened, uq, data)]
-        alone, ours = medians(jobs, 0, rounds, warm_up={"members": 2})
+        jobs = [partial(bare, model, data, BATCH), partial(screened, uq, data)]
+        alone, ours = medians(jobs, 0, rounds, warm_up={"members": BATCH})
         print(f"| {label} | {alone / MEMBERS / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)
+
+
+def bare_alone(members):
+    torch.set_num_threads(1)
+    model = transformer(GRID, CHANNELS, **next(iter(MODELS.values())))
+    bare(model, fields(1, GRID, CHANNELS).compute(), BATCH, members)
 
 
 def over_one_worker(rounds):
@@ -132,10 +132,18 @@ def over_one_worker(rounds):
         with client.as_current():
             to_store(uq, data, 4, members)
 
+    def bare_on(client, members=BATCH):
+        """What the machine itself gains by a second process."""
+        client.gather([client.submit(bare_alone, members, pure=False) for _ in range(2)])
+
     with ExitStack() as stack:
         clients = [stack.enter_context(Client(n_workers=n, **options)) for n in (1, 2)]
-        one, two = medians([partial(on, c) for c in clients], 0, rounds, warm_up={"members": 1})
-    print(f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times the throughput")
+        for label, job in {"sciuq": on, "The bare model": bare_on}.items():
+            one, two = medians([partial(job, c) for c in clients], 0, rounds, {"members": 1})
+            print(
+                f"{label}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ class Constants:
     """Of the first mix."""
     spread_step: float = 1.4
     """The factor by which more and less of everything is tried."""
+    wild_gain: float = 3.0
+    """In mean absolute gains. A mix also wins if it does so with each case's gain cut to this."""
     margin: float = 2.0
     """In standard errors, by which a change must win."""
     # The size of one evaluation.
@@ -167,8 +169,11 @@ class Tuner:
         scores = self._score(members)
         if np.isfinite([self._scores, scores]).all():
             gains = self._scores - scores
-            standard_error = gains.std() / math.sqrt(len(gains))
-            better = bool(gains.mean() > CONSTANTS.margin * standard_error)
+            # One wild member of the old mix would widen the standard error, and so shield that mix.
+            capped = np.minimum(gains, np.abs(gains).mean() * CONSTANTS.wild_gain)
+            better = any(
+                x.mean() > CONSTANTS.margin * x.std() / len(x) ** 0.5 for x in (gains, capped)
+            )
         else:
             better = not self._mix or bool(np.isfinite(scores).all())
         verdict = "kept " if better else "tried"

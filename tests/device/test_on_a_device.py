@@ -13,12 +13,15 @@ NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 
 
 @pytest.mark.parametrize("device", ["standin", pytest.param("cuda", marks=NEEDS_A_GPU)])
-def test_every_check_and_every_adapter(device):
+@pytest.mark.parametrize(
+    "tests", ["checks.py", pytest.param("../adapters", marks=pytest.mark.slow)]
+)
+def test_on_a_device(device, tests):
     paths = [HERE, HERE.parent, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     settings = {"SCIUQ_TEST_DEVICE": device, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     options = ["-q", "-p", "plugin", "-p", "no:cacheprovider", "-m", "not slow"]
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, HERE / "checks.py", HERE.parent / "adapters"],
+        [sys.executable, "-m", "pytest", *options, (HERE / tests).resolve()],
         env=os.environ | settings,
         capture_output=True,
         text=True,
