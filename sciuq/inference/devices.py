@@ -9,33 +9,19 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
-import dask
 import torch
-from dask.system import CPU_COUNT
 from torch import nn
 
 from sciuq.inference.attributes import Attributes, quick_attributes
 from sciuq.noise import is_on, marked, on_device
 from sciuq.streaming import Broadcast, active_client, this_worker
 
-_CHAINS_A_CORE = 3  # so that little time is lost while the last of them ends
 _thread_setting = threading.Lock()
 
 
 def all_threads() -> int:
     """How many threads a large model call should use."""
     return worker.state.nthreads if (worker := this_worker()) else torch.get_num_threads()
-
-
-def fill_the_cores(chains: int) -> bool:
-    """Whether so many rollouts would keep this process's cores busy, on one thread each.
-
-    A worker cannot tell its share of them, and the synchronous scheduler runs one at a time.
-    """
-    if this_worker() or threading.current_thread() is threading.main_thread():
-        return False
-    side_by_side = dask.config.get("num_workers", None) or CPU_COUNT
-    return bool(min(side_by_side, chains // _CHAINS_A_CORE) >= torch.get_num_threads())
 
 
 @contextmanager

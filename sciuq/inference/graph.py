@@ -173,7 +173,7 @@ class Rollout:
 
     def _chains(self, user: str, groups: Sequence[Sequence[int]]) -> da.Array:
         """Along a last axis: the step and, if the states are large, a task that sets its state aside."""
-        name, chains = f"{user}-step", self.blocks * max(1, len(self.groups))
+        name = f"{user}-step"
         waits = len(groups) > 1 and len(groups) * self.task_bytes > _HELD_BYTES
 
         def step(block: int, group: int, call: int, aside: int) -> tuple[Any, ...]:
@@ -181,9 +181,7 @@ class Rollout:
                 return _set_aside, self.before(name, block, group, call, aside)
             when = self._times[call]
             return (
-                partial(
-                    Engine.step, members=groups[group], seed=self._seed, call=call, chains=chains
-                ),
+                partial(Engine.step, members=groups[group], seed=self._seed, call=call),
                 ref(self.starts, block),
                 self.before(name, block, group, call, int(waits), axis=2),
                 ref(self._forcing[call], block),

@@ -15,7 +15,7 @@ from torch import Tensor
 from sciuq.adapters import Stepper
 from sciuq.data import forcing_to_read
 from sciuq.exceptions import DataWarning, warn
-from sciuq.inference.devices import all_threads, fill_the_cores, model_broadcast, torch_threads
+from sciuq.inference.devices import all_threads, model_broadcast, torch_threads
 from sciuq.inference.guard import Guard
 from sciuq.inference.states import Carried, Memories, OnDisk, Start, State
 from sciuq.inference.transfers import PerDevice, to_device, to_host
@@ -123,9 +123,7 @@ class Engine:
         members: Sequence[int],
         seed: int,
         call: int,
-        chains: int = 1,
     ) -> State:
-        """``chains`` counts the job's rollouts that could take a step at the same time."""
         if self.runner.device.type != self.device.type:
             raise ValueError(
                 f"The model is to run on {self.device}, which this machine lacks. Keep open the Dask "
@@ -151,7 +149,7 @@ class Engine:
         given = by_row(static), by_row(to_device(forced, device)), when
         stepper = self.steppers.get(device, self.stepper.on)
         own = replace(self, stepper=stepper.on_mesh(start.points))
-        with self._share_of_cores(chains):
+        with self._share_of_cores():
             state = self.runner.choosing(lambda runner: own._advance(runner, carried, given, draws))
         values = state.values.unflatten(0, (cases, len(members)))
         values = values if masked is None else values.masked_fill(masked[:, None], torch.nan)
@@ -181,15 +179,13 @@ class Engine:
         return self.stepper.checked(names, torch.tensor(array))
 
     @contextmanager
-    def _share_of_cores(self, chains: int) -> Iterator[None]:
+    def _share_of_cores(self) -> Iterator[None]:
         """Dask's threads times PyTorch's would oversubscribe the cores, so one of them gives way.
 
-        Small calls run side by side on one thread each, as do a larger model's if there are enough
-        to keep every core busy. Others take turns, on all threads, and so does the first call, in
-        which a model may fill caches of its own.
+        Small calls run side by side on one thread each. Large ones take turns, on all threads, and
+        so does the first call, in which a model may fill caches of its own.
         """
-        is_light = self.weights < _SMALL_MODEL or fill_the_cores(chains)
-        small = is_light and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
+        small = self.weights < _SMALL_MODEL and self.rows(_CALL_BYTES, _CALL_ROWS) > 1
         with self.lock:
             if not (self.finished and small and self.device.type == "cpu"):
                 with torch_threads(all_threads()):

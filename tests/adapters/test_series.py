@@ -68,6 +68,7 @@ def test_a_compiled_timesfm_pipeline_is_matched_without_an_adapter(timesfm):
     np.testing.assert_allclose(bare.p.squeeze().T, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_horizon_longer_than_the_models_is_fed_back(bolt):
     data = tides(400)
     uq = sciuq.wrap(bolt, Series(context=96), noise=Attention()).calibrate(

@@ -102,6 +102,7 @@ def test_a_folder_of_other_files_is_no_checkpoint(tmp_path):
         sciuq.calibrate(RUN, GRID, checkpoint=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_commands_go_from_files_to_scores_without_torch(tmp_path):
     RUN.to_netcdf(tmp_path / "run.nc")
     STATIONS.to_dataframe().dropna().to_csv(tmp_path / "gauges.csv")

@@ -98,6 +98,7 @@ def test_bounds_do_not_depend_on_the_members(calibrated, data):
     xr.testing.assert_allclose(two[["a_lower", "b_upper"]], many[["a_lower", "b_upper"]])
 
 
+@pytest.mark.slow
 def test_few_cases_still_cover_on_average():
     uq, future, covered = (
         sciuq.wrap(Function(lambda x: 0.8 * x), DAILY, noise=Initial(1)),

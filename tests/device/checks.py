@@ -94,7 +94,13 @@ def test_a_model_with_no_weights_runs_there_too(device, data):
     np.testing.assert_allclose(ens.a.squeeze(), data.a[-1] / 2)
 
 
-@pytest.mark.parametrize("kind", ["smooth", "masked", "bounded", "in cells"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "smooth",
+        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("masked", "bounded", "in cells")),
+    ],
+)
 def test_a_calibrated_forecast_is_that_of_the_cpu(device, data, kind, tmp_path, monkeypatch):
     model, adapter = Mixer(4, 2), ADAPTER
     if kind == "masked":
@@ -118,6 +124,7 @@ def test_a_calibrated_forecast_is_that_of_the_cpu(device, data, kind, tmp_path, 
         assert bool(corrected) == (members == 8 and kind != "bounded")
 
 
+@pytest.mark.slow
 def test_tensors_are_calibrated_and_sampled_there(device):
     model, x = Mixer(2, 2), randn(40, 2, 6)
     batches = [(x, model(x).detach() + 0.1 * randn(40, 2, 6, seed=1))]
@@ -128,6 +135,7 @@ def test_tensors_are_calibrated_and_sampled_there(device):
     assert (there.cpu() - cpu).abs().max() < 0.01 * cpu.std(0).mean()
 
 
+@pytest.mark.slow
 def test_forcing_residuals_and_transforms(device, data, tmp_path):
     data = data.assign(a=np.exp(data.a))
     adapter = sciuq.Channels(

@@ -14,12 +14,17 @@ NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 
 @pytest.mark.parametrize("device", ["standin", pytest.param("cuda", marks=NEEDS_A_GPU)])
 @pytest.mark.parametrize(
-    "tests", ["checks.py", pytest.param("../adapters", marks=pytest.mark.slow)]
+    ("tests", "marked"),
+    [
+        ("checks.py", "not slow"),
+        pytest.param("checks.py", "slow", marks=pytest.mark.slow),
+        pytest.param("../adapters", "not slow", marks=pytest.mark.slow),
+    ],
 )
-def test_on_a_device(device, tests):
+def test_on_a_device(device, tests, marked):
     paths = [HERE, HERE.parent, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     settings = {"SCIUQ_TEST_DEVICE": device, "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    options = ["-q", "-p", "plugin", "-p", "no:cacheprovider", "-m", "not slow"]
+    options = ["-q", "-p", "plugin", "-p", "no:cacheprovider", "-m", marked]
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *options, (HERE / tests).resolve()],
         env=os.environ | settings,

@@ -51,6 +51,7 @@ def run(recipe, settings, *flags):
     )
 
 
+@pytest.mark.slow
 def test_the_recipe_for_ones_own_model_costs_what_its_dry_run_says(tmp_path, capsys):
     (tmp_path / "downloads").mkdir()
     torch.save({"epoch": 3, "model": nn.Conv2d(6, 3, 1).state_dict()}, "best.pt")

@@ -84,6 +84,7 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path, capfd)
     xr.testing.assert_identical(sciuq.open_forecast(tmp_path / "out" / "forecast.zarr"), ens)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_on_workers(run, tmp_path, capfd):
     with mock.patch("sciuq.recipe.running.write", side_effect=OSError("out of time")):
         assert "out of time" in run(MINE)

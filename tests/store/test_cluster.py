@@ -118,6 +118,7 @@ def test_the_workers_of_a_machine_take_a_gpu_each(monkeypatch, visible, expected
     assert taken == [f"cuda:{index}" for index in expected]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(client, calibrated, undisturbed, tmp_path):
     def die_at_the_tenth_chunk():
         put, counting = Target.put, threading.Semaphore(9)

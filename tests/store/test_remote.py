@@ -72,6 +72,7 @@ def test_a_killed_writers_lease_expires_and_it_resumes(
     assert contents(url, options) == undisturbed
 
 
+@pytest.mark.slow
 def test_planned_starts_are_filled_replaced_and_read(url, options):
     write = partial(sciuq.write, path=url, storage_options=options)
     write(small(0), planned=small(0, range(5)).time)

@@ -89,6 +89,7 @@ shutil.copytree(disk / "store", out)
 """
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_and_is_freed(saved, store, undisturbed, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     mount = 'mount -t tmpfs -o size=4m,huge=never tmpfs "$0" && exec "$@"'

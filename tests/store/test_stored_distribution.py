@@ -33,6 +33,7 @@ def test_they_come_back_as_they_were_written(tmp_path, name):
         xr.testing.assert_identical(stored.compute(), ens.assign_attrs(sciuq_format_version=3))
 
 
+@pytest.mark.slow
 def test_a_killed_write_resumes_only_with_the_same_ones(tmp_path):
     assert killed(lazy_rain, tmp_path, 26)  # among the chunks
     assert list(tmp_path.glob("r_quantile/c/*"))
