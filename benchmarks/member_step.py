@@ -118,12 +118,6 @@ def single_pass(rounds):
         print(f"| {label} | {alone / MEMBERS / STEPS:.2f} s | {ours / alone:.2f} |", flush=True)
 
 
-def bare_alone(members):
-    torch.set_num_threads(1)
-    model = transformer(GRID, CHANNELS, **next(iter(MODELS.values())))
-    bare(model, fields(1, GRID, CHANNELS).compute(), BATCH, members)
-
-
 def over_one_worker(rounds):
     data, _, uq = prepared(next(iter(MODELS.values())))
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -132,18 +126,10 @@ def over_one_worker(rounds):
         with client.as_current():
             to_store(uq, data, 4, members)
 
-    def bare_on(client, members=BATCH):
-        """What the machine itself gains by a second process."""
-        client.gather([client.submit(bare_alone, members, pure=False) for _ in range(2)])
-
     with ExitStack() as stack:
         clients = [stack.enter_context(Client(n_workers=n, **options)) for n in (1, 2)]
-        for label, job in {"sciuq": on, "The bare model": bare_on}.items():
-            one, two = medians([partial(job, c) for c in clients], 0, rounds, {"members": 1})
-            print(
-                f"{label}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times",
-                flush=True,
-            )
+        one, two = medians([partial(on, c) for c in clients], 0, rounds, warm_up={"members": 1})
+    print(f"One worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times the throughput")
 
 
 if __name__ == "__main__":

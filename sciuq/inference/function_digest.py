@@ -176,6 +176,9 @@ class _Digester:
         if isinstance(value, np.vectorize):  # It keeps the ufuncs that it makes as it runs.
             yield self.of([value.pyfunc, value.otypes, value.signature])
             return
+        if isinstance(value, np.ufunc):  # In NumPy 2.0 it cannot reduce itself.
+            yield value.__name__
+            return
         try:
             reduced = value.__reduce_ex__(4)
         except Exception:  # A lock or an open file, in whatever way its class refuses.
