@@ -24,7 +24,7 @@ from sciuq.inference.states import Start, State
 from sciuq.inference.step import Engine, rows_per_call
 from sciuq.inference.summary import InputSummary
 from sciuq.inference.tensors import Call, gathered, recorded_control, sample
-from sciuq.inference.transfers import PerDevice, to_device, to_host
+from sciuq.inference.transfers import PerDevice, to_host
 
 __all__ = [
     "BUDGET",
@@ -72,7 +72,6 @@ __all__ = [
     "sample",
     "tensor_diagnostics",
     "tensor_inputs",
-    "to_device",
     "to_host",
     "warn_of_faults",
     "warn_of_no_spread",
