@@ -14,6 +14,7 @@ from sciuq.data.cases import (
     solved_cases,
 )
 from sciuq.data.catalog import read_catalog
+from sciuq.data.components import COMPONENT, components_of, is_component
 from sciuq.data.describe import described
 from sciuq.data.forecasts import MODEL, as_forecasts, read_forecasts
 from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
@@ -44,6 +45,7 @@ from sciuq.data.stations import (
 )
 from sciuq.data.tables import HEIGHT_NAMES, STATION
 from sciuq.data.timeline import Timeline, parse_step
+from sciuq.data.topology import CELL, CELL_POINTS, CELL_TYPE, POINT, POSITIONS, VERTEX
 from sciuq.data.units import conversion, in_units
 from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
 from sciuq.data.yaml_files import Names, Section, parsed, read_values, read_yaml, shipped, validated
@@ -51,13 +53,20 @@ from sciuq.data.zones import in_utc
 
 __all__ = [
     "ASSUMED_PERIOD",
+    "CELL",
+    "CELL_POINTS",
+    "CELL_TYPE",
+    "COMPONENT",
     "FEWEST_CASES",
     "HEIGHT_NAMES",
     "HOUR",
     "MODEL",
     "PERIOD",
+    "POINT",
+    "POSITIONS",
     "STATION",
     "SURFACE_GEOPOTENTIAL",
+    "VERTEX",
     "Cases",
     "Data",
     "Grid",
@@ -77,6 +86,7 @@ __all__ = [
     "cases_at",
     "cell_edges",
     "check_enough",
+    "components_of",
     "conversion",
     "described",
     "eastward",
@@ -91,6 +101,7 @@ __all__ = [
     "in_units",
     "in_utc",
     "is_axis",
+    "is_component",
     "is_data",
     "is_evenly_spaced",
     "is_same_level",

@@ -10,6 +10,7 @@ import xarray as xr
 
 from sciuq.data.area import area_shares
 from sciuq.data.axes import FORMER_NAME, standard_name, standardize
+from sciuq.data.components import is_component
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
 _RELATIVE_TOLERANCE = 2e-6
@@ -168,7 +169,7 @@ def eastward(longitude: np.ndarray) -> np.ndarray:
 
 
 def is_space(dim: Hashable) -> bool:
-    return dim not in _NOT_SPACE
+    return dim not in _NOT_SPACE and not is_component(dim)
 
 
 def space_of(array: xr.DataArray) -> list[str]:
