@@ -11,25 +11,54 @@ from toys import Mixer, weather
 import sciuq
 from sciuq.examples import GridTransformer, simulate_darcy
 
+MEAN, STD = {"z": 54000.0, "t": 275.0}, {"z": 3400.0, "t": 15.0}
 
-def test_the_readmes_example_runs_and_its_calibration_is_saved(tmp_path, monkeypatch):
+
+@pytest.fixture
+def era():
+    """Simulated days on either side of the end of 2008, in the sizes that the pages give."""
+    data = weather(140, start="2008-11-01").rename(a="z", b="t").drop_attrs()
+    return data * xr.Dataset(STD) + xr.Dataset(MEAN)
+
+
+def run(page, names):
+    exec("".join(blocks(page, "python")), names)
+    return names
+
+
+def test_the_readmes_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("era").mkdir()
     data = weather(140, start="2008-11-01")
     data.rename(a="z", b="t").assign(msl=data.a - data.b).to_netcdf("era/all.nc")
     names = {"model": Mixer(6, 3), "mean": {"z": 0}, "std": {"z": 2}}
-    for page in (
-        "README.md",
-        "docs/calibration.md",
-        "docs/distributions.md",
-        "docs/verification.md",
-        "docs/members.md",
-        "docs/climate.md",
-    ):
-        exec("".join(blocks(page, "python")), names)
+    for page in ("README.md", "docs/verification.md"):
+        run(page, names)
     assert names["scores"].z_crps.notnull().all()
     assert 0.5 < names["better"].z_crps_ratio.mean() < 2
-    assert "calibrated on 56 cases" in repr(names["uq"])
+
+
+def test_the_pages_on_calibration_and_its_results_run(era, untuned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adapter = sciuq.Channels(["z", "t"], step="24h", mean=MEAN, std=STD)
+    names = {"sciuq": sciuq, "era": era, "model": Mixer(2, 2), "adapter": adapter}
+    run("docs/calibration.md", names)
+    assert "calibrated on 57 cases" in repr(names["uq"])
+
+    run("docs/distributions.md", names)
+    assert 0 < names["frost"].mean() < 1
+    assert (names["band"].t_upper > names["ens"].t_upper).all()
+
+    run("docs/members.md", names)
+    assert (names["low"] < names["high"]).all()
+
+    run("docs/climate.md", names)
+    assert "a longer record's climate" in repr(names["uq"])
+
+
+def test_the_page_on_invariants_declares_a_total():
+    names = run("docs/invariants.md", {"sciuq": sciuq})
+    assert "conserved=['rho']" in repr(names["adapter"])
 
 
 def test_the_page_on_shift_runs(calibrated, data):
@@ -66,7 +95,7 @@ def test_the_page_on_distilling_runs(data, tmp_path, monkeypatch):
     assert "a kernel in place of 2 blocks" in repr(sciuq.load("student", names["model"]))
 
 
-def test_the_page_on_wrapping_runs():
-    names = {}
-    exec("".join(blocks("docs/wrapping.md", "python")), names)
+def test_the_page_on_wrapping_runs(era, untuned):
+    names = run("docs/wrapping.md", {"network": Mixer(4, 2), "era": era})
+    assert names["ens"].t.sizes["number"] == 20
     assert names["members"].shape == (16, 64, 5, 8)
