@@ -16,15 +16,21 @@ __all__ = [
 
 
 class SciuqWarning(UserWarning):
-    """Any warning of sciuq's."""
+    """The base class of all of sciuq's warnings."""
 
 
 class UncalibratedWarning(SciuqWarning):
-    """The members are raw, or the model is not the one that was calibrated."""
+    """The members are raw, or the model is not the one that was calibrated.
+
+    Their spread then says little about the error. Call `Forecaster.calibrate` on this model.
+    """
 
 
 class ExtrapolationWarning(SciuqWarning):
-    """A lead, a grid or an input lies outside what was calibrated."""
+    """A lead, a grid or an input lies outside what was calibrated.
+
+    The bounds have no guarantee there. Calibrate on such cases, or give a few to `Forecaster.adapt`.
+    """
 
 
 class FallbackWarning(SciuqWarning):

@@ -32,30 +32,47 @@ __all__ = ["Forecaster", "distill", "load_forecaster", "wrap"]
 
 
 class Forecaster:
-    """A frozen model that gives ensembles. Make one with `wrap`, `distill` or `load`."""
+    """A frozen model that gives ensembles. Make one with `wrap`, `distill` or `load`.
+
+    No method changes it: `calibrate`, `update` and `adapt` each return a new one. Printing it shows
+    the noise and the steps of the calibration that are in use, and why any was left out.
+    """
 
     def __init__(self, wrapped: Wrapped) -> None:
         self._wrapped = wrapped
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Exactly ``model(*args, **kwargs)``, on the device. After `distill`, the student's."""
+        """Gives exactly ``model(*args, **kwargs)``, on the device. After `distill`, the student runs."""
         return self._wrapped.bare(Call(args, kwargs))
 
     def __repr__(self) -> str:
         return workflows.describe(self._wrapped)
 
     def sample(self, *args: Any, members: int = 16, seed: int = 0, **kwargs: Any) -> Any:
-        """Members of ``model(*args, **kwargs)``, along a new first axis.
+        """Draws an ensemble of ``model(*args, **kwargs)``, on tensors.
 
-        Each row of the batch is a case, labelled by its place. After a calibration, on tensors or on a
-        Dataset, they are calibrated. They carry gradients to the arguments, and none to the weights.
+        Each row of the batch is a case. After `calibrate`, on tensors or on a Dataset, the members are
+        calibrated. They carry gradients to the arguments, and none to the weights.
+
+        Args:
+            *args: The model's own arguments.
+            members: How many members to draw.
+            seed: Fixes the draws of each member, for each place in the batch.
+            **kwargs: The model's own keywords.
+
+        Returns:
+            What the model returns, with a new first axis of members on each tensor.
         """
         return self._on_call(partial(workflows.sampled, members=members, seed=seed), args, kwargs)
 
     def moments(self, *args: Any, **kwargs: Any) -> workflows.MeanAndSpread:
-        """The calibrated ``mean`` and ``spread`` of ``model(*args, **kwargs)``, from one run.
+        """Gives the calibrated mean and spread of ``model(*args, **kwargs)``, from one run.
 
-        Each is shaped like the model's result, and in its units. They carry gradients as `sample` does.
+        It takes the model's own arguments, and needs a calibration.
+
+        Returns:
+            The named tuple ``(mean, spread)``, where the spread is the standard deviation. Each is
+            shaped like the model's result, is in its units, and carries gradients to the arguments.
         """
         return self._on_call(workflows.moments_of, args, kwargs)
 
@@ -69,18 +86,24 @@ class Forecaster:
         pde_residual: PdeResidual | None = None,
         climate: Data | None = None,
     ) -> "Forecaster":
-        """A new `Forecaster`, with its noise chosen and its predictive distribution fitted.
+        """Chooses the noise, and fits the predictive distribution to the model's errors.
 
         Args:
-            data: Cases that the model was not trained on: a Dataset, a list with one for each mesh,
-                or batches of ``(x, y)``.
-            steps: How many leads to calibrate; left out, those of one model call.
+            data: Cases with their truth, which the model was not trained on: a Dataset, a list with
+                one Dataset for each mesh, or batches of ``(x, y)``. It takes at least 10 cases, and a
+                few hundred are better.
+            steps: How many leads to calibrate. Left out, those of one model call.
             times: The starts to use. Left out, all: at most 2,048, or 256 on a large grid.
-            members: How many to run for each case; left out, 6, or as few as 4 with many cases.
-            pde_residual: ``pde_residual(inputs, prediction)`` takes two Datasets, of one ``sample``
-                at one model call, and returns a DataArray that is zero where the equation holds.
+            members: How many to run for each case. Left out, 6, or as few as 4 with many cases. A
+                later forecast may have any number.
+            pde_residual: A function that tells how far a prediction breaks its equation.
+                ``pde_residual(inputs, prediction)`` takes two Datasets, of one ``sample`` at one model
+                call, and returns a DataArray that is zero where the equation holds.
             climate: A longer record of the outputs, to which forecasts relax as their skill runs
                 out. It may hold the model's training years. Left out, ``data`` gives the climate.
+
+        Returns:
+            A new `Forecaster`, which is calibrated.
         """
         own = replace(self._wrapped, residual=checked_residual(pde_residual))
         return Forecaster(workflows.calibrated(own, data, steps, times, members, climate=climate))
@@ -88,38 +111,48 @@ class Forecaster:
     def update(
         self, truth: Data | Iterable[Any], *, issued: xr.Dataset | None = None
     ) -> "Forecaster":
-        """A new `Forecaster`, with the scale of its spread and bounds brought up to date.
+        """Brings the width of the spread and the bounds up to date. It corrects no bias.
 
         Args:
-            truth: Solved cases, as for `calibrate`; twenty are enough. The scale is refitted on
-                them alone, so it then suits cases like them.
-            issued: A forecast with bounds, made earlier. ``truth`` then need only hold what came
-                about, and each case and lead in it takes one online step, however often it is given.
+            truth: Solved cases, in any form that `calibrate` takes. Twenty are enough. The model runs
+                on them, and the width is refitted on them alone, so it then suits cases like them.
+            issued: A forecast with bounds, made earlier. With it no model runs, and ``truth`` need
+                only hold what has been observed since. Each case and lead then widens or narrows the
+                bounds by one online step, however often it is given.
+
+        Returns:
+            A new `Forecaster`, with that width for every later case.
         """
         return Forecaster(workflows.updated(self._wrapped.now(), truth, issued))
 
     def suggest(self, cases: Data | torch.Tensor, n: int, *, times: Any = None) -> pd.Index:
-        """The ``n`` cases most worth solving for `adapt`: novel, and unlike each other.
+        """Chooses the cases most worth solving for `adapt`: novel ones, which are unlike each other.
 
         Args:
             cases: Their inputs alone, as for `predict` or `forecast`. After a calibration on
                 tensors, one tensor with a case in each row.
+            n: How many to choose.
             times: The starts to choose from; left out, all. A ``sample`` is judged by the first.
 
         Returns:
-            Their ``sample`` labels; or else their start times, or their rows. The most novel is first.
+            An index of their ``sample`` labels, with the most novel first. Data without samples gives
+            start times, and a tensor gives row numbers.
         """
         return workflows.suggested(self._wrapped.now(), cases, n, times)
 
     def adapt(self, solved: Data | Iterable[Any], *, times: Any = None) -> "Forecaster":
-        """A new `Forecaster`, which has learnt the model's errors in cases like these.
+        """Learns the model's errors in a new regime, from a few solved cases.
 
-        Such cases get a corrected mean, and their own spread and bounds. All others stay as they
-        were, and what earlier calls taught is kept. The model does not change.
+        Cases like these then get a corrected mean, and their own spread and bounds. All others stay
+        as they were. The model does not change.
 
         Args:
-            solved: As for `calibrate`. One case will do, and five are enough.
+            solved: Cases with their truth at every calibrated lead, in any form that `calibrate`
+                takes. One case will do, and five are enough.
             times: The starts to use. Left out, all whose history and truth the data holds.
+
+        Returns:
+            A new `Forecaster`, which also keeps what earlier calls taught.
         """
         return Forecaster(workflows.adapted(self._wrapped.now(), solved, times))
 
@@ -138,17 +171,19 @@ class Forecaster:
         simultaneous: bool = False,
         initial: bool = False,
     ) -> xr.Dataset:
-        """A lazy ensemble. The model runs when it is computed, written or verified.
+        """Makes an ensemble forecast, by stepping the model forward from each start.
 
         Args:
             data: Holds the inputs at each start, and any static fields and forcing. If it has
                 ``sample`` too, each is a run of its own, forecast from the same starts.
-            steps: How many leads.
+            steps: How many leads to forecast. They lie one ``step`` of the adapter apart.
             times: One start, several, or a slice. Left out, the last possible one.
-            members: With 0, a single pass gives all but the members, from one rollout with no noise.
+            members: How many members. With 0, a single pass gives all but the members, from one
+                rollout with no noise.
             seed: With a start, a member's number and the calibration, it fixes that member.
-            coverage: Adds conformal bounds that hold the truth this often, such as 0.9.
-            variables: The outputs to keep; left out, all.
+            coverage: Adds the bounds ``t_lower`` and ``t_upper``, which hold the truth this often on
+                average, such as 0.9.
+            variables: The outputs to keep. Left out, all.
             quantiles: Adds ``t_quantile``: the predictive quantiles at these levels, such as
                 ``[0.1, 0.5, 0.9]``.
             thresholds: By variable, values in its units, such as ``{"t": [273.15]}``. Adds
@@ -156,6 +191,12 @@ class Forecaster:
             simultaneous: The bounds then hold a variable's whole field at one lead, with the chance
                 ``coverage``.
             initial: Adds lead zero, at which every member is the initial state.
+
+        Returns:
+            A lazy Dataset: the model runs when it is computed, written or verified. For each output
+            ``t`` it has the members ``t``, along ``time`` (the start), ``number``,
+            ``prediction_timedelta`` (the lead) and the data's own axes, and their ``t_mean`` and
+            ``t_spread``. After `calibrate`, ``out_of_distribution`` flags the unusual cases.
         """
         return workflows.forecast_in_time(
             self._wrapped.now(),
@@ -184,7 +225,17 @@ class Forecaster:
         thresholds: Mapping[str, Sequence[float]] | None = None,
         simultaneous: bool = False,
     ) -> xr.Dataset:
-        """A lazy ensemble for each ``sample`` of a steady problem. The arguments are `forecast`'s."""
+        """Makes an ensemble for each case of a steady problem, whose adapter has no ``step``.
+
+        The keywords are those of `forecast`.
+
+        Args:
+            data: The inputs: a Dataset with the cases along ``sample``, or a list with one Dataset for
+                each mesh.
+
+        Returns:
+            A lazy Dataset as from `forecast`, with ``sample`` in place of ``time``, and no lead.
+        """
         return workflows.predict_steady(
             self._wrapped.now(),
             data,
@@ -198,14 +249,21 @@ class Forecaster:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Saves the calibration, the adapter's settings and any distilled kernel, but not the model."""
+        """Saves the calibration, the adapter's settings and any distilled kernel, but not the model.
+
+        Args:
+            path: A folder, which `load` opens. A calibration that is there already is replaced.
+        """
         workflows.save_wrapped(self._wrapped, path)
 
     def to_earth2studio(self, *, static: xr.Dataset | None = None) -> Any:
-        """This calibrated `Forecaster` as a stochastic earth2studio prognostic model.
+        """Hands this calibrated `Forecaster` to earth2studio's workflows.
 
         Args:
             static: The model's static fields, if it has any.
+
+        Returns:
+            A stochastic earth2studio prognostic model, which gives the members of `forecast`.
         """
         from sciuq.integrations import Prognostic
 
@@ -233,15 +291,20 @@ def wrap(
     Args:
         model: A ``torch.nn.Module``; a TimesFM or Chronos pipeline; an ONNX Runtime session; or any
             other callable, such as a JAX function, which gets and returns NumPy arrays.
-        adapter: Says how the model reads a Dataset. Plain tensors need none, and nor do Aurora,
-            earth2studio's models and the time-series models.
-        noise: One source from `sciuq.noise`, or a list. Left out, it is chosen; ``[]`` is none.
-        device: Where to run. If the model is elsewhere, a copy of it goes there.
+        adapter: Says how the model reads a Dataset, as `Channels` does. Plain tensors need none, and
+            nor do Aurora, ArchesWeather, earth2studio's models and the time-series models.
+        noise: What makes the members differ: one source from `sciuq.noise`, or a list. Left out,
+            `Forecaster.calibrate` chooses it. ``[]`` is none.
+        device: Where to run, such as ``"cuda"``. If the model is elsewhere, a copy of it goes there.
         autocast: ``torch.bfloat16`` (or ``True``) or ``torch.float16``, for the model's own sums.
             Draws and physical units stay float32.
         batch_size: The most cases in one model call. Left out, it follows from their size.
-        generator: Of the noise. ``"philox"`` draws on the model's device. ``"sfc64"`` draws on the
-            CPU, and gives a seed the members that it had before calibration format 6.
+        generator: The noise's random number generator. ``"philox"`` draws on the model's device.
+            ``"sfc64"`` draws on the CPU, and gives a seed the members that it had before calibration
+            format 6.
+
+    Returns:
+        A `Forecaster`. Its members are raw until `Forecaster.calibrate` has been called.
     """
     module, adapter = resolve_model(model, adapter)
     if batch_size is not None:
@@ -273,17 +336,22 @@ def distill(
     """Trains one small, stochastic kernel in place of a transformer's blocks (arXiv:2602.08920).
 
     Where one kernel cannot replace them, as in Aurora, they stay, and only noise is learnt. The
-    result is a new `Forecaster`, to be calibrated on other cases. The model is not changed.
+    model is not changed.
 
     Args:
-        data: As for `Forecaster.calibrate`, but it may be what the model was trained on. Its last
-            tenth is held out, to choose the weights and to stop.
-        steps: The length of the rollouts that training ends on; left out, 4.
+        uq: The teacher, as `wrap` returns it.
+        data: The cases to train on, in any form that `Forecaster.calibrate` takes. They may be those
+            that the model was trained on. The last tenth is held out, to choose the weights and to stop.
+        steps: The length of the rollouts that training ends on. Left out, 4.
         blocks: The path of the list of blocks, as in ``named_modules``. Left out, it is found.
         loss: ``loss(prediction, truth)`` in place of the CRPS, such as ``cross_entropy``.
         updates: The most steps of the optimiser.
-        batch_size: The cases in each. Every case is drawn twice.
+        batch_size: The cases in each of those steps. Every case is drawn twice.
+        seed: Fixes the first weights, the order of the cases and the noise in training.
         checkpoint: A file that keeps the training's state. The same call resumes from it.
+
+    Returns:
+        The student, as a new `Forecaster`. Calibrate it on other cases: its raw members are too narrow.
     """
     if not isinstance(uq, Forecaster):
         raise TypeError(

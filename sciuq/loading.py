@@ -34,15 +34,22 @@ def load(  # type: ignore[misc]
     batch_size: int | None = None,
     generator: str | None = None,
 ) -> "Calibration | Forecaster":
-    """Restores what `Calibration.save` wrote or, around the same model, what `Forecaster.save` did.
+    """Opens a calibration that `Forecaster.save` or `Calibration.save` wrote.
 
     Args:
-        model: For a distilled `Forecaster`, the one that it was distilled from.
+        path: The folder that ``save`` wrote.
+        model: The model that was calibrated or, for a student, the one that it was distilled from.
+            Any other is refused. Leave it out for the calibration of an archive.
         adapter: Needed only if the saved one is your own, or held functions.
         noise: Needed only for sources of your own. They get their saved amplitudes.
         pde_residual: Needed only if `Forecaster.calibrate` was given one.
-        device: As in `wrap`, and so are ``autocast`` and ``batch_size``.
+        device: Where to run, as in `wrap`.
+        autocast: The precision of the model's own sums, as in `wrap`.
+        batch_size: The most cases in one model call, as in `wrap`.
         generator: As in `wrap`. Left out, the saved one, so that each seed keeps its members.
+
+    Returns:
+        A `Forecaster` if a model is given, and otherwise a `Calibration`.
     """
     if model is None:
         from sciuq.archive import load_archive_calibration

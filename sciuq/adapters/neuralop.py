@@ -21,11 +21,13 @@ class NeuralOperator(Channels):
     CODANO's variable ids are the input names, and its static channels are ``static`` and ``forcing``.
 
     Args:
-        inputs: As in `Channels`, whose other keywords it takes too.
+        inputs: The variables that the model reads, in the order of its channels.
+        outputs: Those that it predicts. Left out, the inputs.
         processor: The data processor that the model was trained with. A checkpoint does not hold it.
         coords: GINO only: the variables or coordinates that give each point's position, in order.
             They may differ from sample to sample.
         latent: GINO only: its latent grid, ``(*shape, len(coords))``.
+        **channels: Any other keyword of `Channels`, such as ``step``, ``mean`` and ``std``.
     """
 
     frozen_tag: ClassVar[str] = "NeuralOperator"

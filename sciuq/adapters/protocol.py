@@ -31,6 +31,7 @@ class Inputs:
     shapes: Mapping[str, tuple[int, ...]]
     """Every variable's ``([level], *space)``."""
     space: tuple[int, ...]
+    """The shape of the grid, or the number of a mesh's points."""
     grid: xr.Dataset
     """The coordinates of the levels and of space."""
     times: pd.Index | None
@@ -45,16 +46,31 @@ class Inputs:
 
 @runtime_checkable
 class Adapter(Protocol):
-    """Connects a model's calling convention to named variables. See docs/extending.md."""
+    """The protocol that connects a model's calling convention to named variables.
+
+    Any object with these two methods will do, if it does not change when used. `Channels` suits most
+    models, and the manual's page on extending shows how to write another.
+    """
 
     def needs(self, model: Any, data: xr.Dataset) -> Needs:
-        """What the model reads and predicts. It must not load ``data``'s values."""
+        """Says what the model reads and predicts.
+
+        Args:
+            model: The model that was wrapped.
+            data: The Dataset that it is to run on. Its values must not be loaded.
+        """
 
     def predict(self, model: Any, inputs: Inputs) -> Mapping[str, Tensor]:
-        """Each output in physical units: ``(case, [level], *space)``.
+        """Calls the model once.
 
-        If `Needs.leads` is more than 1, a lead axis follows the cases. If the model can tell how far
-        it will err, add that for every output ``z`` as ``z_spread``, in proportion to the error.
+        Args:
+            model: The model to call.
+            inputs: The cases of this call.
+
+        Returns:
+            By name, each output in physical units, as ``(case, [level], *space)``. If the ``leads`` of
+            `Needs` is more than 1, a lead axis follows the cases. If the model can tell how far it
+            will err, add that for every output ``z`` as ``z_spread``, in proportion to the error.
         """
 
 

@@ -18,7 +18,10 @@ from sciuq.store import naming_damage, read_calibration_files, write_calibration
 
 
 class Calibration:
-    """What `calibrate` has learnt from past forecasts. No method changes it."""
+    """What `calibrate` has learnt from past forecasts. Make one with that, or with `load`.
+
+    No method changes it. Printing it shows the places, the predictors and the form that was chosen.
+    """
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
@@ -38,14 +41,24 @@ class Calibration:
         simultaneous: bool = False,
         stations: Truth | None = None,
     ) -> xr.Dataset:
-        """A lazy ensemble, at the truth's places and in the forecasts' units.
+        """Turns new raw forecasts into a calibrated ensemble.
 
         Args:
-            members: Left out, as many as the forecasts have, or 16 for a single run. With as many as
-                they have, each keeps its rank at every place and lead. With 0 there are only summaries.
+            forecasts: From the same system as the past ones, in any form that `calibrate` takes.
+            members: How many to draw. Left out, as many as the forecasts have, or 16 for a single run.
+                With as many as they have, each keeps its rank at every place and lead. With 0 there
+                are only the summaries.
             seed: Each gives an independent draw from the predictive distribution.
-            coverage: As in `Forecaster.forecast`, and so are the next three.
-            stations: Others to forecast at, with their positions. A new one gets the pool's fit.
+            coverage: Adds bounds that hold the truth this often on average, such as 0.9.
+            quantiles: Adds the predictive quantiles at these levels, such as ``[0.1, 0.5, 0.9]``.
+            thresholds: By variable, values in its units. Adds the chance of a value at or above each.
+            simultaneous: The bounds then hold a variable at all places at once, at one lead.
+            stations: Other stations to forecast at, with their positions. One that the calibration
+                has not seen gets the fit that is pooled over all places.
+
+        Returns:
+            A lazy Dataset as from `Forecaster.forecast`, at the truth's places and in the forecasts'
+            units.
         """
         options = {
             "members": members,
@@ -59,15 +72,26 @@ class Calibration:
         return applied(self._fitted, opened_forecasts(forecasts), places, options)
 
     def update(self, forecasts: Forecasts, truth: Truth) -> "Calibration":
-        """A new `Calibration`, whose biases and spreads have also learnt from these.
+        """Adds recent forecasts to what is known of each place's bias and spread.
 
-        Give it the raw forecasts whose truth has lately come. Each start and lead counts once, however
-        often it is given. Older ones fade, so that the record keeps its length.
+        Each start and lead counts once, however often it is given. Older ones fade, so that the
+        record keeps its length.
+
+        Args:
+            forecasts: The raw forecasts whose truth has lately come.
+            truth: That truth, in any form that `calibrate` takes. It may have gaps and new stations.
+
+        Returns:
+            A new `Calibration`.
         """
         return Calibration(updated(self._fitted, opened_forecasts(forecasts), opened_truth(truth)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """To a folder, which `sciuq.load` opens."""
+        """Saves the calibration.
+
+        Args:
+            path: A folder, which `load` opens. A calibration that is there already is replaced.
+        """
         arrays: dict[str, np.ndarray] = {}
         content = without_arrays(self._fitted.state(), "archive", arrays)
         index = {"adapter": None, "calibration": None, "archive": content}
@@ -84,13 +108,21 @@ def calibrate(
 ) -> Calibration:
     """Learns the errors of past forecasts, for each variable that the truth has too. It needs no model.
 
+    To calibrate a model that sciuq runs itself, use `Forecaster.calibrate`.
+
     Args:
-        forecasts: By start and lead: one run, or members. A Dataset, the paths of files, or a map from
-            the names of several models to those.
-        truth: By valid time: on a grid, at stations or at one place. A Dataset, a long table, or paths.
-        method: Left out, distributional regression; or ``"emos"`` or ``"idr"``, to compare with.
-        predictors: Other variables of the forecasts to regress on. Left out, all, if there are few.
+        forecasts: Past forecasts by start and lead, with or without members: a Dataset, the paths of
+            files, or a map from the names of several models to those. A lead needs 10 starts.
+        truth: The observations by valid time, on a grid, at stations or at one place: a Dataset, a
+            table with a row for each station and time, or the paths of files.
+        method: Left out, distributional regression. ``"emos"`` is ensemble model output statistics,
+            and ``"idr"`` is isotonic distributional regression.
+        predictors: Other variables of the forecasts to regress on. Left out, all, if they are no more
+            than eight, counting each level.
         checkpoint: A folder for the finished parts. After a kill, the same call goes on from there.
+
+    Returns:
+        A `Calibration`, whose `Calibration.apply` takes new forecasts.
     """
     data, observed = opened_forecasts(forecasts), opened_truth(truth)
     return Calibration(fitting.fitted(data, observed, method, predictors, checkpoint))

@@ -27,9 +27,16 @@ _GAP_SHARE = 0.2
 
 
 def simulate_archive(days: int, *, members: int = 1, seed: int = 0) -> xr.Dataset:
-    """Daily forecasts of ``t2m``, one to three days ahead, with the model's ``orography``.
+    """Simulates an archive of daily temperature forecasts, one to three days ahead.
 
-    With one member there is no ``number``. `simulate_observations` has the truth, for the same seed.
+    Args:
+        days: How many starts, from 1 January 2001.
+        members: The size of the ensemble. With 1 there is no ``number``.
+        seed: Fixes the weather. `simulate_observations` has the truth, for the same days and seed.
+
+    Returns:
+        ``t2m`` as ``(time, number, prediction_timedelta, latitude, longitude)``, and the model's
+        ``orography``.
     """
     anomaly, rng = _anomaly(days, seed), np.random.default_rng([seed, 1])
     starts = pd.date_range(_FIRST_DAY, periods=days)
@@ -54,7 +61,16 @@ def simulate_archive(days: int, *, members: int = 1, seed: int = 0) -> xr.Datase
 
 
 def simulate_observations(days: int, *, stations: int | None = 40, seed: int = 0) -> xr.Dataset:
-    """The truth of `simulate_archive`, by valid time: at so many stations or, with ``None``, on its grid."""
+    """Simulates the truth of `simulate_archive`.
+
+    Args:
+        days: As given to that. The record goes on to the last valid time.
+        stations: How many, each with its own height, bias, noise and gaps. ``None`` gives the grid.
+        seed: As given to that.
+
+    Returns:
+        ``t2m`` by valid time, along ``station`` or on the forecasts' grid.
+    """
     times = pd.date_range(_FIRST_DAY, periods=days + _LEADS)
     coords = {"time": times} | _grid()
     values = (_climate(times) + _ANOMALY * _anomaly(days, seed)).astype(np.float32)

@@ -26,11 +26,15 @@ def simulate_burgers(
     """Solves ``∂u/∂t + u ∂u/∂x = ν ∂²u/∂x²`` on [0, 1), by Fourier modes and Runge-Kutta steps.
 
     Args:
+        samples: How many runs.
         size: The points kept, which must divide 256.
         viscosity: The range of ν, which is drawn evenly in its logarithm.
         amplitude: The initial state's expected root mean square.
         decay: Its waves fall off as wavenumber to the minus this; less is rougher.
         drift: A uniform velocity added to it.
+        steps: How many times are kept after the first.
+        step: The interval between them.
+        seed: Fixes the initial states and the viscosities.
 
     Returns:
         ``u`` as ``(sample, time, x)``, and one ``log_nu`` for each sample.

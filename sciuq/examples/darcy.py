@@ -23,11 +23,14 @@ def simulate_darcy(
     """Solves ``−∇·(k ∇u) = 1`` by finite volumes, with ``u = 0`` at the edges and in the holes.
 
     Args:
+        samples: How many cases.
         size: Cells along each side. A seed gives the same rock and holes at any size.
         contrast: The standard deviation of ``log_k``.
         length: Its correlation length; shorter is rougher.
+        holes: How many round holes each case has.
         radius: The range of the holes' radii.
         margin: The least distance from a hole's centre to an edge.
+        seed: Fixes the random cases.
 
     Returns:
         ``log_k``, ``mask`` (1 in a hole) and ``u``, each ``(sample, x, y)``.
@@ -52,7 +55,14 @@ def simulate_darcy(
 
 
 def solve_darcy(cases: xr.Dataset) -> xr.Dataset:
-    """The cases with ``u``, from their ``log_k`` and ``mask``, as `simulate_darcy` solves it."""
+    """Solves cases of Darcy flow, as `simulate_darcy` does.
+
+    Args:
+        cases: ``log_k`` and ``mask``, each along ``sample``, ``x`` and ``y``.
+
+    Returns:
+        The same cases, with the pressure ``u``.
+    """
     log_k, mask = (cases[name].transpose("sample", "x", "y") for name in ("log_k", "mask"))
     k, drained = np.exp(log_k.values.astype(float)), mask.values > 0.5
     return cases.assign(u=(log_k.dims, np.array(list(map(_pressure, k, drained)), np.float32)))

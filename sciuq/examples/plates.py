@@ -26,10 +26,12 @@ def simulate_plates(
     """Solves ``−∇²u = f``, with ``u = 0`` on the outline, by linear elements. It needs scikit-fem.
 
     Args:
+        samples: How many plates.
         spacing: The distance between points. A seed gives the same plates at any spacing.
         lobes: The fewest and the most waves round the outline, which lies in the unit square.
         depth: Their root mean square height, over the radius.
         aspect: The plates are squeezed along ``y`` by this factor.
+        seed: Fixes the outlines and the sources.
 
     Returns:
         For each plate ``f``, ``distance`` (to the outline) and ``u`` along ``point``, with the

@@ -33,12 +33,17 @@ _HUMIDITY_DEVIATION = 4.0  # kg m-2
 
 
 def simulate_rain(days: int, *, shape: tuple[int, int] = (12, 16), seed: int = 0) -> xr.Dataset:
-    """Daily ``rain`` and ``humidity`` of a simulated region, as ``(time, latitude, longitude)``.
+    """Simulates the daily rain and humidity of a region.
 
     Three quarters of the rain's values are exactly 0. The humidity is Gaussian.
 
     Args:
+        days: How many, from 1 January 2001.
         shape: The number of latitudes and of longitudes, which lie 2.5° apart.
+        seed: Fixes the weather.
+
+    Returns:
+        ``rain`` in mm and ``humidity``, each as ``(time, latitude, longitude)``.
     """
     if days < 1:
         raise ValueError(f"days must be 1 or more, not {days}.")

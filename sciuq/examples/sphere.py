@@ -61,10 +61,15 @@ class _Sphere:
 
 
 def simulate_sphere(days: int, seed: int = 0, calendar: str = "standard") -> xr.Dataset:
-    """Daily stream function ``psi`` of a simulated flow, on a 32 × 64 Gaussian grid.
+    """Simulates a chaotic flow on a rotating sphere, on a 32 × 64 Gaussian grid.
 
     Args:
+        days: How many, from 1 January 2001.
+        seed: Fixes the initial state.
         calendar: Such as ``360_day`` or ``noleap``. It only labels the days.
+
+    Returns:
+        The daily stream function ``psi``, as ``(time, latitude, longitude)``.
     """
     sphere = _Sphere()
     latitudes = np.arcsin(sphere.sine)

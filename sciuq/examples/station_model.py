@@ -21,6 +21,10 @@ class StationModel(nn.Module):
     the given ones are keys.
 
     Args:
+        stations: How many stations there are.
+        width: The length of each token.
+        depth: The number of blocks, each with one `nn.LevyAttention`.
+        heads: The attention heads of each block.
         bandwidth: The mollifier's, in hours.
     """
 

@@ -26,9 +26,11 @@ def station_cases(
     Args:
         path: An ASOS table with the columns ``station``, ``valid`` and ``tmpc``, and ``M`` for what
             is missing. It may be compressed, and may name the catalog's environment variables.
+        samples: How many cases.
         period: The first and the last day. No case reaches outside them.
         reports: How many a case has.
         kept: The range of the share of a case's reports that is given.
+        seed: Fixes the random cases.
 
     Returns:
         Along ``(sample, report)``: ``reported``, which is NaN unless ``given``; ``temperature``,

@@ -15,6 +15,15 @@ class GridTransformer(nn.Module):
     """Maps ``(batch, inputs, *shape)`` to ``(batch, outputs, *shape)``, one token a square patch.
 
     It is deterministic and knows nothing of sciuq: a stand-in for the model that a user brings.
+
+    Args:
+        inputs: The number of channels that it reads.
+        outputs: The number of channels that it predicts.
+        shape: The grid's rows and columns.
+        patch: The side of a patch, in grid points.
+        width: The length of each token.
+        depth: The number of blocks.
+        heads: The attention heads of each block.
     """
 
     def __init__(

@@ -45,10 +45,16 @@ def stochastic_attention(
     alone. Past ν = 16 they are blended with the exact mean, whose gradient reaches the scores too.
 
     Args:
-        nu: Any positive number. A whole ν up to 16 gives exactly multinomial counts.
+        query: ``(..., queries, d)``. It, the keys, the values and the other positional arguments are
+            as in ``torch.nn.functional.scaled_dot_product_attention``.
+        nu: How many keys are drawn: any positive number, and smaller is noisier. A whole ν up to 16
+            gives exactly multinomial counts.
         coherent: Share the randomness among the queries of a head, so that queries which attend
             alike err alike. With ``False`` each query draws alone, as in the paper.
         generator: The source of randomness; left out, PyTorch's global one.
+
+    Returns:
+        One draw, with the shape of ordinary attention's result.
     """
     check_nu(nu)
     device = query.device if generator is None else generator.device

@@ -68,7 +68,10 @@ def levy_attention(
             the keys.
 
     Returns:
-        The named tuple ``(mean, evidence, disagreement, sigma)``, each with exact gradients.
+        The named tuple ``(mean, evidence, disagreement, sigma)``, each with exact gradients. The mean
+        is shaped like ordinary attention's result. The others are ``(..., queries)``: the number of
+        atoms expected, the variance of the values at one atom, and a draw's root mean square distance
+        from the mean. Its property ``doubt`` is that distance with an empty draw counted as one atom.
     """
     measure = Measure(query, key, value, attn_mask, is_causal, tau, positions, channels, bandwidth)
     return measure.moments()
@@ -87,13 +90,17 @@ def sample_levy_attention(
     bandwidth: float | Tensor = 0.0,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """One draw for each query, of which `levy_attention` gives the mean and the spread.
+    """Draws Lévy attention once for each query.
 
-    With a bandwidth, a query that draws more than 256 atoms places 256, and their average is pulled
-    towards the mean until it has the variance of all of them.
+    The arguments are those of `levy_attention`, which gives this draw's mean and spread. With a
+    bandwidth, a query that draws more than 256 atoms places 256, and their average is pulled towards
+    the mean until it has the variance of all of them.
 
     Args:
         generator: The source of randomness; left out, PyTorch's global one.
+
+    Returns:
+        One draw, with the shape of ordinary attention's result.
     """
     measure = Measure(query, key, value, attn_mask, is_causal, tau, positions, channels, bandwidth)
     return measure.draw(generator)

@@ -19,6 +19,8 @@ class LevyAttention(nn.MultiheadAttention):
     ``(batch, keys)`` whatever ``batch_first`` is. See `levy_attention`.
 
     Args:
+        embed_dim: The width of the queries and of the output. It, ``num_heads`` and the arguments that
+            are not listed here are as in ``torch.nn.MultiheadAttention``.
         dropout: In training, the share of each case's keys that is hidden.
         tau: The rate of atoms. To learn it, assign an ``nn.Parameter`` to the attribute.
         bandwidth: The mollifier's, in the units of ``positions``. It can be learnt likewise.
@@ -71,7 +73,11 @@ class LevyAttention(nn.MultiheadAttention):
         positions: Tensor | None = None,
         channels: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The mean and, if they are needed, each key's share of the evidence."""
+        """Gives the expectation of a draw, as ``torch.nn.MultiheadAttention`` gives its output.
+
+        Returns:
+            The output and, with ``need_weights``, each key's share of the evidence.
+        """
         if query.is_nested:  # As an encoder gives it, if this layer was put into one.
             return self._nested_self_attention(query), None
         given = self._heads(query, key, value, key_padding_mask, attn_mask)
@@ -94,7 +100,12 @@ class LevyAttention(nn.MultiheadAttention):
         positions: Tensor | None = None,
         channels: Tensor | None = None,
     ) -> LevyOutput:
-        """The layer's output as ``mean``. The rest are each head's, ``([batch], heads, queries)``."""
+        """Gives the output together with its spread, from the same pass.
+
+        Returns:
+            The named tuple of `levy_attention`. Its ``mean`` is the layer's output. The rest are
+            each head's, as ``([batch], heads, queries)``.
+        """
         given = self._heads(query, key, value, key_padding_mask, attn_mask)
         mean, *rest = levy_attention(*given, is_causal, **self._options(positions, channels))
         if query.ndim != 3:
@@ -114,7 +125,7 @@ class LevyAttention(nn.MultiheadAttention):
         channels: Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> Tensor:
-        """The layer's output, with a draw in each head."""
+        """Gives the layer's output, with a random draw in each head. ``generator`` seeds that."""
         given = self._heads(query, key, value, key_padding_mask, attn_mask)
         options = self._options(positions, channels)
         drawn = sample_levy_attention(*given, is_causal, **options, generator=generator)

@@ -22,7 +22,8 @@ class Attention:
     """Each query averages the values of ν keys drawn from its softmax, in every attention layer.
 
     Args:
-        nu: Any positive number; smaller is noisier. Left out it is 4, until ``calibrate`` tunes it.
+        nu: How many keys are drawn: any positive number, and smaller is noisier. Left out it is 4,
+            until ``calibrate`` tunes it.
         coherent: Share the draws among the queries of a head, which gives spatially coherent
             members. ``False`` is the independent sampling of arXiv:2604.19530.
     """

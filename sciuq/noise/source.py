@@ -31,7 +31,10 @@ class Site(NamedTuple):
     - ``diffusion``: zeros, where a distilled kernel takes its normal variates.
     - ``output``: the prediction, in physical units.
 
-    ``path`` is that of the module, and ``call`` counts the module's sites within one model call.
+    Args:
+        kind: One of those names.
+        path: That of the module, as in ``named_modules``, or of the parameter.
+        call: Counts the module's sites within one model call.
     """
 
     kind: Kind
@@ -45,9 +48,19 @@ class NotCaseMajor(Exception):
 
 @dataclass(frozen=True)
 class Draws:
-    """Names the rows of one model call, and gives each its own random streams.
+    """The random numbers that a noise source is handed: one stream for each row of a model call.
 
-    A stream depends on the seed, case label, member, step, site and source, and on nothing else.
+    A stream depends on the seed, case label, member, step, site and source, and on nothing else. sciuq
+    makes these, and `Noise.apply` calls their methods.
+
+    Args:
+        seed: The forecast's seed.
+        labels: For each row, the name of its case.
+        members: For each row, its member's number.
+        step: How many model calls of the rollout came before.
+        clock: Each row's phase of the year and of the day, as ``(rows, 2)`` fractions, if it has a date.
+        stream: Names the source and the site.
+        generator: ``"philox"`` or ``"sfc64"``, as in `wrap`.
     """
 
     seed: int
@@ -55,7 +68,6 @@ class Draws:
     members: Sequence[int]
     step: int = 0
     clock: np.ndarray | None = None
-    """Each row's phase of the year and of the day, as ``(rows, 2)`` fractions."""
     stream: str = ""
     generator: str = PHILOX
 
@@ -120,10 +132,11 @@ class Draws:
 
 @runtime_checkable
 class Noise(Protocol):
-    """A source of noise. It must not change when used, and takes all its randomness from `Draws`.
+    """The protocol of a noise source: any object with these members will do.
 
-    It may also have a ``frozen_tag``, a ``fused_attention`` method, and the members of
-    `Resampling`. See docs/extending.md.
+    A source must not change when used, and takes all its randomness from `Draws`. The manual's page
+    on extending has examples, and the optional members ``frozen_tag``, ``fused_attention``,
+    ``resamples``, ``library`` and ``with_library``.
     """
 
     @property
@@ -135,13 +148,19 @@ class Noise(Protocol):
         """Whether the amplitude was left for ``calibrate`` to choose."""
 
     def with_amplitude(self, amplitude: float) -> Self:
-        """The same source at another `strength`."""
+        """Gives the same source, with ``amplitude`` for its `strength`."""
 
     def accepts(self, site: Site) -> bool:
         """Whether the source acts at this site."""
 
     def apply(self, site: Site, value: Tensor, draws: Draws) -> Tensor:
-        """A noisy stand-in for the site's tensor, which must itself be left as it is."""
+        """Gives a noisy stand-in for a site's tensor.
+
+        Args:
+            site: Where in the model this is.
+            value: The tensor there, which must itself be left as it is.
+            draws: The random numbers for this source and site.
+        """
 
 
 def in_float64(device: torch.device) -> torch.device:

@@ -22,7 +22,8 @@ class Weights:
     The model keeps its own weights: perturbed copies stand in for them during the call.
 
     Args:
-        sigma: Left out it is 0.03, until ``calibrate`` tunes it.
+        sigma: The relative size of the noise; ε is standard normal. Left out it is 0.03, until
+            ``calibrate`` tunes it.
         layers: Module or parameter paths, as in ``named_parameters``; ``*`` is a wildcard. Left
             out it is all of them, until ``calibrate`` chooses.
     """
