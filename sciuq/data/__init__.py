@@ -48,7 +48,16 @@ from sciuq.data.timeline import Timeline, parse_step
 from sciuq.data.topology import CELL, CELL_POINTS, CELL_TYPE, POINT, POSITIONS, VERTEX
 from sciuq.data.units import conversion, in_units
 from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
-from sciuq.data.yaml_files import Names, Section, parsed, read_values, read_yaml, shipped, validated
+from sciuq.data.yaml_files import (
+    NamedAxes,
+    Names,
+    Section,
+    parsed,
+    read_values,
+    read_yaml,
+    shipped,
+    validated,
+)
 from sciuq.data.zones import in_utc
 
 __all__ = [
@@ -72,6 +81,7 @@ __all__ = [
     "Grid",
     "Interpolation",
     "Layout",
+    "NamedAxes",
     "Names",
     "Needs",
     "Period",

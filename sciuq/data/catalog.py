@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PrivateAttr
 
-from sciuq.data.yaml_files import Names, Section, read_yaml, shipped
+from sciuq.data.yaml_files import NamedAxes, Names, Section, read_yaml, shipped
 
 _ENVIRONMENT_VARIABLE = "SCIUQ_CATALOG"
 """It lists the user's catalogs, as ``PATH`` lists folders."""
@@ -23,6 +23,7 @@ class Entry(Section):
     download: str | None = None
     """Where to get files that cannot be opened from afar."""
     rename: dict[str, str] = {}
+    dims: NamedAxes | None = None
     storage_options: dict[str, Any] | None = None
 
 

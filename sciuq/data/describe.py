@@ -1,4 +1,4 @@
-"""Says in words what was understood of a dataset. It reads coordinates, and no values."""
+"""Says in words what was understood of a dataset. It reads coordinates and parameters, and no fields."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +10,9 @@ from dask.utils import format_bytes
 
 from sciuq.data.accumulations import is_unsummed
 from sciuq.data.combine import bounds_in
+from sciuq.data.components import is_component
+from sciuq.data.pde import VTK_TYPES
+from sciuq.data.topology import CELL_POINTS, CELL_TYPE
 from sciuq.data.variables import alias_of
 
 _MOST_LISTED = 40
@@ -18,13 +21,16 @@ _EVEN_TOLERANCE = 1e-2
 """How far, relatively, the steps of an evenly spaced axis may differ."""
 _STEP_DECIMALS = 6
 """Steps between times that are plain numbers are compared to so many places."""
+_STATED = ("layout", "dataset_name", "grid_type", "boundary_conditions")
+"""The attributes that the readers of simulations give."""
 
 
 def described(data: xr.Dataset) -> list[list[str]]:
     """Rows of a name and its facts: the axes, an empty row, the variables, and their size."""
     data = data.drop_vars(bounds_in(data))
     unlabelled = [dim for dim in data.dims if dim not in data.coords]
-    rows = [[str(name), _labels(coord)] for name, coord in data.coords.items()]
+    rows = [[name, str(data.attrs[name])] for name in _STATED if name in data.attrs]
+    rows += [[str(name), _labels(coord)] for name, coord in data.coords.items()]
     rows += [[str(dim), f"{data.sizes[dim]}, without labels"] for dim in unlabelled]
     variables = [[str(name), "; ".join(_facts(array))] for name, array in data.items()]
     return [
@@ -45,6 +51,10 @@ def _labels(coord: xr.DataArray) -> str:
         return "empty"
     if coord.name == "time" and coord.ndim == 1:
         return _times(coord)
+    if is_component(coord.name) and values.size <= _MOST_LISTED:
+        return ", ".join(map(str, values))
+    if coord.name in (CELL_TYPE, CELL_POINTS):
+        return f"along {', '.join(map(str, coord.dims))}: {_cells(coord)}"
     if values.dtype.kind not in "fiu":
         first, last = pd.Index(values)[[0, -1]]
         return f"{values.size}, from {first} to {last}" if values.size > 1 else str(first)
@@ -57,6 +67,14 @@ def _labels(coord: xr.DataArray) -> str:
     is_even = np.allclose(steps, steps[0], rtol=_EVEN_TOLERANCE)
     apart = f"every {abs(steps.mean()):.5g}" if is_even else "unevenly"
     return f"{values.size}, from {values[0]:g} to {values[-1]:g}{units}, {apart}"
+
+
+def _cells(coord: xr.DataArray) -> str:
+    if coord.name == CELL_POINTS:
+        return "each cell's points"
+    names = {number: name for name, number in VTK_TYPES.items()}
+    counts = Counter(coord.values[coord.values > 0].tolist()).most_common()
+    return ", ".join(f"{count:,} {names.get(kind, f'of type {kind}')}" for kind, count in counts)
 
 
 def _times(time: xr.DataArray) -> str:
@@ -90,6 +108,10 @@ def _facts(array: xr.DataArray) -> Iterator[str]:
         yield str(long_name)
     yield str(array.attrs.get("units") or "no units")
     yield f"({', '.join(map(str, array.dims))})"
+    if array.dims == ("sample",) and array.size and array.dtype.kind in "fiu":
+        values = array.to_series()
+        least, most = values.min(), values.max()
+        yield f"always {least:g}" if least == most else f"from {least:g} to {most:g}"
     alias = alias_of(array.name)
     if alias != str(array.name).lower():
         yield f"answers to {alias}"

@@ -28,13 +28,20 @@ def chunked(array: xr.DataArray, along: Sequence[str]) -> xr.DataArray:
     if array.chunks is not None:
         return array
     along = [dim for dim in along if dim in array.dims]
-    cases = math.prod(array.sizes[dim] for dim in along)
-    room = _CHUNK_BYTES * cases // max(1, array.nbytes)  # how many cases a chunk can hold
+    return in_chunks(array, case_chunks(array.sizes, array.nbytes, along))
+
+
+def case_chunks(
+    sizes: Mapping[Any, int], nbytes: int, along: Sequence[str], aim: int = _CHUNK_BYTES
+) -> dict[str, int]:
+    """The length of a chunk along these dimensions, for an array of so many bytes."""
+    cases = math.prod(sizes[dim] for dim in along)
+    room = aim * cases // max(1, nbytes)  # how many cases a chunk can hold
     chunks = {}
     for dim in reversed(along):  # The last dimension takes what it can, and the next what is left.
         chunks[dim] = max(1, room)
-        room //= max(1, array.sizes[dim])
-    return in_chunks(array, chunks)
+        room //= max(1, sizes[dim])
+    return chunks
 
 
 def in_chunks(array: xr.DataArray, chunks: Mapping[Any, int]) -> xr.DataArray:
@@ -68,7 +75,11 @@ def _in_chunks(variable: xr.Variable, chunks: Mapping[Any, Any]) -> da.Array:
         if unwrapped(unread) is None:
             variable = variable.copy(deep=False, data=variable.data)
         return variable.chunk(chunks).data
-    sizes = tuple(chunks.get(dim, -1) for dim in variable.dims)
+    return from_stored(stored, tuple(chunks.get(dim, -1) for dim in variable.dims))
+
+
+def from_stored(stored: Stored, sizes: tuple[Any, ...]) -> da.Array:
+    """In chunks of these sizes, under a name that changes with the file."""
     name = f"open-{tokenize(stored.token(), sizes)}"
     meta = np.empty((0,) * stored.ndim, stored.dtype)
     return da.from_array(stored, sizes, name=name, meta=meta)

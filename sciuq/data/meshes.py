@@ -14,8 +14,11 @@ import xarray as xr
 from sciuq.data.axes import standard_name, standardize
 from sciuq.data.grid import Grid, space_of
 from sciuq.data.tables import STATION, from_table
+from sciuq.data.topology import CELL, CELL_POINTS, CELL_TYPE, POINT, VERTEX
 
 Data: TypeAlias = xr.Dataset | Sequence[xr.Dataset]
+
+_CELL_PADDING = {CELL_POINTS: -1, CELL_TYPE: 0}
 
 
 def is_data(given: Any) -> TypeGuard[Data]:
@@ -34,7 +37,7 @@ def as_dataset(data: Data) -> xr.Dataset:
         positions = [x for x in data if standard_name(x) in ("latitude", "longitude")]
         data = data.set_coords([x for x in positions if data[x].dims == (STATION,)])
     if isinstance(data, list | tuple):
-        return _stacked([standardize(mesh) for mesh in data])
+        return stacked([standardize(mesh) for mesh in data])
     return _with_counts(standardize(data))  # type: ignore[arg-type]
 
 
@@ -105,25 +108,34 @@ def _with_counts(data: xr.Dataset) -> xr.Dataset:
     return data
 
 
-def _stacked(meshes: list[xr.Dataset]) -> xr.Dataset:
+def stacked(meshes: list[xr.Dataset]) -> xr.Dataset:
     """The meshes along ``sample``, each padded to the largest."""
     if not meshes:
         raise ValueError("The list of Datasets is empty. Give one for each sample.")
     meshes = [mesh if "sample" in mesh.dims else mesh.expand_dims("sample") for mesh in meshes]
+    counts = {_count_name(dim) for dim in meshes[0].dims}
     for place, mesh in enumerate(meshes):
-        odd = {*mesh.variables, *mesh.dims} ^ {*meshes[0].variables, *meshes[0].dims}
+        odd = ({*mesh.variables, *mesh.dims} ^ {*meshes[0].variables, *meshes[0].dims}) - counts
         if odd:
             raise ValueError(
                 f"Only one of the Datasets 0 and {place} has {sorted(map(str, odd))}. Give each "
                 "the same variables, coordinates and dimensions."
             )
     space = {dim for array in meshes[0].values() for dim in space_of(array)}
-    ragged = [dim for dim in space if len({mesh.sizes[dim] for mesh in meshes}) > 1]
+    if CELL_POINTS in meshes[0].coords:
+        space |= {POINT, CELL} & meshes[0].sizes.keys()
+        widest = max(mesh.sizes[VERTEX] for mesh in meshes)
+        meshes = [_padded(mesh, {VERTEX: widest}) for mesh in meshes]
+    ragged = [
+        dim
+        for dim in sorted(space)
+        if any(x.sizes[dim] != meshes[0].sizes[dim] or _count_name(dim) in x for x in meshes)
+    ]
     if len(space) == 1 and not _same_labels(meshes, *space):
         ragged = [*space]
     sizes = {dim: max(mesh.sizes[dim] for mesh in meshes) for dim in ragged}
     try:
-        stacked = xr.concat(
+        return xr.concat(
             [_as_sample(mesh, space, sizes) for mesh in meshes],
             "sample",
             data_vars="all",
@@ -136,7 +148,6 @@ def _stacked(meshes: list[xr.Dataset]) -> xr.Dataset:
             f"The Datasets cannot be stacked: {error}. They may differ in their points alone; "
             "give them the same times and levels."
         ) from error
-    return stacked
 
 
 def _same_labels(meshes: Sequence[xr.Dataset], dim: str) -> bool:
@@ -147,10 +158,10 @@ def _as_sample(mesh: xr.Dataset, space: set[str], sizes: dict[str, int]) -> xr.D
     """Padded to these sizes, with coordinates of its own."""
     samples = mesh.sizes["sample"]
     for dim, size in sizes.items():
-        counts = np.full(samples, mesh.sizes[dim])
+        counts = np.full(samples, mesh.coords.get(_count_name(dim), mesh.sizes[dim]))
         along = dim
         if dim in mesh.indexes and mesh[dim].dtype.kind == "f":  # These labels are positions.
-            along = "point"
+            along = POINT
             mesh = mesh.rename_dims({dim: along}).drop_indexes(dim)
         elif dim in mesh.indexes:
             mesh = mesh.drop_indexes(dim).rename_vars({dim: f"{dim}_label"})
@@ -158,14 +169,23 @@ def _as_sample(mesh: xr.Dataset, space: set[str], sizes: dict[str, int]) -> xr.D
     own = {
         name: coord.variable.set_dims({"sample": samples, **coord.sizes})
         for name, coord in mesh.coords.items()
-        if name not in mesh.indexes and {*coord.dims} <= {*space, "point"}
+        if name not in mesh.indexes and {*coord.dims} <= {*space, POINT, VERTEX}
     }
     return mesh.assign_coords(own)
 
 
 def _padded(data: xr.Dataset, sizes: dict[str, int]) -> xr.Dataset:
-    """With NaN at the end of each of these dimensions, up to its size."""
+    """With NaN at the end of each of these dimensions, up to its size. Cells stay integers."""
     if all(data.sizes[dim] == size for dim, size in sizes.items()):
         return data
     widths = {dim: (0, size - data.sizes[dim]) for dim, size in sizes.items()}
-    return data.pad(widths, keep_attrs=True)
+    cells = {
+        name: coord.pad(
+            {dim: widths[dim] for dim in widths if dim in coord.dims},
+            constant_values=_CELL_PADDING[str(name)],
+            keep_attrs=True,
+        )
+        for name, coord in data.coords.variables.items()
+        if name in _CELL_PADDING
+    }
+    return data.pad(widths, keep_attrs=True).assign_coords(cells)

@@ -13,7 +13,8 @@ from sciuq.data.axes import standardize
 from sciuq.data.catalog import Entry, read_catalog
 from sciuq.data.combine import combined
 from sciuq.data.lazy import chunked
-from sciuq.data.readers import read
+from sciuq.data.pde import Dims, joined, read_simulations
+from sciuq.data.readers import read, simulation_files, tensors
 from sciuq.data.sources import found
 from sciuq.data.tables import from_table, is_table, read_tables
 
@@ -23,6 +24,7 @@ Source = str | os.PathLike[str]
 def open_dataset(
     source: Source | Iterable[Source],
     *,
+    dims: Dims | None = None,
     rename: Mapping[str, str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     accumulate: str | None = None,
@@ -34,8 +36,14 @@ def open_dataset(
     Files may divide the data by variable, time or level. The axes come back named ``time``
     (sorted), ``level`` (in hPa), ``latitude`` and ``longitude``.
 
+    It reads the files of simulations too: PDEBench's, The Well's and other HDF5 files, ``.npz``,
+    ``.npy``, ``.mat`` and ``.pt`` files, and meshes. Several of those are joined along ``sample``.
+
     Args:
         source: A file, store, folder, glob, Zarr URL or catalog name, or a list of them.
+        dims: The names of the axes, for files that do not state them: one tuple, such as
+            ``("sample", "time", "x")``, or a dict with a tuple for each array to read. For
+            numbered files of meshes, ``"time"`` or ``"sample"`` says what the numbers count.
         rename: Old names to new, for variables and dimensions.
         storage_options: Passed to fsspec, for a URL.
         accumulate: Sums hourly totals, such as ERA5's ``tp``, over a period such as ``"6h"``.
@@ -46,7 +54,7 @@ def open_dataset(
     paths: dict[str, Entry | None] = {}
     for one in sources:
         paths |= found(os.fspath(one), known, Path())
-    return open_paths(paths, rename or {}, storage_options, accumulate)
+    return open_paths(paths, rename or {}, storage_options, accumulate, dims)
 
 
 def open_paths(
@@ -54,18 +62,29 @@ def open_paths(
     rename: Mapping[str, str],
     options: Mapping[str, Any] | None,
     accumulate: str | None,
+    dims: Dims | None = None,
 ) -> xr.Dataset:
     """`open_dataset`, for the paths that `found` gives."""
     if not paths:
         raise ValueError("The list of sources is empty. Give at least one file.")
+    # Earlier releases gave HDF5 files the netCDF library's names, which a program may rename.
+    is_phony = dims is None and any(str(name).startswith("phony_dim_") for name in rename)
+    simulations = {} if is_phony else {path: simulation_files(path) for path in paths}
+    if dims is not None and not any(simulations.values()):
+        raise ValueError(
+            f"{next(iter(paths))} names its own axes, so dims does not apply. Leave it out, and "
+            "change any name with rename."
+        )
     if all(map(is_table, paths)):
         table = read_tables(paths)
         _check_renamed(rename, set(table.columns))
         data = _prepared(from_table(table.rename(columns=rename)))
         return data if accumulate is None else summed(marked(data), accumulate)
-    parts: dict[str, xr.Dataset] = {}
+    parts = _simulated({file: paths[x] for x in simulations for file in simulations[x]}, dims)
     closers: list[Callable[[], None]] = []
     for path, entry in paths.items():  # In turn: the netCDF library crashes on several threads.
+        if simulations.get(path):
+            continue
         entry_options = entry.storage_options if entry else None
         for label, part in read(path, options or entry_options).items():
             if not part.data_vars:
@@ -81,6 +100,17 @@ def open_paths(
         array.encoding["source"] = next(iter(paths))  # `check_summed` reads it.
     data.set_close(partial(_close, closers))
     return data
+
+
+def _simulated(files: Mapping[str, Entry | None], dims: Dims | None) -> dict[str, xr.Dataset]:
+    """The files of simulations as one Dataset, by a name for messages; or nothing."""
+    parts = {}
+    for entry in {id(entry): entry for entry in files.values()}.values():
+        own = [file for file in files if files[file] is entry]
+        own_dims = entry.dims if entry and dims is None else dims
+        for path, part in read_simulations(own, own_dims, tensors).items():
+            parts[path] = _renamed(part, entry.rename if entry else {})
+    return {next(iter(files)): joined(parts)} if parts else {}
 
 
 def _check_renamed(rename: Mapping[str, str], held: set[str]) -> None:

@@ -16,12 +16,11 @@ from dask.tokenize import tokenize
 from dask.utils import format_bytes
 
 from sciuq.data.netcdf3 import check_whole
-from sciuq.data.sources import data_in, is_store
+from sciuq.data.pde import is_simulation
+from sciuq.data.sources import data_in, is_store, simulations_in
 from sciuq.data.stamps import stamp
 from sciuq.data.zarr_stores import open_store
 from sciuq.limits import UNZIPPED_BYTES, UNZIPPED_FILES
-
-_TENSORS = (".pt", ".pth")  # These are zips too.
 
 # The first bytes of each kind of file.
 _ZIP = b"PK\x03\x04"
@@ -29,9 +28,6 @@ _GRIB = b"GRIB"
 
 _CUT_GRIB_ENDS = (b"G", b"GR", b"GRI", b"GRIB")
 """How a GRIB file ends if it is cut within the first bytes of a message."""
-
-_TENSOR_SPACE = (["point"], ["row", "column"], ["layer", "row", "column"])
-"""The names of a tensor's space dimensions, if it has one, two or three."""
 
 
 def read(
@@ -44,8 +40,6 @@ def read(
     """
     if "://" in path or Path(path).is_dir():
         return {path: open_store(path, options)}
-    if Path(path).suffix in _TENSORS:
-        return {path: _tensors(path)}
     if not _begins(path, _ZIP):
         return _file(path, path, forecasts)
     folder = _unzipped(Path(path))
@@ -59,6 +53,20 @@ def read(
     if not parts:
         raise ValueError(f"{path} is a zip with no netCDF, GRIB or Zarr data in it. Leave it out.")
     return parts
+
+
+def simulation_files(path: str) -> list[str]:
+    """The file itself if it is a simulation's, or those in a zip that holds no other data."""
+    if "://" in path or Path(path).is_dir():
+        return []
+    if is_simulation(path):
+        return [path]
+    if not _begins(path, _ZIP):
+        return []
+    folder = _unzipped(Path(path))
+    if data_in(folder, deep=True):
+        return []
+    return [file for file in map(str, simulations_in(folder, deep=True)) if is_simulation(file)]
 
 
 def _begins(path: str, magic: bytes) -> bool:
@@ -130,21 +138,27 @@ def _without_grib_scalars(part: xr.Dataset, *more: str) -> xr.Dataset:
     return part.drop_vars([name for name in scalars if name not in kept])
 
 
-def _tensors(path: str) -> xr.Dataset:
-    """NeuralOperator's sets: ``x`` and ``y`` by sample. If ``y`` has one more axis, that is time."""
+def tensors(path: str) -> dict[str, np.ndarray]:
+    """The tensors and numbers in a file of PyTorch's. A tensor by itself takes the file's name."""
     import torch
 
     try:
         held = torch.load(path, map_location="cpu", weights_only=True)
-        x, y = (held[name].float().numpy() for name in "xy")
-        space = _TENSOR_SPACE[x.ndim - 2]
-        time = {"time": np.arange(y.shape[1])} if y.ndim > x.ndim else {}
-        return xr.Dataset({"x": (["sample", *space], x), "y": (["sample", *time, *space], y)}, time)
+        by_name = held if isinstance(held, Mapping) else {Path(path).stem: held.detach()}
+        arrays = {}
+        for name, value in by_name.items():
+            if isinstance(value, torch.Tensor):
+                is_short = value.dtype in (torch.bfloat16, torch.float16)
+                arrays[str(name)] = (value.float() if is_short else value).numpy(force=True)
+            elif isinstance(value, int | float):
+                arrays[str(name)] = np.array(value)
     except Exception as error:  # Any object may be in the file, and PyTorch refuses most.
         raise ValueError(
-            f"{path} is not one of NeuralOperator's sets: a dict of the tensors x and y, on one grid. "
-            "Put its values in an xarray Dataset."
+            f"{path} is neither a tensor nor a dict of tensors, as NeuralOperator's sets are, and "
+            "sciuq loads no other objects. If it is cut short, download it again; or else save its "
+            "values with torch.save({'x': x, 'y': y}, path)."
         ) from error
+    return arrays
 
 
 def _unzipped(path: Path) -> Path:

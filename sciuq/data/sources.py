@@ -5,6 +5,7 @@ import glob
 from pathlib import Path
 
 from sciuq.data.catalog import Catalog, Entry
+from sciuq.data.pde import simulations_among
 from sciuq.data.yaml_files import shortened
 from sciuq.limits import NAME_LENGTH, PATH_LENGTH
 
@@ -39,7 +40,7 @@ def found(source: str, catalog: Catalog, folder: Path) -> dict[str, Entry | None
     if entry is None:
         names = difflib.get_close_matches(source, catalog.datasets, n=_MOST_NAMED, cutoff=0)
         raise FileNotFoundError(
-            f"No netCDF file, GRIB file or Zarr store matches {source!r} in {folder.resolve()}. Check "
+            f"No file or store of data matches {source!r} in {folder.resolve()}. Check "
             f"the path, or name a catalog entry: {', '.join(names)}."
         )
     _check_length(entry.path)
@@ -77,7 +78,15 @@ def matches(source: str, folder: Path) -> list[str]:
         pattern = str(path.absolute().relative_to(root)) if given.parts else ""
         paths = [root / name for name in glob.glob(pattern, root_dir=root, recursive=True)]
         paths = [path for path in paths if path.suffix != ".idx"]  # cfgrib leaves these.
-    return sorted(str(inner.resolve()) for path in paths for inner in data_in(path))
+    data = [inner for path in paths for inner in data_in(path)]
+    data = data or [inner for path in paths for inner in simulations_in(path)]
+    return sorted(str(inner.resolve()) for inner in data)
+
+
+def simulations_in(folder: Path, deep: bool = False) -> list[Path]:
+    """The files of arrays or meshes in a folder or, if ``deep``, anywhere below it."""
+    inside = sorted(folder.rglob("*") if deep else folder.iterdir())
+    return simulations_among([item for item in inside if not item.name.startswith(".")])
 
 
 def data_in(path: Path, deep: bool = False) -> list[Path]:

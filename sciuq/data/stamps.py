@@ -73,7 +73,7 @@ class Files(ABC):
 
 
 class OneFile(Files):
-    """A netCDF or a GRIB file."""
+    """A netCDF, GRIB, HDF5 or NumPy file."""
 
     def __init__(self, path: str, name: str) -> None:
         self.label = f"{name!r} in {path}"

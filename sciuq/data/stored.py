@@ -64,6 +64,14 @@ class Stored:
         stored.dtype = dtype
         return stored
 
+    @classmethod
+    def in_file(cls, array: Any, path: str, name: str) -> Self:
+        """From an array of a reader's own, with a shape and a type, which takes slices."""
+        files = OneFile(path, name)
+        validity = Validity.of(files.label, array.dtype, {}, {}, is_netcdf=False)
+        identity = tokenize(files.label, str(array.dtype))
+        return cls(Unread(array, [], [], None), files, validity, identity)
+
     def __getitem__(self, slices: Any) -> np.ndarray:
         try:
             values = np.asarray(self._unread.array[slices])

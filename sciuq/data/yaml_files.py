@@ -33,6 +33,11 @@ def _split_at_commas(given: Any) -> Any:
 
 Names = Annotated[list[str], pydantic.BeforeValidator(_split_at_commas)]
 """A list of names, which may also be written as ``a, b``."""
+NamedAxes = Annotated[
+    Annotated[Names, pydantic.Tag(" ")] | Annotated[dict[str, Names], pydantic.Tag("")],
+    pydantic.Discriminator(lambda given: "" if isinstance(given, dict) else " "),
+]
+"""The ``dims`` of `open_dataset`: one list, or one for each array. Blank tags stay out of messages."""
 
 
 class _UnknownKeys(ValueError):

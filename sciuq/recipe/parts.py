@@ -30,7 +30,9 @@ def opened(source: list[str] | Factory, settings: Data, folder: Path) -> xr.Data
         paths: dict[str, Any] = {}
         for name in source:
             paths |= found(name, catalog, folder)
-        data = open_paths(paths, settings.rename, settings.storage_options, settings.accumulate)
+        data = open_paths(
+            paths, settings.rename, settings.storage_options, settings.accumulate, settings.dims
+        )
     for dim, labels in settings.select.items():
         data = _selected(data, dim, labels)
     return as_dataset(data)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from sciuq.data import Names, Section
+from sciuq.data import NamedAxes, Names, Section
 from sciuq.limits import COUNTS
 
 _DATE = r"\d{4}-\d\d?(-\d\d?([T ].+)?)?"  # a year and a month, and perhaps a day and its time
@@ -123,6 +123,7 @@ Labels = Annotated[Annotated[Axis, Tag(_SECTION)] | Annotated[list[float], Tag(_
 
 class Data(Section):
     source: Source
+    dims: NamedAxes | None = None
     rename: dict[str, str] = {}
     select: dict[str, float | list[float]] = {}
     accumulate: str | None = None
