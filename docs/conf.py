@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sphinx.addnodes import pending_xref
+
 import sciuq
 
 DOCS = Path(__file__).resolve().parent
@@ -33,7 +35,6 @@ default_role = "py:obj"
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
-python_maximum_signature_line_length = 90
 toc_object_entries_show_parents = "hide"
 
 
@@ -42,7 +43,8 @@ def read_page(app, name, source):
     origin = STAND_INS.get(name, page)
     if origin != page:
         app.env.note_dependency(origin)
-        source[0] = origin.read_text("utf-8")
+        title, body = source[0].partition("\n")[0], origin.read_text("utf-8").partition("\n")[2]
+        source[0] = f"{title}\n{body}"
     if name == "api/command-line":
         app.env.note_dependency(Path(sciuq.__file__).with_name("cli.py"))
         source[0] += "\n" + commands()
@@ -68,16 +70,13 @@ def commands():
     return text[text.index("\n## ") :]
 
 
-def resolve_in_sciuq(app, env, node, content):
-    """A docstring names `Channels` or `plot.plume` without the package, in whichever module."""
-    if node.get("refdomain") != "py":
-        return None
-    target = f"sciuq.{node['reftarget']}"
-    return env.domains["py"].resolve_xref(
-        env, node.get("refdoc", ""), app.builder, "obj", target, node, content
-    )
+def prefer_near_names(app, doctree):
+    """In a docstring of `Forecaster`, `calibrate` is its method. A name may also omit its module."""
+    for node in doctree.findall(pending_xref):
+        if node.get("refdomain") == "py":
+            node["refspecific"] = True
 
 
 def setup(app):
     app.connect("source-read", read_page)
-    app.connect("missing-reference", resolve_in_sciuq)
+    app.connect("doctree-read", prefer_near_names)
