@@ -120,7 +120,7 @@ def well(path, space=(6, 4), samples=12, times=5, seed=0, reynolds=100.0, step=0
         file.attrs.update(dataset_name="simulated", grid_type="cartesian", n_spatial_dims=count)
         file.attrs.update(n_trajectories=samples, simulation_parameters=["Reynolds"])
         file.attrs["Reynolds"] = reynolds
-        well_item(file, "dimensions/time", np.arange(times, dtype="f4") * step, False, False)
+        well_item(file, "dimensions/time", np.arange(times, dtype="f4") * step, sample=False)
         for axis, size in zip(axes, space, strict=True):
             well_item(file, f"dimensions/{axis}", centres(size), False, False)
             boundary = file.create_group(f"boundary_conditions/{axis}_periodic")

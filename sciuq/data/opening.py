@@ -69,7 +69,7 @@ def open_paths(
         raise ValueError("The list of sources is empty. Give at least one file.")
     # Earlier releases gave HDF5 files the netCDF library's names, which a program may rename.
     is_phony = dims is None and any(str(name).startswith("phony_dim_") for name in rename)
-    simulations = {} if is_phony else {path: simulation_files(path) for path in paths}
+    simulations = {x: simulation_files(x) for x in paths if not (is_phony or is_table(x))}
     if dims is not None and not any(simulations.values()):
         raise ValueError(
             f"{next(iter(paths))} names its own axes, so dims does not apply. Leave it out, and "

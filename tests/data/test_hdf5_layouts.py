@@ -35,7 +35,8 @@ def test_one_dimensional_files_lose_their_surplus_time(tmp_path, parameters):
 
 def test_times_are_moved_only_if_they_are_even():
     thirds = as_times(np.linspace(0, 1000, 3001, dtype="f4"))
-    np.testing.assert_allclose(np.diff(thirds), 1 / 3, rtol=1e-6)
+    np.testing.assert_allclose(np.diff(thirds), 1 / 3, rtol=1e-9)
+    assert thirds[-1] == 1000
     uneven = np.array([0, 0.1, 0.2001, 0.3])
     np.testing.assert_array_equal(as_times(uneven), uneven)
     assert as_times(np.arange(1, 4, dtype="f4") * np.float32(1e-9)).tolist() == [1e-9, 2e-9, 3e-9]
@@ -216,6 +217,8 @@ def test_values_stay_in_the_file_and_count_by_its_stamp(tmp_path, write):
     write(path, seed=20)
     assert source_token(sciuq.open_dataset(path)) != token
     xr.testing.assert_equal(travelled, expected)
+    some = {"sample": [7, 1, 1], "time": 2, "x": slice(None, None, -2)}
+    xr.testing.assert_equal(travelled.isel(some), expected.isel(some))
 
 
 def test_a_large_file_is_cut_into_whole_fields(tmp_path):

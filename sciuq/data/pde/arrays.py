@@ -34,7 +34,7 @@ def reading(path: str, kind: str, cure: str = "download or write it again") -> I
         raise
     except Exception as error:  # Each library has errors of its own.
         raise ValueError(
-            f"{path} cannot be read as {kind} ({error or type(error).__name__}). If it is damaged "
+            f"{path} cannot be read as {kind} ({str(error) or type(error).__name__}). If it is damaged "
             f"or cut short, {cure}."
         ) from error
 

@@ -63,7 +63,7 @@ def named(arrays: Arrays, dims: Dims | None, label: str) -> xr.Dataset:
         shape = _squeezed(fields[name].shape)
         labelled = [dim for dim in sizes if _labels(name, dim)]
         if len(shape) == 1 and labelled:
-            fits = [(dim,) for dim in labelled if (sizes[dim],) == shape]
+            fits: list[Axes] = [(dim,) for dim in labelled if (sizes[dim],) == shape]
         elif isinstance(dims, Mapping):
             continue
         else:

@@ -134,7 +134,8 @@ def _read(path: str, time: float | None = None) -> Snapshot:
             f"{path} is in a format that meshio does not read. Save it as .vtu, as with "
             "pyvista.read(path).cast_to_unstructured_grid().save('mesh.vtu')."
         )
-    with reading(path, f"a mesh in the format {kind}"):
+    cure = "write it again; or else save it as an unstructured .vtu, with no polyhedral cells"
+    with reading(path, f"a mesh in the format {kind}", cure):
         if kind == "gmsh":  # Fluent's files have the same suffix.
             with Path(path).open("rb") as file:
                 kind = "ansys" if file.read(1) == b"(" else kind

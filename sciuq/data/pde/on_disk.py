@@ -29,10 +29,13 @@ class OnDisk(ABC):
     dtype: np.dtype
 
     def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
-        return np.asarray(self.read(index), self.dtype)
+        """Dask may pass on a list of positions, in an order that HDF5 refuses. Their span is read."""
+        spans = [x if isinstance(x, slice) else slice(np.min(x), np.max(x) + 1) for x in index]
+        within = [slice(None) if isinstance(x, slice) else x - np.min(x) for x in index]
+        return np.asarray(self.read(tuple(spans))[tuple(within)], self.dtype)
 
     @abstractmethod
-    def read(self, index: tuple[Any, ...]) -> np.ndarray: ...
+    def read(self, index: tuple[slice, ...]) -> np.ndarray: ...
 
     def lazy(self, dims: Sequence[str]) -> xr.Variable:
         """In chunks of whole fields. The axes in ``dims`` are in the file's order."""
@@ -63,23 +66,21 @@ class InHdf5(OnDisk):
         name = self.name.partition("/")[2]
         return replace(self, name=name, shape=(len(groups), *self.shape), groups=tuple(groups))
 
-    def read(self, index: tuple[Any, ...]) -> np.ndarray:
+    def read(self, index: tuple[slice, ...]) -> np.ndarray:
         import h5py
 
         with h5py.File(self.path, "r") as file:
             if not self.groups:
                 return np.asarray(file[self.name][index])
-            groups = np.array(self.groups)[index[0]]
-            datasets = [file[group][self.name] for group in groups.flat]
+            datasets = [file[group][self.name] for group in self.groups[index[0]]]
             for dataset in datasets:
                 if dataset.shape != self.shape[1:]:
                     raise ValueError(f"{dataset.name} is {dataset.shape}, not {self.shape[1:]}")
-            values = np.stack([dataset[index[1:]] for dataset in datasets])
-        return values if groups.ndim else values[0]
+            return np.stack([dataset[index[1:]] for dataset in datasets])
 
 
 class InNpy(OnDisk):
-    def read(self, index: tuple[Any, ...]) -> np.ndarray:
+    def read(self, index: tuple[slice, ...]) -> np.ndarray:
         return np.array(np.load(self.path, mmap_mode="r", allow_pickle=False)[index])
 
 

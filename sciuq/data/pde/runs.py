@@ -18,7 +18,8 @@ _STEP_SHARE = 1e-2
 """No time is moved by more than this share of a step."""
 _SAME_TIME = 1e-3
 """Two runs' times are the same within this share of a step, as they are for a `Timeline`."""
-_MOST_DECIMALS = 30
+_STEP_DIGITS = 4
+"""A step that needs more digits than this is no decimal, but a fraction such as a ninth."""
 
 
 def as_times(times: np.ndarray) -> np.ndarray:
@@ -26,15 +27,17 @@ def as_times(times: np.ndarray) -> np.ndarray:
     if times.dtype.kind != "f":
         return times
     values = times.astype(float)
-    if len(values) < 2 or not np.isfinite(values).all():
+    if len(values) < 2 or not np.isfinite(values).all() or values[0] == values[-1]:
         return values
     step = (values[-1] - values[0]) / (len(values) - 1)
     slack = min(_ROUNDING * np.abs(values).max(), _STEP_SHARE * abs(step))
-    for decimals in range(_MOST_DECIMALS):
-        even = round(values[0], decimals) + round(step, decimals) * np.arange(len(values))
-        if np.abs(even - values).max() <= slack:
-            return np.asarray(even.round(decimals))
-    return values
+    fewest = -int(np.floor(np.log10(abs(step))))
+    candidates = [
+        (round(values[0], places) + round(step, places) * np.arange(len(values))).round(places)
+        for places in range(fewest, fewest + _STEP_DIGITS)
+    ]
+    candidates.append(np.linspace(values[0], values[-1], len(values)))
+    return next((even for even in candidates if np.abs(even - values).max() <= slack), values)
 
 
 def with_times(data: xr.Dataset, times: np.ndarray, label: str) -> xr.Dataset:
