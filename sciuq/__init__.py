@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sciuq.adapters import Adapter, Channels
     from sciuq.archive import Calibration, calibrate
     from sciuq.data import open_dataset
+    from sciuq.exporting import export
     from sciuq.forecaster import Forecaster, distill, wrap
     from sciuq.loading import load
     from sciuq.noise import Noise
@@ -27,6 +28,7 @@ __all__ = [
     "compare",
     "distill",
     "exceptions",
+    "export",
     "load",
     "nn",
     "noise",
@@ -48,6 +50,7 @@ _HOMES = {
     "Noise": "noise",
     "Forecaster": "forecaster",
     "distill": "forecaster",
+    "export": "exporting",
     "load": "loading",
     "open_dataset": "data",
     "open_forecast": "store",

@@ -191,6 +191,31 @@ def verify(
 
 
 @app.command()
+def export(
+    store: Annotated[str, typer.Argument(help="A forecast store or netCDF file.")],
+    out: Annotated[
+        str,
+        typer.Argument(
+            help="It ends in .nc, .vtu, .vti, .vtr, .vts, .vtk or .pvd. With {number} or {time} in "
+            "it, each member or start has a file."
+        ),
+    ],
+    variable: Annotated[
+        list[str] | None, typer.Option(help="Export only this, as in t_mean. Repeat it for more.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files of the same names.")
+    ] = False,
+) -> None:
+    """Write a forecast as CF netCDF for CDO and ncview, or as VTK for ParaView."""
+    import sciuq
+
+    files = sciuq.export(store, out, variables=variable or None, overwrite=overwrite)
+    others = f", and {len(files) - 1} more up to {files[-1]}" if len(files) > 1 else ""
+    print(_as_text(f"Wrote {files[0]}{others}"))
+
+
+@app.command()
 def inspect(data: Sources) -> None:
     """Show what sciuq understands of some data: its axes, variables and units."""
     from sciuq.data import described, open_dataset

@@ -18,9 +18,10 @@ from sciuq.store.names import FORMAT_VERSION, VERSION_KEY
 from sciuq.store.snapshot import Snapshot
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf"}
+_VTK = {".vtk", ".vtu", ".vts", ".vtr", ".vti", ".pvd"}
 _OTHER_FORMATS = {
     *(".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2", ".nc3"),
-    *(".h5", ".hdf", ".hdf4", ".hdf5", ".he5", ".mat", ".tif", ".tiff", ".vtk", ".vtu"),
+    *(".h5", ".hdf", ".hdf4", ".hdf5", ".he5", ".mat", ".tif", ".tiff"),
     *(".csv", ".tsv", ".txt", ".json", ".parquet", ".xls", ".xlsx"),
     *(".npy", ".npz", ".pkl", ".pickle", ".pt", ".pth", ".safetensors"),
     *(".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz"),
@@ -31,10 +32,11 @@ _OTHER_FORMATS = {
 def asks_for_netcdf(path: Location) -> bool:
     """By its suffix. It raises if that promises a format other than netCDF and Zarr."""
     suffix = PurePath(os.fspath(path)).suffix.lower()
-    if suffix in _OTHER_FORMATS:
+    if suffix in _OTHER_FORMATS | _VTK:
+        cure = "End the path in .zarr or .nc, and convert what open_forecast then gives."
         raise ValueError(
             f"write makes Zarr stores and netCDF files, and {os.fspath(path)} names a {suffix} file. "
-            "End the path in .zarr or .nc, and convert what open_forecast then gives."
+            + ("For ParaView, use sciuq.export or sciuq export." if suffix in _VTK else cure)
         )
     return suffix in _SUFFIXES
 
