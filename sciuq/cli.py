@@ -5,7 +5,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,13 @@ DryRun = Annotated[
 Sources = Annotated[list[str], typer.Argument(help="Files, folders, globs, URLs or catalog names.")]
 Forecasts = Annotated[
     str, typer.Argument(help="A file, a store, a folder, a quoted glob, a URL or a catalog name.")
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[ARRAY=]AXES",
+        help="The axes of files that do not name them, as in sample,time,x or u=sample,x,y.",
+    ),
 ]
 Thresholds = Annotated[
     list[str] | None,
@@ -168,6 +175,7 @@ def verify(
         list[str] | None,
         typer.Option(help="Observations of other times. Left out: any truth before the starts."),
     ] = None,
+    dims: Dims = None,
 ) -> None:
     """Score a forecast against the truth."""
     import sciuq
@@ -175,10 +183,11 @@ def verify(
     from sciuq.verification import assessed, at_truths_stations, scorable, scores_as_text
 
     thresholds = _thresholds(threshold or [])
+    reading: dict[str, Any] = {"accumulate": accumulate, "dims": _dims(dims or [])}
     files = check_free(out.expanduser(), overwrite) if out else []
     ens = sciuq.open_forecast(store)
-    data = sciuq.open_dataset(truth, accumulate=accumulate)
-    past = sciuq.open_dataset(climatology, accumulate=accumulate) if climatology else None
+    data = sciuq.open_dataset(truth, **reading)
+    past = sciuq.open_dataset(climatology, **reading) if climatology else None
     ens = at_truths_stations(scorable(ens), data)
     if out:
         options = {"title": store, "thresholds": thresholds, "climatology": past}
@@ -216,11 +225,20 @@ def export(
 
 
 @app.command()
-def inspect(data: Sources) -> None:
+def inspect(data: Sources, dims: Dims = None) -> None:
     """Show what sciuq understands of some data: its axes, variables and units."""
     from sciuq.data import described, open_dataset
 
-    _show(described(open_dataset(data)))
+    _show(described(open_dataset(data, dims=_dims(dims or []))))
+
+
+def _dims(given: list[str]) -> str | dict[str, str] | None:
+    by_array = dict(text.rpartition("=")[::2] for text in given)
+    if "" in by_array and len(given) > 1:
+        raise ValueError(
+            "Give --dims once, as in sample,time,x, or once for each array, as in u=sample,time,x."
+        )
+    return by_array.get("", by_array or None)
 
 
 def _thresholds(given: list[str]) -> dict[str, list[float]]:

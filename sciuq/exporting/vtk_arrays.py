@@ -46,7 +46,8 @@ class Array:
             values = values.astype(np.uint8 if values.dtype == bool else np.float32)
         if self.places:
             whole = np.zeros((self.tuples, *[len(POSITIONS)] * len(own)), values.dtype)
-            whole[:, *np.ix_(*self.places.values())] = values
+            index: Any = (..., *np.ix_(*self.places.values()))
+            whole[index] = values
             values = whole
         return values.reshape(self.tuples, self.components)
 
