@@ -1,12 +1,16 @@
-"""The report's pictures. Each function returns a matplotlib Figure, and all but `maps` take ``ax``."""
+"""Pictures of forecasts and their scores. Each function returns a matplotlib Figure.
+
+`maps`, `stamps` and `chances` lay out a figure of their own, and the others take ``ax``.
+"""
 
 from sciuq.plot.cases import error_by_spread, novelty, plume
-from sciuq.plot.fields import maps
+from sciuq.plot.fields import chances, maps, stamps
 from sciuq.plot.page import report as report
 from sciuq.plot.scales import spectra, spread_by_scale, spread_skill_by_scale
 from sciuq.plot.scores import rank_histogram, reliability, scores_by_lead, spread_skill
 
 __all__ = [
+    "chances",
     "error_by_spread",
     "maps",
     "novelty",
@@ -18,4 +22,5 @@ __all__ = [
     "spread_by_scale",
     "spread_skill",
     "spread_skill_by_scale",
+    "stamps",
 ]

@@ -1,6 +1,6 @@
 """What all figures share. They are made without pyplot, so they need no display and leave no state."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sciuq.plot.labels import wrapped
 from sciuq.store import LEAD
 from sciuq.verification import BEYOND_LABEL, beyond_calibration
 
@@ -18,6 +19,7 @@ GREEN = "#3b8f5a"  # quantiles
 GREY = "0.5"  # lines to compare with
 PLAIN: dict[str, Any] = {"parse_math": False}
 """For any text from a user's files, in which dollar signs would start a formula."""
+_CAPTION_SIZE = 8  # points
 _HEIGHT = 3.2  # inches
 _LONGEST_IN_HOURS = pd.Timedelta("3D")  # Longer leads are shown in days.
 
@@ -27,6 +29,15 @@ def canvas(ax: Axes | None, width: float = 4.5) -> tuple[Any, Axes]:
     ax = ax or Figure(figsize=(width, _HEIGHT), layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
     return ax.get_figure(root=True), ax
+
+
+def entitle(ax: Axes, title: str, phrases: Sequence[str]) -> None:
+    """Sets the title, with a caption in small print between it and the axes."""
+    caption = wrapped(phrases, ax.bbox.width / ax.figure.dpi, _CAPTION_SIZE)
+    place: Any = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
+    style = {"ha": "center", "va": "bottom", "size": _CAPTION_SIZE, "color": "0.25"}
+    ax.annotate(caption, (0.5, 1), **place | style | PLAIN)
+    ax.set_title(title, pad=9 + 1.25 * _CAPTION_SIZE * (1 + caption.count("\n")), **PLAIN)
 
 
 def legend(ax: Axes) -> None:

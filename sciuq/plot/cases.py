@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from sciuq.data import Data, as_dataset, space_of
+from sciuq.data import CELL, CELL_TYPE, Data, as_dataset, is_component, space_of
 from sciuq.plot.canvas import (
     BLUE,
     GREEN,
@@ -17,16 +17,19 @@ from sciuq.plot.canvas import (
     ORANGE,
     PLAIN,
     canvas,
-    last_case,
+    entitle,
     lead_axis,
     legend,
     single,
 )
-from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, coverage_of, with_true_summaries
+from sciuq.plot.captions import constants, occasion, subject
+from sciuq.plot.quantities import quantity_of
+from sciuq.plot.selection import Component, select
+from sciuq.plot.views import cell_centres, mesh_positions
+from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, with_true_summaries
 from sciuq.verification import (
     as_it_stands,
     case_dims,
-    is_simultaneous,
     mean_of,
     nearest_point,
     quantiles_of,
@@ -47,19 +50,34 @@ def plume(
     truth: Data | None = None,
     *,
     point: Mapping[str, float] | None = None,
+    component: Component = None,
+    units: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The last case's members, mean, bounds and quantiles by lead, at one point.
+    """Draws the last case's members, mean, bounds and quantiles by lead, at one point.
 
     Args:
+        ens: A forecast with leads.
+        name: The variable.
+        truth: What came about.
         point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken, and one outside
-            the domain is refused. Left out, that with the most spread at the last lead.
+            the domain is refused. Left out, it is that with the most spread at the last lead.
+        component: As in `maps`.
+        units: As in `maps`.
+        ax: The axes to draw on. Left out, a new figure is made.
+
+    Returns:
+        The figure. Beneath its title it names the variable and the start.
     """
-    ens = last_case(as_it_stands(ens))
+    case = select(ens, name, truth, component, units, every_lead=True)
+    ens = case.ens
     if LEAD not in ens.dims:
         raise ValueError("A plume runs along the leads, and a steady problem has none. Use maps.")
-    mean = mean_of(ens, name)
+    mean = case.stored_mean
     spread = single(spread_of(ens, name).isel({LEAD: -1}), *space_of(mean)).compute()
+    if CELL in spread.dims:
+        centres = {axis.name: cell_centres(ens, axis) for axis in mesh_positions(ens)}
+        spread = spread.drop_vars(CELL_TYPE, errors="ignore").assign_coords(centres)
     where = _chosen_point(spread, point)
 
     def line(array: xr.DataArray) -> np.ndarray:
@@ -67,29 +85,25 @@ def plume(
 
     figure, ax = canvas(ax, 7)
     x = lead_axis(ax, ens[LEAD])
-    coverage = coverage_of(ens, name)
-    if coverage:
-        lower = line(ens[f"{name}_lower"])
-        upper = line(ens[f"{name}_upper"])
-        label = f"{100 * coverage:g}% bounds"
-        if is_simultaneous(ens, name):
-            label += " for the whole field"
-        ax.fill_between(x, lower, upper, color=BLUE, alpha=0.15, label=label)
+    shown = case.quantity.value
+    if bounds := case.bounds():
+        label, lower, upper = bounds
+        ax.fill_between(x, line(lower), line(upper), color=BLUE, alpha=0.15, label=label)
     if name in ens:
-        members = line(ens[name].isel({MEMBER: slice(_MOST_MEMBERS)}))
+        members = shown(line(ens[name].isel({MEMBER: slice(_MOST_MEMBERS)})))
         style = "-" if len(x) > 1 else "_"
         lines = ax.plot(x, members, style, color=BLUE, lw=0.6, alpha=0.45)
         lines[0].set_label("members")
     quantiles = quantiles_of(ens, name)
     if quantiles is not None:
-        lines = ax.plot(x, line(quantiles), "--" if len(x) > 1 else "_", color=GREEN, lw=1.2)
+        style = "--" if len(x) > 1 else "_"
+        lines = ax.plot(x, shown(line(quantiles)), style, color=GREEN, lw=1.2)
         lines[0].set_label(_quantiles_label(quantiles[QUANTILE].values))
-    ax.plot(x, line(mean), ".-", color=BLUE, lw=2, label="mean")
+    ax.plot(x, shown(line(mean)), ".-", color=BLUE, lw=2, label="mean")
     if truth is not None:
-        observed = line(truth_for(mean, as_dataset(truth)))
-        ax.plot(x, observed, ".-", color=ORANGE, lw=2, label="truth")
-    ax.set_title(_point_title(spread, where), **PLAIN)
-    ax.set_ylabel(mean.attrs.get("units", ""), **PLAIN)
+        ax.plot(x, shown(line(case.stored_truth)), ".-", color=ORANGE, lw=2, label="truth")
+    entitle(ax, _point_title(spread, where), [case.title, *occasion(mean), *constants(mean)])
+    ax.set_ylabel(case.quantity.units, **PLAIN)
     legend(ax)
     return figure
 
@@ -117,27 +131,52 @@ def _point_title(field: xr.DataArray, where: Mapping[Hashable, np.intp]) -> str:
         if coord.ndim and coord.dtype.kind in "fiu":
             value = coord.isel(where, missing_dims="ignore").item()
             labels.append(f"{key} {value:.4g}")
+        elif coord.ndim and key in field.dims:  # such as a station's name
+            labels.append(f"{key} {coord.values[where[key]]}")
     return f"At {', '.join(labels)}" if labels else "At one point"
 
 
 def error_by_spread(ens: xr.Dataset, name: str, truth: Data, *, ax: Axes | None = None) -> Figure:
-    """The RMSE and the spread in each tenth of the predictions, ranked by spread, at the first lead."""
+    """Draws the RMSE and the spread in each tenth of the predictions, ranked by spread.
+
+    It pools the points of all the cases at the first lead, and any levels and components.
+
+    Args:
+        ens: A forecast.
+        name: The variable.
+        truth: What came about.
+        ax: The axes to draw on. Left out, a new figure is made.
+
+    Returns:
+        The figure. Beneath its title it names the variable, the cases and the lead.
+    """
     ens = as_it_stands(ens).isel({LEAD: [0]}, missing_dims="ignore")
-    every = math.ceil(mean_of(ens, name).size / _MOST_VALUES)
+    whole = mean_of(ens, name)
+    quantity = quantity_of(whole)
+    every = math.ceil(whole.size / _MOST_VALUES)
     longest = max(case_dims(ens), key=lambda dim: ens.sizes[dim])
     ens = ens.isel({longest: slice(None, None, every)})
     mean = mean_of(ens, name)
     error = mean - truth_for(mean, as_dataset(truth)).variable
-    spreads, errors = _root_mean_squares_by_tenth(spread_of(ens, name), error)
+    by_tenth = _root_mean_squares_by_tenth(spread_of(ens, name), error)
+    spreads, errors = quantity.difference(by_tenth)
 
     figure, ax = canvas(ax)
     tenths = np.arange(1, 1 + len(spreads))
     ax.plot(tenths, spreads, ".-", color=BLUE, label="spread")
     ax.plot(tenths, errors, ".-", color=ORANGE, label="RMSE")
-    ax.set(title="Error, ranked by spread", xlabel="tenth of the predictions", ylim=(0, None))
+    parts = [f"component {label.item()}" for label in _selected_components(whole)]
+    entitle(ax, "Error, ranked by spread", [subject(whole, quantity), *parts, *occasion(mean)])
+    ax.set(xlabel="tenth of the predictions", ylim=(0, None))
+    ax.set_ylabel(quantity.units, **PLAIN)
     ax.set_xticks([1, 10], ["most trusted", "least"])
+    ax.tick_params(axis="x", pad=6)  # The first label reaches beneath the other axis's 0.
     legend(ax)
     return figure
+
+
+def _selected_components(field: xr.DataArray) -> list[xr.DataArray]:
+    return [coord for key, coord in field.coords.items() if is_component(key) and coord.size == 1]
 
 
 def _root_mean_squares_by_tenth(spread: xr.DataArray, error: xr.DataArray) -> np.ndarray:
@@ -152,7 +191,15 @@ def _root_mean_squares_by_tenth(spread: xr.DataArray, error: xr.DataArray) -> np
 
 
 def novelty(ens: xr.Dataset, *, ax: Axes | None = None) -> Figure:
-    """A histogram of the cases' novelty, with those that are flagged apart."""
+    """Draws a histogram of the cases' novelty, with those that are flagged apart.
+
+    Args:
+        ens: A forecast of a calibrated model.
+        ax: The axes to draw on. Left out, a new figure is made.
+
+    Returns:
+        The figure.
+    """
     ens = with_true_summaries(ens)
     if NOVELTY not in ens or FLAG not in ens:
         raise ValueError("This forecast has no novelty. Calibrate, and forecast again.")

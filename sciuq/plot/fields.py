@@ -1,47 +1,27 @@
-"""Pictures of one case: maps on the Earth, and fields on a grid, a line or a mesh."""
+"""Pictures of one case's fields: its mean and spread, its members, and its chances."""
 
-from functools import cache
-from importlib import resources
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-import cartopy.crs as ccrs
 import numpy as np
 import xarray as xr
-from cartopy.io.shapereader import Reader
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sciuq.data import Data, as_dataset, eastward, space_of
-from sciuq.plot.canvas import BLUE, PLAIN, last_case, single
-from sciuq.store import LEAD, MEMBER, QUANTILE, threshold_dim
-from sciuq.verification import (
-    Rounding,
-    as_it_stands,
-    chances_of,
-    labels_along,
-    marked_lead_labels,
-    mean_of,
-    position_among,
-    quantiles_of,
-    spread_of,
-    truth_for,
+from sciuq.data import Data
+from sciuq.plot.colours import (
+    chance_scale,
+    error_scale,
+    spread_scale,
+    value_scale,
 )
+from sciuq.plot.marks import Quads
+from sciuq.plot.panels import TRUTH, Panel, curve_with_bounds, drawn
+from sciuq.plot.selection import Component, Selection, reached, select
+from sciuq.plot.views import View, view_of
+from sciuq.store import MEMBER, threshold_dim
+from sciuq.verification import chances_of, labels_along
 
-_COASTLINE = "coastline/ne_110m_coastline.shp"  # cartopy's own would be downloaded
-_PANEL_WIDTH = 4.0  # inches
-_PANEL_HEIGHT = 3.4  # inches
-_TOP_QUANTILE = 0.995  # where a colour scale ends, so that a few points do not set it
-_ROUND_THE_GLOBE = 300  # degrees of longitude, beyond which a map shows them all
-_POLE_TO_POLE = 100  # degrees of latitude, beyond which such a map shows the whole Earth
-_DOTS_AREA = 22_000  # square points, that a panel's dots share
-_DOT_AREAS = (1.5, 120)  # the least and the most of one dot
-
-
-class _Panel(NamedTuple):
-    title: str
-    field: xr.DataArray
-    units: str
-    colours: dict[str, Any]
+_STAMPS = 20  # of members, unless they are named
 
 
 def maps(
@@ -51,229 +31,208 @@ def maps(
     *,
     quantile: float | None = None,
     threshold: float | None = None,
+    component: Component = None,
+    section: Mapping[str, float] | None = None,
+    units: str | None = None,
+    contours: float | None = None,
 ) -> Figure:
-    """The mean, the spread and, with the truth, the mean's error, in the last case at its last lead.
+    """Draws the truth, the mean, the spread and the mean's error of the last case at its last lead.
 
-    Select another case, lead, level or region from ``ens`` first. Data with a latitude and a longitude
-    is drawn on a map. Of three space dimensions it shows the middle slice.
+    Select another case, lead, level or region from ``ens`` first. A field with a latitude and a
+    longitude is drawn on a map, and any other on its grid or mesh, to scale. A field in one
+    dimension is drawn as a curve within its bounds. The truth and the mean share a colour scale.
 
     Args:
+        ens: A forecast.
+        name: The variable.
+        truth: What came about. Without it there is neither a truth nor an error to show.
         quantile: Shows that quantile instead, as in 0.9, beside any truth.
-        threshold: Shows the chance of a value at or above it instead, beside any truth. What the
-            forecast does not state, of either, is taken from its members.
+        threshold: Shows the chance of a value at or above it instead, beside any truth. It is in
+            the forecast's own units. What the forecast does not state, of either, is taken from
+            its members.
+        component: The label of a vector's component, a pair of labels for a tensor, or
+            ``"magnitude"``, which is taken of each member. Left out, it is the first component.
+        section: Where a field in three dimensions is cut, as in ``{"y": 0.25}``. Left out, it is
+            cut in the middle of its last axis.
+        units: The units to show, as in ``"K"``. Left out, weather is shown in hPa, °C, metres of
+            geopotential height and millimetres of rain, and all else as it is stored.
+        contours: The interval between labelled contours on a grid, in the units shown, or 0 for
+            none. Left out, it is 4 hPa for sea-level pressure and 60 m for geopotential height.
+
+    Returns:
+        A figure whose heading names the variable, the case, the lead and any slice.
     """
-    ens = last_case(as_it_stands(ens)).isel({LEAD: [-1]}, missing_dims="ignore")
-    if quantile is None and threshold is None:
-        panels = _moment_panels(ens, name, truth)
-    else:
-        panels = _stated_panels(ens, name, truth, quantile, threshold)
-    ahead = f", +{marked_lead_labels(ens[LEAD])[0]}" if LEAD in ens.dims else ""
-    ahead = ahead.replace(" (", "\n(")  # A narrow map has no room for the mark beside the lead.
-    figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="compressed")
-    for column, panel in enumerate(panels, 1):
-        draw = _on_earth if _is_on_earth(panel.field) else _on_plane
-        axes, shades = draw(figure, (1, len(panels), column), panel)
-        axes.set_title(panel.title + ahead, **PLAIN)
-        if shades is None:
-            axes.set_ylabel(panel.units, **PLAIN)
-        else:
-            bar = figure.colorbar(shades, ax=axes, location="bottom", shrink=0.85, aspect=25)
-            bar.ax.locator_params(nbins=5)
-            bar.set_label(panel.units, **PLAIN)
-    return figure
-
-
-def _moment_panels(ens: xr.Dataset, name: str, truth: Data | None) -> list[_Panel]:
-    """The mean, the spread and any error."""
-    mean = mean_of(ens, name)
-    units = mean.attrs.get("units", "")
-    wanted = {"mean": mean, "spread": spread_of(ens, name)}
+    case, view = _prepared(select(ens, name, truth, component, units), section, contours)
+    if quantile is not None or threshold is not None:
+        return _stated(case, view, [] if threshold is None else [threshold], quantile)
+    wanted = {"Mean": case.mean(), "Spread": case.spread()}
     if truth is not None:
-        wanted["error"] = mean - truth_for(mean, as_dataset(truth)).variable
-    fields = _computed(wanted)
-    spread = fields["spread"]
-    panels = [
-        _Panel("Mean", fields["mean"], units, {"cmap": "viridis"}),
-        _Panel("Spread", spread, units, {"cmap": "YlOrRd", "vmin": 0, "vmax": _top(spread)}),
-    ]
-    if "error" in fields:
-        error = fields["error"]
-        top = _top(error)
-        panels.append(_Panel("Error", error, units, {"cmap": "RdBu_r", "vmin": -top, "vmax": top}))
-    return panels
+        wanted = {TRUTH: case.truth(), **wanted, "Error": case.error()}
+    if view.domain is None:
+        return curve_with_bounds(case, view, wanted)
 
-
-def _stated_panels(
-    ens: xr.Dataset, name: str, truth: Data | None, level: float | None, threshold: float | None
-) -> list[_Panel]:
-    """A chance, a quantile or both, and any truth. The last two share a colour scale."""
-    mean = mean_of(ens, name)
-    units = mean.attrs.get("units", "")
-    wanted = {}
-    chance_title = ""
-    if threshold is not None:
-        chance_title = f"Chance of ≥ {threshold:g} {units}".strip()
-        wanted[chance_title] = _chance(ens, name, threshold)
-    if level is not None:
-        wanted[f"Quantile {level:g}"] = _quantile(ens, name, level)
+    fields = view.computed(wanted)
+    values = {title: fields[title] for title in (TRUTH, "Mean") if title in fields}
+    shared = value_scale(values.values(), case.quantity)
+    panels = [Panel(title, field, shared, field) for title, field in values.items()]
+    spread = fields["Spread"]
+    panels.append(Panel("Spread", spread, spread_scale(spread, case.quantity), fields["Mean"]))
     if truth is not None:
-        wanted["Truth"] = truth_for(mean, as_dataset(truth))
-    fields = _computed(wanted)
-
-    shared = {"cmap": "viridis"} | _limits(fields.drop_vars(chance_title, errors="ignore"))
-    panels = []
-    for title, field in fields.items():
-        if title == chance_title:
-            panels.append(_Panel(title, field, "chance", {"cmap": "YlGnBu", "vmin": 0, "vmax": 1}))
-        else:
-            panels.append(_Panel(str(title), field, units, shared))
-    return panels
+        error = fields["Error"]
+        panels.append(Panel("Error (mean − truth)", error, error_scale(error, case.quantity)))
+    note = "The contours over the spread are the mean's." if case.quantity.interval else ""
+    return drawn(case, view, panels, note)
 
 
-def _quantile(ens: xr.Dataset, name: str, level: float) -> xr.DataArray:
-    """The stated one, or else the members'."""
-    if not 0 < level < 1:
-        raise ValueError(f"quantile is a share between 0 and 1, as in 0.9, not {level!r}.")
-    stated = _stated(ens, name, quantiles_of(ens, name), QUANTILE, level)
-    if stated is not None:
-        return stated
-    return ens[name].compute().quantile(level, MEMBER, skipna=False).drop_vars(QUANTILE)
+def stamps(
+    ens: xr.Dataset,
+    name: str,
+    truth: Data | None = None,
+    *,
+    members: Sequence[int] | None = None,
+    component: Component = None,
+    section: Mapping[str, float] | None = None,
+    units: str | None = None,
+    contours: float | None = None,
+) -> Figure:
+    """Draws postage stamps: a small picture of each member of the last case at its last lead.
 
+    Args:
+        ens: A forecast with members.
+        name: The variable.
+        truth: What came about, which takes the first panel.
+        members: The labels of the members to show, as in ``range(50)``. Left out, they are the
+            first 20.
+        component: As in `maps`.
+        section: As in `maps`.
+        units: As in `maps`.
+        contours: As in `maps`.
 
-def _chance(ens: xr.Dataset, name: str, threshold: float) -> xr.DataArray:
-    """The stated one, or else the share of the members."""
-    stated = _stated(ens, name, chances_of(ens, name), threshold_dim(name), threshold)
-    if stated is not None:
-        return stated
-    members = ens[name]
-    reached = members >= Rounding.of(members.dtype).reached(threshold)
-    return reached.where(members.notnull()).mean(MEMBER, skipna=False)
-
-
-def _stated(
-    ens: xr.Dataset, name: str, array: xr.DataArray | None, dim: str, label: float
-) -> xr.DataArray | None:
-    """The array at one label. If it lacks that, there must be members to take its place."""
-    labels = labels_along(array, dim)
-    position = position_among(labels, label)
-    if array is not None and position is not None:
-        return array.isel({dim: position}, drop=True)
-    if name not in ens:
-        argument = "quantiles" if dim == QUANTILE else "thresholds"
+    Returns:
+        A figure whose panels share one colour scale.
+    """
+    case, view = _prepared(select(ens, name, truth, component, units), section, contours)
+    if name not in case.ens or MEMBER not in case.ens[name].dims:
         raise ValueError(
-            f"The forecast of {name!r} has no members, and its {argument} are {list(labels)}, "
-            f"without {label:g}. Choose one of those, or forecast with it among the {argument}."
+            f"The forecast of {name!r} has no members to draw. Forecast with members, or use maps."
         )
-    return None
+    held = case.ens[MEMBER].values.tolist()
+    labels = held[:_STAMPS] if members is None else np.ravel(members).tolist()
+    if not labels or not set(labels) <= set(held):
+        raise ValueError(
+            f"members is {labels}, and the forecast's are labelled from {held[0]} to {held[-1]}. "
+            "List some of those."
+        )
+    wanted = {} if truth is None else {TRUTH: case.truth()}
+    wanted["members"] = case.quantity.value(case.ens[name].sel({MEMBER: labels}))
+    fields = view.computed(wanted, MEMBER)
+    fields |= zip([f"Member {label}" for label in labels], fields.pop("members"), strict=True)
+    scale = value_scale(fields.values(), case.quantity)
+    panels = [Panel(title, field, scale, field) for title, field in fields.items()]
+    note = f"These are {len(labels)} of its {len(held)} members." if len(labels) < len(held) else ""
+    return drawn(case, view, panels, note)
 
 
-def _computed(wanted: dict[str, xr.DataArray]) -> xr.Dataset:
-    """Fields of one case, computed together, in at most two dimensions."""
-    fields = xr.Dataset(wanted)
-    first = next(iter(wanted.values()))
-    middle_slice = {dim: fields.sizes[dim] // 2 for dim in space_of(first)[2:]}
-    fields = fields.isel(middle_slice).map(lambda field: single(field, *space_of(field)))
-    return fields.compute().squeeze()
+def chances(
+    ens: xr.Dataset,
+    name: str,
+    truth: Data | None = None,
+    *,
+    thresholds: float | Sequence[float] | None = None,
+    component: Component = None,
+    section: Mapping[str, float] | None = None,
+    units: str | None = None,
+    contours: float | None = None,
+) -> Figure:
+    """Draws the chance of a value at or above each threshold, in the last case at its last lead.
+
+    Args:
+        ens: A forecast.
+        name: The variable.
+        truth: What came about, which takes the last panel. On a grid, a line on each chance
+            encloses the points at which the truth reached that threshold.
+        thresholds: Values in the forecast's own units. Left out, they are those that the forecast
+            states chances for. For any other, the chance is the share of the members that reach it.
+        component: As in `maps`.
+        section: As in `maps`.
+        units: As in `maps`. They change how the thresholds are shown, and not how they are given.
+        contours: As in `maps`.
+
+    Returns:
+        A figure with a panel for each threshold.
+    """
+    case, view = _prepared(select(ens, name, truth, component, units), section, contours)
+    stated = labels_along(chances_of(case.ens, name), threshold_dim(name))
+    values = np.ravel(stated if thresholds is None else thresholds).tolist()
+    if not values:
+        raise ValueError(
+            f"The forecast states no chances of {name!r}. Give thresholds in its own units, as in "
+            "thresholds=[1, 10], or forecast with them."
+        )
+    return _stated(case, view, values, None)
 
 
-def _limits(fields: xr.Dataset) -> dict[str, Any]:
-    """The ends of one colour scale for all these fields, if they have any values."""
-    values = np.ravel([field.values.ravel() for field in fields.values()])
-    values = values[np.isfinite(values)]
-    if not values.size:
-        return {}
-    least, greatest = values.min(), values.max()
-    return {"vmin": least, "vmax": greatest if greatest > least else least + 1}
+def _prepared(
+    case: Selection, section: Mapping[str, float] | None, contours: float | None
+) -> tuple[Selection, View]:
+    """Only a grid has contours."""
+    view = view_of(case.ens, case.stored_mean, section, bool(contours) or case.quantity.is_smooth)
+    quantity = case.quantity
+    if contours is not None and not 0 <= contours < np.inf:
+        raise ValueError(f"contours is the interval between them, as in 4, and not {contours!r}.")
+    if not isinstance(view.marks, Quads):
+        if contours:
+            raise ValueError(
+                f"Contours are drawn on a grid in two dimensions, and {case.name!r} is not on one. "
+                "Leave contours out."
+            )
+        quantity = replace(quantity, interval=0, is_smooth=False)
+    elif contours is not None:
+        quantity = replace(
+            quantity, interval=contours, is_smooth=quantity.is_smooth or contours > 0
+        )
+    return replace(case, quantity=quantity), view
 
 
-def _top(field: xr.DataArray) -> float:
-    """The end of a colour scale. It is never 0."""
-    sizes = np.abs(field.values[np.isfinite(field.values)])
-    if not sizes.size:
-        return 1.0
-    return float(np.quantile(sizes, _TOP_QUANTILE) or 1)
+def _stated(case: Selection, view: View, thresholds: list[float], level: float | None) -> Figure:
+    """Chances, a quantile or both, and any truth. The last two share a colour scale."""
+    quantity = case.quantity
+    has_truth = case.observations is not None
+    is_outlined = has_truth and bool(thresholds) and isinstance(view.marks, Quads)
+    events = {
+        f"Chance of ≥ {round(quantity.value(value), 10):g} {quantity.units}".strip(): value
+        for value in thresholds
+    }
+    wanted = {title: case.chance(value) for title, value in events.items()}
+    if level is not None:
+        wanted[f"Quantile {level:g}"] = case.quantile(level)
+    if has_truth:
+        wanted[TRUTH] = case.stored_truth
+    fields = view.computed(wanted)
+
+    panels = []
+    is_curve = view.domain is None
+    of_chance = (
+        replace(chance_scale(quantity), units="chance") if is_curve else chance_scale(quantity)
+    )
+    for title, value in events.items():
+        outline = _excess(fields[TRUTH], value, quantity.is_smooth) if is_outlined else None
+        chance = fields.pop(title) * (1 if is_curve else 100)
+        panels.append(Panel(title, chance, of_chance, outline=outline))
+    if has_truth:
+        fields[TRUTH] = quantity.value(fields[TRUTH])
+    if fields:
+        shared = value_scale(fields.values(), quantity)
+        panels += [Panel(title, field, shared, field) for title, field in fields.items()]
+    note = (
+        "The black line bounds the area where the truth reached the threshold."
+        if is_outlined
+        else ""
+    )
+    return drawn(case, view, panels, note)
 
 
-def _is_on_earth(field: xr.DataArray) -> bool:
-    return all(dim in field.coords and field[dim].size > 1 for dim in ("latitude", "longitude"))
-
-
-def _on_earth(figure: Figure, position: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
-    """Draws a map. It gives its axes, and what a colour bar describes."""
-    regular = set(panel.field.dims) == {"latitude", "longitude"}
-    x, y, values = _sorted_grid(panel.field) if regular else _scattered_points(panel.field)
-    round_the_globe = np.ptp(x) > _ROUND_THE_GLOBE
-    whole_earth = round_the_globe and np.ptp(y) > _POLE_TO_POLE
-    middle = (x.min() + x.max()) / 2
-    centre = 0 if round_the_globe else (middle + 180) % 360 - 180
-    projection = ccrs.Robinson() if whole_earth else ccrs.PlateCarree(centre)
-    axes: Any = figure.add_subplot(*position, projection=projection)
-
-    degrees = ccrs.PlateCarree()
-    if regular:
-        shades = axes.pcolormesh(x, y, values, transform=degrees, **panel.colours)
-    else:  # Cells that fold over a pole cannot be drawn as cells.
-        area = _dot_area(len(x))
-        shades = axes.scatter(x, y, area, values, linewidths=0, transform=degrees, **panel.colours)
-
-    if whole_earth:
-        axes.set_global()
-    else:
-        half_span = np.ptp(x) / 2
-        margin = 0 if regular else 0.1 * half_span + 0.1  # Room for the outermost dots.
-        half_width = 180 if round_the_globe else half_span + margin
-        south = max(-90, y.min() - margin)
-        north = min(90, y.max() + margin)
-        axes.set(xlim=(-half_width, half_width), ylim=(south, north))
-        lines = axes.gridlines(draw_labels=["left", "bottom"], lw=0.3, color="0.6")
-        lines.xlabel_style = lines.ylabel_style = {"size": 7}
-    axes.add_geometries(_coasts(), degrees, facecolor="none", edgecolor="0.15", lw=0.5)
-    return axes, shades
-
-
-def _sorted_grid(field: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rising longitudes, rising latitudes, and the values by latitude and longitude."""
-    field = field.transpose("latitude", "longitude").sortby("latitude")
-    field = field.assign_coords(longitude=eastward(field.longitude.values)).sortby("longitude")
-    return field.longitude.values, field.latitude.values, field.values
-
-
-def _scattered_points(field: xr.DataArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The longitude, the latitude and the value of each point whose position is known."""
-    x = field["longitude"].broadcast_like(field).values.ravel()
-    y = field["latitude"].broadcast_like(field).values.ravel()
-    known = np.isfinite(x) & np.isfinite(y)
-    return eastward(x[known]), y[known], field.values.ravel()[known]
-
-
-def _on_plane(figure: Figure, position: tuple[int, ...], panel: _Panel) -> tuple[Axes, Any]:
-    """As `_on_earth`, for a grid, a mesh or a line. A line needs no colour bar."""
-    field = panel.field
-    axes = figure.add_subplot(*position)
-    coords = [c for c in field.coords.values() if c.dims == field.dims and c.dtype.kind == "f"]
-    if field.ndim == 2:
-        x, y = (field[dim] for dim in field.dims)
-        shades: Any = axes.pcolormesh(x, y, field.T, **panel.colours)
-    elif field.ndim and len(coords) > 1:
-        x, y = coords[:2]
-        area = _dot_area(int(field.count()))
-        shades = axes.scatter(x, y, area, field, linewidths=0, **panel.colours)
-        axes.set_aspect("equal")
-    else:
-        x = coords[0] if coords else xr.DataArray(np.arange(field.size), name="point")
-        order = np.argsort(x.values.ravel())
-        axes.plot(x.values.ravel()[order], field.values.ravel()[order], ".-", color=BLUE, ms=4)
-        axes.set_xlabel(str(x.name), **PLAIN)
-        return axes, None
-    axes.set_xlabel(str(x.name), **PLAIN)
-    axes.set_ylabel(str(y.name), **PLAIN)
-    return axes, shades
-
-
-def _dot_area(count: int) -> float:
-    return float(np.clip(_DOTS_AREA / max(1, count), *_DOT_AREAS))
-
-
-@cache
-def _coasts() -> list[Any]:
-    return list(Reader(str(resources.files("sciuq.plot") / _COASTLINE)).geometries())
+def _excess(truth: np.ndarray, threshold: float, is_smooth: bool) -> np.ndarray:
+    """Positive where it is reached. Unless the field is smooth, zero lies halfway between points."""
+    side = reached(xr.DataArray(truth), threshold).values - 0.5
+    return side * np.abs(truth - threshold).clip(np.finfo(np.float32).tiny) if is_smooth else side
