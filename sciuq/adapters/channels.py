@@ -36,7 +36,8 @@ OPTIONAL_SETTINGS = ("transforms", "increment_std", "conserved")
 class Channels:
     """Adapter for a model from ``(batch, channel, *space)`` to the same form.
 
-    Channels run oldest time first, then variable, then level; static fields and forcing follow.
+    Channels run oldest time first, then variable, then level, then component; static fields and
+    forcing follow.
     The rows of a batch must be independent cases.
 
     Args:
@@ -52,12 +53,14 @@ class Channels:
             and log10, sqrt and cbrt add it likewise. ``("log1p", eps)`` is log(1 + x / eps), and
             asinh divides likewise. ``("logit", eps)`` first clips x to [eps, 1 − eps]. ``mean``,
             ``std`` and increments are those of the transformed values. Outputs are physical.
-        mean: By name, what to subtract: a number, one a level, a field, or a labelled array.
+        mean: By name, what to subtract: a number, one for each level or component, a field, or a
+            labelled array.
         std: By name, what to divide by. A variable in neither map is not scaled.
         units: By name, the units that the model expects. Data in others is converted.
         limits: By name, ``(least, greatest)`` for an output; either may be ``None``.
         conserved: Variables whose total over the area, and over any levels, stays that of the
-            initial state. Like ``limits``, it applies to every run, with or without noise.
+            initial state. Each component of a vector has its own. Like ``limits``, it applies to
+            every run, with or without noise.
         static: Fields that do not change. A single number is broadcast.
         forcing: Names to read at the time being predicted, or a map from each name to a function
             of that time.
@@ -257,10 +260,10 @@ def _checked(adapter: Channels, data: Mapping[str, Tensor], inputs: Inputs) -> d
 
 
 def _width(name: str, inputs: Inputs) -> int:
-    """How many channels a variable takes: one for each level."""
+    """How many channels a variable takes: one for each level and component."""
     return math.prod(inputs.shapes[name]) // math.prod(inputs.space)
 
 
 def _listed(names: Sequence[str], inputs: Inputs) -> list[str]:
     widths = {name: _width(name, inputs) for name in names}
-    return [name if width == 1 else f"{name} at {width} levels" for name, width in widths.items()]
+    return [name if width == 1 else f"{name} in {width} channels" for name, width in widths.items()]

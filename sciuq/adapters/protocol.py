@@ -15,7 +15,8 @@ from sciuq.data import Needs
 class Inputs:
     """One model call's cases, by name: float32, in physical units, on the model's device, no NaN.
 
-    A variable has a level axis if it has one in the data. The tensors must not be changed.
+    A variable has a level axis if it has one in the data, and after that any component axes that it
+    has there. ``[level]`` stands for all of those. The tensors must not be changed.
     """
 
     fields: Mapping[str, Tensor]

@@ -68,7 +68,11 @@ class Stepper:
         self.unit = self._by_channel(needs.inputs, self._std)
         self.least = self._limit(side=0, default=-math.inf)
         self.greatest = self._limit(side=1, default=math.inf)
-        conserved = (layout.slices(needs.outputs)[name] for name in needs.conserved)
+        conserved = []
+        for name in needs.conserved:  # Each component has a total of its own, over all the levels.
+            own = layout.slices(needs.outputs)[name]
+            count = math.prod(layout.components.get(name, {}).values())
+            conserved += [slice(own.start + first, own.stop, count) for first in range(count)]
         self.declared = Invariants.declared(conserved, self.channels, tuple(layout.grid.sizes))
 
     @cached_property
@@ -185,7 +189,7 @@ class Stepper:
             return data
         axis = data.ndim - len(self.layout.grid.shape) - 1
         parts = zip(names, self._split(names, data, axis), strict=True)
-        return torch.cat([self._checked(name, part) for name, part in parts], axis)
+        return torch.cat([self._checked(name, part, packed=True) for name, part in parts], axis)
 
     def transformed(self, fields: Tensor) -> Tensor:
         """The inputs, ``(case, history, channel, *space)``, as the model has them before scaling."""
@@ -214,14 +218,23 @@ class Stepper:
         return self._each(Transform.inverse, names, 0, mean + std * scaled)
 
     def named(self, names: Sequence[str], packed: Tensor, axis: int) -> dict[str, Tensor]:
-        """Splits the channels on ``axis`` by variable. One without levels loses that axis."""
+        """Splits the channels on ``axis`` by variable. Each has its own axes in that one's place."""
         if not names:
             return {}
         parts = self._split(names, packed, axis)
         return {
-            name: part if name in self.layout.levelled else part.squeeze(axis)
-            for name, part in zip(names, parts, strict=True)
+            name: self._unpacked(name, part, axis) for name, part in zip(names, parts, strict=True)
         }
+
+    def _unpacked(self, name: str, channels: Tensor, axis: int) -> Tensor:
+        """With a variable's levels and components, or nothing, in place of the axis of its channels."""
+        sizes = tuple(self.layout.axes(name).values())
+        sizes = (1,) * len(sizes) if channels.shape[axis] == 1 else sizes
+        return channels.unflatten(axis, sizes) if sizes else channels.squeeze(axis)
+
+    def _as_channels(self, name: str, setting: Tensor) -> Tensor:
+        """``(channel, *space)``, from what `_on_grid` gives."""
+        return setting.reshape(-1, *setting.shape[len(self.layout.axes(name)) :])
 
     def _split(self, names: Sequence[str], packed: Tensor, axis: int) -> Sequence[Tensor]:
         return packed.split([self.layout.width(name) for name in names], axis)
@@ -239,10 +252,12 @@ class Stepper:
             results.append(parts[0] if transform is None else method(transform, *parts))
         return torch.cat(results, axis)
 
-    def _checked(self, name: str, data: Tensor) -> Tensor:
+    def _checked(self, name: str, data: Tensor, packed: bool = False) -> Tensor:
         if name not in self._transforms:
             return data
         mean, std = (values[name].to(data.device) for values in (self._mean, self._std))
+        if packed:
+            mean, std = self._as_channels(name, mean), self._as_channels(name, std)
         return self._transforms[name].checked(name, data, mean, std)
 
     def _packed(self, outputs: Mapping[str, Tensor], key: str, name: str, rows: int) -> Tensor:
@@ -273,12 +288,11 @@ class Stepper:
         return computed
 
     def _on_grid(self, name: str, value: Any) -> Tensor:
-        """A setting of one variable, as a tensor that broadcasts to its ``([level], *space)``."""
+        """A setting of one variable, as a tensor that broadcasts to the shape of its fields."""
         array = self.layout.per_channel(name, value).astype(np.float32)
         for channel in array.reshape(len(array), -1):  # A mean of masked data is NaN at the mask.
             channel[np.isnan(channel)] = np.nanmean(channel)
-        tensor = torch.from_numpy(array)
-        return tensor if name in self.layout.levelled else tensor[0]
+        return self._unpacked(name, torch.from_numpy(array), 0)
 
     def _limit(self, side: int, default: float) -> Tensor:
         """``(channel, 1, *space)``: the outputs' lower limits, for side 0, or their upper."""
@@ -290,9 +304,7 @@ class Stepper:
 
     def _by_channel(self, names: Iterable[str], values: Mapping[str, Tensor]) -> Tensor:
         """``(channel, *space)``, with no more space than any of the values needs."""
-        parts = {}
-        for name in names:
-            parts[name] = values[name] if name in self.layout.levelled else values[name][None]
+        parts = {name: self._as_channels(name, values[name]) for name in names}
         space = torch.broadcast_shapes(*(part.shape[1:] for part in parts.values()))
         channels = [part.expand(self.layout.width(name), *space) for name, part in parts.items()]
         return torch.cat(channels)

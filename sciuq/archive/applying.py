@@ -1,5 +1,6 @@
 """`Calibration.apply`: assembles the lazy ensemble dataset."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,12 +11,19 @@ import xarray as xr
 from dask.task_spec import List
 from dask.tokenize import tokenize
 
-from sciuq.archive.channels import Channel
+from sciuq.archive.channels import Channel, Component, Field
 from sciuq.archive.fitted import SEASONS, Fitted, LeadFit, as_numbers, seasons_of
 from sciuq.archive.places import donors, positions_in
 from sciuq.archive.predicting import MEMBERS, Places, Predictor, Starts
 from sciuq.archive.series import Archive
-from sciuq.data import Grid, lookup, require_variable, source_token, with_cf_attributes
+from sciuq.data import (
+    Grid,
+    lookup,
+    require_variable,
+    source_token,
+    with_cf_attributes,
+    with_valid_time,
+)
 from sciuq.exceptions import ExtrapolationWarning, warn
 from sciuq.postprocess import check_coverage
 from sciuq.stats import harmonics
@@ -137,6 +145,9 @@ class _Assembly:
         grid = archive.places.coords
         if levels:
             grid = grid.assign_coords(level=("level", levels, archive.data.level.attrs))
+        for dim, components in _component_axes(channels).items():
+            if components[0].label is not None:
+                coords[dim] = [x.label for x in components]
         attrs = {
             "Conventions": "CF-1.11",
             VERSION_KEY: FORMAT_VERSION,
@@ -146,15 +157,19 @@ class _Assembly:
             CALIBRATION_KEY: self._fitted.digest,
         }
         result = xr.Dataset(variables, coords, attrs).assign_coords(with_cf_attributes(grid))
-        return with_provenance(result, request.variables)
+        return with_valid_time(with_provenance(result, request.variables))
 
     def _variables(self, channels: list[Channel], levels: list[float]) -> dict[str, xr.Variable]:
         """One variable's members and summaries. A level or a lead that has no fit is NaN."""
         request, first = self._request, channels[0]
-        name, by_level = first.field.name, {x.field.level: x.field for x in channels}
+        name = first.field.name
         own = require_variable(self._archive.data, name)
         check_same_period(own.drop_attrs().assign_attrs(first.attrs), own)
-        fields = [by_level.get(x) for x in ([None] if None in by_level else levels)]
+        labels: dict[str, list[Any]] = {} if first.field.level is None else {"level": levels}
+        labels |= _component_axes(channels)
+        by_labels = {_labels_of(x.field): x.field for x in channels}
+        fields = [by_labels.get(x) for x in itertools.product(*labels.values())]
+        sizes = {dim: len(own) for dim, own in labels.items()}
         fits = [[self._fits.get((x, lead)) if x else None for x in fields] for lead in self._leads]
         results = [
             [self._results(x, lead, self._extremes(of_lead)) if x else None for x in of_lead]
@@ -179,11 +194,11 @@ class _Assembly:
             if kind != MEMBERS:
                 key = f"{name}_{kind}"
                 attrs = summary_attrs(name, first.attrs, kind, request, [x for x in links if x])
-            variables[key] = self._variable(key, kind, axis, results, None not in by_level, attrs)
+            variables[key] = self._variable(key, kind, axis, results, sizes, attrs)
         return variables
 
     def _extremes(self, fits: Sequence[LeadFit | None]) -> np.ndarray:
-        """Over the levels of one variable and lead. It raises if the bounds cannot be had."""
+        """Over the levels and components of one variable and lead. It raises if the bounds cannot be had."""
         present, request = [fit for fit in fits if fit], self._request
         greatest = np.fmax.reduce([fit.extremes for fit in present]) if present else np.empty(0)
         greatest = greatest[np.isfinite(greatest)]
@@ -223,19 +238,19 @@ class _Assembly:
         kind: str,
         axis: dict[str, int],
         results: list[list[da.Array | None]],
-        has_levels: bool,
+        channel_axes: dict[str, int],
         attrs: dict[str, Any],
     ) -> xr.Variable:
         chunks: dict[str, tuple[int, ...]] = {"time": self._blocks}
         chunks |= {dim: (size,) for dim, size in axis.items()} | {LEAD: (1,) * len(results)}
-        if has_levels:
-            chunks["level"] = (1,) * len(results[0])
+        chunks |= {dim: (1,) * size for dim, size in channel_axes.items()}
+        positions = np.arange(len(results[0])).reshape(tuple(channel_axes.values()))
         chunks |= {dim: (size,) for dim, size in self._archive.places.sizes.items()}
 
         def task(*index: int) -> tuple[Any, ...]:
             at = dict(zip(chunks, index, strict=True))
             shape = tuple(sizes[at[dim]] for dim, sizes in chunks.items())
-            source = results[at[LEAD]][at.get("level", 0)]
+            source = results[at[LEAD]][positions[tuple(at[dim] for dim in channel_axes)]]
             return _part, None if source is None else ref(source, at["time"]), kind, shape
 
         after = [x for row in results for x in row if x is not None]
@@ -244,6 +259,17 @@ class _Assembly:
             f"{key}-{self._token}", tuple(chunks.values()), task, after, np.float32, origin
         )
         return xr.Variable(tuple(chunks), values, attrs)
+
+
+def _component_axes(channels: Sequence[Channel]) -> dict[str, list[Component]]:
+    axes: dict[str, list[Component]] = {}
+    for component in dict.fromkeys(x for channel in channels for x in channel.field.components):
+        axes.setdefault(component.dim, []).append(component)
+    return axes
+
+
+def _labels_of(field: Field) -> tuple[Any, ...]:
+    return field.components if field.level is None else (field.level, *field.components)
 
 
 def _part(

@@ -1,5 +1,6 @@
 """Which variables of an archive are calibrated, and what each reads."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,6 +15,8 @@ from sciuq.data import (
     Period,
     as_input,
     as_names,
+    component_name,
+    components_of,
     in_units,
     lookup,
     match_labels,
@@ -34,15 +37,54 @@ _ATTRS = ("units", "long_name", "standard_name", "cell_methods", "level", PERIOD
 
 
 @dataclass(frozen=True)
+class Component(Stateful):
+    """One place along a component axis."""
+
+    dim: str
+    position: int
+    label: str | int | float | None
+    """``None`` if the axis had no labels."""
+
+    @classmethod
+    def all_of(cls, array: xr.DataArray, dim: str) -> list[Self]:
+        labels = array.indexes[dim].tolist() if dim in array.indexes else [None] * array.sizes[dim]
+        return [cls(dim, position, label) for position, label in enumerate(labels)]
+
+    @property
+    def name(self) -> str | int | float:
+        return self.position if self.label is None else self.label
+
+    def found_in(self, array: xr.DataArray) -> int | None:
+        """Its position there: by label, or by its own position if either has no labels."""
+        if self.label is None or self.dim not in array.indexes:
+            return self.position if self.position < array.sizes.get(self.dim, 0) else None
+        labels = array.indexes[self.dim].tolist()
+        return labels.index(self.label) if self.label in labels else None
+
+
+@dataclass(frozen=True)
 class Field(Stateful):
-    """A variable of the archive, at one level if it has any."""
+    """A variable of the archive, at one level and one component if it has any."""
 
     name: str
     level: float | None
     units: str | None
+    components: tuple[Component, ...] = ()
 
     def __str__(self) -> str:
-        return self.name if self.level is None else f"{self.name} at level {self.level:g}"
+        name = component_name(self.name, [x.name for x in self.components])
+        return name if self.level is None else f"{name} at level {self.level:g}"
+
+    def of_component(self, array: xr.DataArray) -> xr.DataArray:
+        """Its component, of a forecast or of the truth."""
+        positions = {x.dim: x.found_in(array) for x in self.components}
+        if None in positions.values() or positions.keys() != {*components_of(array)}:
+            held = {dim: array.get_index(dim).tolist() for dim in components_of(array)}
+            raise ValueError(
+                f"The calibration reads {self}, but {array.name!r} has the components {held}. Give "
+                "all the forecasts and the truth the same components, under the same labels."
+            )
+        return array.isel(positions, drop=True)
 
     def read(self, data: xr.Dataset, lead: int, starts: np.ndarray) -> xr.DataArray:
         """Lazily, in its units, at the lead and the starts in these positions."""
@@ -53,6 +95,7 @@ class Field(Stateful):
             if found < 0:
                 raise ValueError(f"The calibration reads {self}, which the forecasts lack. Add it.")
             array = array.isel(level=found, drop=True)
+        array = self.of_component(array)
         array = in_units(as_input(array, ["time"], {"time": starts}), self.units)
         return array.astype(np.float32)
 
@@ -97,7 +140,7 @@ class Channel(Stateful):
     def all_of(
         cls, forecasts: xr.Dataset, truth: xr.Dataset, predictors: Sequence[str] | None
     ) -> list[Self]:
-        """For each variable and level that both have."""
+        """For each variable, level and component that both have."""
         held = [str(name) for name, x in forecasts.items() if {"time", LEAD} <= set(x.dims)]
         asked = held if predictors is None else list(as_names(predictors))
         if unknown := [name for name in asked if name not in held]:
@@ -149,12 +192,21 @@ def _observed(names: list[str], truth: xr.Dataset) -> dict[str, xr.DataArray]:
 
 
 def _fields(array: xr.DataArray, observed: xr.DataArray | None = None) -> list[Field]:
-    """At the levels that the truth has."""
+    """For each component, at the levels that the truth has."""
     name, units = str(array.name), array.attrs.get("units")
     if observed is not None:
         units = units or observed.attrs.get("units")
+    along = [Component.all_of(array, dim) for dim in components_of(array)]
+    return [
+        Field(name, level, units, components)
+        for level in _levels(array, observed)
+        for components in itertools.product(*along)
+    ]
+
+
+def _levels(array: xr.DataArray, observed: xr.DataArray | None) -> list[float | None]:
     if "level" not in array.dims:
-        return [Field(name, None, units)]
+        return [None]
     levels = array.level.values
     if observed is not None:
         theirs = observed.coords.get("level", observed.attrs.get("level", []))
@@ -163,10 +215,10 @@ def _fields(array: xr.DataArray, observed: xr.DataArray | None = None) -> list[F
             levels = levels[match_labels(theirs, array.level) >= 0] if theirs.size else levels[:0]
         if not len(levels):
             raise ValueError(
-                f"The forecasts of {name!r} are at the levels {array.level.values.tolist()}, and the "
+                f"The forecasts of {array.name!r} are at the levels {array.level.values.tolist()}, and the "
                 f"truth at {theirs.values.tolist()}. Select the same from both."
             )
-    return [Field(name, float(level), units) for level in levels]
+    return [float(level) for level in levels]
 
 
 def _predictors(field: Field, arrays: list[xr.DataArray], space: list[str]) -> list[Field]:

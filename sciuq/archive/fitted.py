@@ -81,7 +81,7 @@ class Fitted:
             "heights": self.heights,
             "cycles": self.cycles,
             "seasons": self.seasons,
-            "fits": [fit.state() for fit in self.fits],
+            "fits": [_state_of(fit) for fit in self.fits],
         }
 
     @classmethod
@@ -112,6 +112,15 @@ def as_numbers(leads: pd.Index) -> list[float]:
 
 def seasons_of(clock: np.ndarray | None) -> set[int]:
     return set() if clock is None else set((clock[:, 0] * SEASONS).astype(int).tolist())
+
+
+def _state_of(fit: LeadFit) -> State:
+    """A field with no component names none, so that one of an earlier format keeps its digest."""
+    state = fit.state()
+    for field in (state["channel"]["field"], *state["channel"]["predictors"]):
+        if not field["components"]:
+            del field["components"]
+    return state
 
 
 def _plain(coord: xr.DataArray) -> Any:

@@ -46,7 +46,7 @@ class Predictor:
     groups: Sequence[Sequence[int]]
     request: Request
     extremes: np.ndarray
-    """Those of the variable's fields, over all its levels."""
+    """Those of the variable's fields, over all its levels and components."""
 
     def local(self) -> tuple[LocalFit, np.ndarray]:
         """The local fit and the past errors, at the forecast's places."""

@@ -108,6 +108,9 @@ class Archive:
 
     def truth(self, channel: Channel, lead: int, starts: np.ndarray, truth: xr.Dataset) -> da.Array:
         """``(start, *space)``, in the forecast's units and over its period."""
+        if channel.field.components:
+            observed = require_variable(truth, channel.field.name)
+            truth = truth.assign({observed.name: channel.field.of_component(observed)})
         values = truth_for(self._template(channel, lead, starts), truth).data[:, 0]
         return da.asarray(values if self.places.sizes else values[:, None])
 

@@ -14,7 +14,12 @@ from sciuq.data.cases import (
     solved_cases,
 )
 from sciuq.data.catalog import read_catalog
-from sciuq.data.components import COMPONENT, components_of, is_component
+from sciuq.data.components import (
+    COMPONENT,
+    component_name,
+    components_of,
+    is_component,
+)
 from sciuq.data.describe import described
 from sciuq.data.forecasts import MODEL, as_forecasts, read_forecasts
 from sciuq.data.grid import Grid, eastward, global_grid, is_space, match_labels, space_of
@@ -45,8 +50,9 @@ from sciuq.data.stations import (
 )
 from sciuq.data.tables import HEIGHT_NAMES, STATION
 from sciuq.data.timeline import Timeline, parse_step
-from sciuq.data.topology import CELL, CELL_POINTS, CELL_TYPE, POINT, POSITIONS, VERTEX
+from sciuq.data.topology import CELL, CELL_POINTS, CELL_TYPE, POINT, POSITIONS, VERTEX, shared_cells
 from sciuq.data.units import conversion, in_units
+from sciuq.data.valid_times import VALID_TIME, is_valid_time, with_valid_time, without_valid_time
 from sciuq.data.variables import SURFACE_GEOPOTENTIAL, lookup, require_variable
 from sciuq.data.yaml_files import (
     NamedAxes,
@@ -75,6 +81,7 @@ __all__ = [
     "POSITIONS",
     "STATION",
     "SURFACE_GEOPOTENTIAL",
+    "VALID_TIME",
     "VERTEX",
     "Cases",
     "Data",
@@ -96,6 +103,7 @@ __all__ = [
     "cases_at",
     "cell_edges",
     "check_enough",
+    "component_name",
     "components_of",
     "conversion",
     "described",
@@ -116,6 +124,7 @@ __all__ = [
     "is_evenly_spaced",
     "is_same_level",
     "is_space",
+    "is_valid_time",
     "lead_offsets",
     "level_of",
     "levels_in_hectopascals",
@@ -138,6 +147,7 @@ __all__ = [
     "read_yaml",
     "require_variable",
     "samples_of",
+    "shared_cells",
     "shipped",
     "solved_cases",
     "source_token",
@@ -148,4 +158,6 @@ __all__ = [
     "station_dim",
     "validated",
     "with_cf_attributes",
+    "with_valid_time",
+    "without_valid_time",
 ]

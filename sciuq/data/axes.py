@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from sciuq.data.units import conversion
+from sciuq.data.valid_times import without_valid_time
 from sciuq.data.zones import without_zones
 
 FORMER_NAME = "original_name"
@@ -43,7 +44,7 @@ def standardize(data: xr.Dataset) -> xr.Dataset:
         )
     not_axes = data.coords.keys() - data.dims
     data = data.drop_vars(not_axes & {"number", "expver"})
-    data = _at_valid_times(without_zones(data))
+    data = _at_valid_times(without_zones(without_valid_time(data)))
     names = {name: standard_name(name) for name in (*data.coords, *data.dims)}
     taken = {*data.variables, *data.dims}
     data = data.rename({old: new for old, new in names.items() if new not in taken})

@@ -1,6 +1,6 @@
 """Grids: putting data onto one by label, and the area of each point."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -10,7 +10,7 @@ import xarray as xr
 
 from sciuq.data.area import area_shares
 from sciuq.data.axes import FORMER_NAME, standard_name, standardize
-from sciuq.data.components import is_component
+from sciuq.data.components import component_positions, is_component
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
 _RELATIVE_TOLERANCE = 2e-6
@@ -25,20 +25,28 @@ _WIDE_GAP = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Space dimensions, in the model's order, with their coordinates and the levels."""
+    """Space dimensions, in the model's order, with their coordinates, the levels and the components."""
 
     sizes: dict[str, int]
     coords: xr.Dataset
 
     @classmethod
-    def of(cls, data: xr.Dataset) -> Self:
-        """The grid of a Dataset's variables, in the axis order of the one with most dimensions."""
-        widest = max(data.data_vars.values(), key=lambda array: len(space_of(array)))
-        sizes = {dim: data.sizes[dim] for dim in space_of(widest)}
+    def of(cls, data: xr.Dataset, space: Collection[str] = ()) -> Self:
+        """The grid of a Dataset's variables, in the axis order of the one with most dimensions.
+
+        Args:
+            space: Dimensions that are space, whatever their names. A calibration of format 7 or
+                earlier may have ``component`` among them.
+        """
+        spaces = [
+            [str(dim) for dim in array.dims if dim in space or dim in space_of(array)]
+            for array in data.data_vars.values()
+        ]
+        sizes = {dim: data.sizes[dim] for dim in max(spaces, key=len)}
         kept = {
             name: (coord.dims, coord.values, coord.attrs)
             for name, coord in data.coords.items()
-            if coord.dims and set(coord.dims) <= {*sizes, "level"}
+            if coord.dims and all(x in (*sizes, "level") or is_component(x) for x in coord.dims)
         }
         return cls(sizes, xr.Dataset(coords=kept))
 
@@ -65,6 +73,12 @@ class Grid:
         return tuple(self.sizes.values())
 
     @property
+    def channel_coords(self) -> xr.Coordinates:
+        """The labels of the levels and the components."""
+        own = [x for x in self.coords.indexes if x == "level" or is_component(x)]
+        return xr.Coordinates({x: self.coords[x].variable for x in own if x not in self.sizes})
+
+    @property
     def is_mesh(self) -> bool:
         """Whether its points lie along one dimension, with positions in several."""
         positions = [
@@ -86,7 +100,7 @@ class Grid:
         """Whether ``other`` has the same points along every dimension that this grid names."""
         if any(other.sizes.get(dim) != size for dim, size in self.sizes.items()):
             return False
-        shared = (self.coords.coords.keys() & other.coords.coords.keys()) - {"level"}
+        shared = (self.coords.coords.keys() & other.coords.coords.keys()) - {*self.channel_coords}
         return all(_alike(self.coords[name], other.coords[name]) for name in shared)
 
     def named(self, data: xr.Dataset) -> xr.Dataset:
@@ -122,6 +136,10 @@ class Grid:
                     f"data has {data.level.values.tolist()}. Add the files that hold them."
                 )
             data = self._take(data, {"level": levels})
+        for dim in map(str, self.channel_coords):
+            if is_component(dim) and dim in data.dims:
+                wanted = self.coords.indexes[dim].tolist()
+                data = self._take(data, {dim: component_positions(data, dim, wanted)})
         return data.transpose(..., *self.sizes)
 
     def _take(self, data: xr.Dataset, found: Mapping[str, np.ndarray]) -> xr.Dataset:

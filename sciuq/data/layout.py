@@ -1,14 +1,16 @@
 """How named variables map to the channels of one array."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
+from sciuq.data.components import component_name, components_of
 from sciuq.data.grid import Grid
 from sciuq.data.lazy import as_input, as_loaded_input
 from sciuq.data.levels import is_same_level, level_of
@@ -26,13 +28,15 @@ _VALUE_BYTES = np.dtype(np.float32).itemsize
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A model's variables on its grid. A variable with levels has one channel a level."""
+    """A model's variables on its grid. A variable has a channel for each level and component."""
 
     grid: Grid
     levelled: frozenset[str]
     """The variables that have levels."""
     attrs: Mapping[str, Mapping[str, Any]]
     """Each variable's attributes, with the units that the model takes it in."""
+    components: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """The sizes of the component axes, of the variables that have any."""
 
     @classmethod
     def of(cls, data: xr.Dataset, needs: Needs) -> Self:
@@ -53,7 +57,12 @@ class Layout:
         for name, unit in needs.units.items():
             attrs[name]["units"] = unit
         levelled = frozenset(str(name) for name in chosen if "level" in chosen[name].dims)
-        return cls(Grid.of(chosen), levelled, attrs)
+        components = {
+            str(name): {dim: array.sizes[dim] for dim in components_of(array)}
+            for name, array in chosen.items()
+            if components_of(array)
+        }
+        return cls(Grid.of(chosen), levelled, attrs, components)
 
     def on(self, data: xr.Dataset, needs: Needs) -> Self:
         """This layout, or the same variables on the data's grid if that is another."""
@@ -67,17 +76,29 @@ class Layout:
         if not points_move and all(self._conforms(*x, "sample", "time") for x in arrays.items()):
             return self
         chosen = _chosen(data, needs.inputs)
-        grid = Grid.of(self.grid.place(chosen))
+        grid = Grid.of(self.grid.place(chosen), self.grid.sizes)
         if self.grid.holds(grid) and not points_move:
             return self
-        grid = grid if needs.grid is None else Grid.of(needs.grid.place(chosen))
-        levels = self.grid.coords.coords.get("level")
-        coords = grid.coords if levels is None else grid.coords.assign_coords(level=levels)
-        return replace(self, grid=Grid(grid.sizes, coords))
+        if needs.grid is not None:
+            grid = Grid.of(needs.grid.place(chosen), self.grid.sizes)
+        return replace(
+            self, grid=Grid(grid.sizes, grid.coords.assign_coords(self.grid.channel_coords))
+        )
+
+    def axes(self, name: str) -> dict[str, int]:
+        """The dimensions along which a variable's channels lie, with their sizes."""
+        levels = {"level": self.grid.coords.sizes["level"]} if name in self.levelled else {}
+        return levels | dict(self.components.get(name, {}))
 
     def width(self, name: str) -> int:
         """How many channels a variable has."""
-        return self.grid.coords.sizes["level"] if name in self.levelled else 1
+        return math.prod(self.axes(name).values())
+
+    def labels(self, name: str) -> list[dict[str, Any]]:
+        """For each of a variable's channels, its label along each of the `axes`."""
+        coords, axes = self.grid.coords, self.axes(name)
+        along = [coords[x].values if x in coords.indexes else range(n) for x, n in axes.items()]
+        return [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*along)]
 
     def slices(self, names: Iterable[str]) -> dict[str, slice]:
         """Each variable's channels."""
@@ -104,21 +125,18 @@ class Layout:
         """A name for each channel, for messages."""
         channels = []
         for name in names:
-            if name in self.levelled:
-                levels = self.grid.coords.get_index("level")
-                channels += [f"{name} at level {levels[i]}" for i in range(len(levels))]
-            else:
-                channels.append(name)
+            for labels in self.labels(name):
+                level = f" at level {labels.pop('level')}" if "level" in labels else ""
+                channels.append(component_name(name, labels.values()) + level)
         return channels
 
     def dims(self, name: str) -> tuple[str, ...]:
         """The dimensions of one field of a variable."""
-        space = tuple(self.grid.sizes)
-        return ("level", *space) if name in self.levelled else space
+        return (*self.axes(name), *self.grid.sizes)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The sizes of its `dims`."""
-        return (self.width(name), *self.grid.shape) if name in self.levelled else self.grid.shape
+        return (*self.axes(name).values(), *self.grid.shape)
 
     def row_bytes(self, names: Iterable[str]) -> int:
         """The size of these variables for one member of one case, at one time."""
@@ -159,8 +177,14 @@ class Layout:
     def _as_channels(self, name: str, array: xr.DataArray, cases: dict[str, int]) -> Any:
         array = in_units(array, self.attrs[name].get("units"))
         variable = self.conform(name, array, *cases)
-        sizes = cases | {"level": self.width(name), **self.grid.sizes}
-        return variable.set_dims(sizes).transpose(*sizes).data.astype(np.float32)
+        if lacking := [dim for dim in self.components.get(name, ()) if dim not in variable.dims]:
+            raise ValueError(
+                f"{name!r} should have the components {dict(self.components[name])}, but lacks "
+                f"{lacking}. Give all of its components, along those dimensions."
+            )
+        sizes = cases | (self.axes(name) or {"level": 1}) | self.grid.sizes
+        values = variable.set_dims(sizes).transpose(*sizes).data.astype(np.float32)
+        return values.reshape(*cases.values(), self.width(name), *self.grid.shape)
 
     def conform(self, name: str, array: xr.DataArray, *along: str) -> xr.Variable:
         """One variable's values on the grid. It may lack dimensions, to be broadcast later."""
@@ -169,7 +193,7 @@ class Layout:
         array = self.grid.named(array.to_dataset(name="values"))["values"]
         if name in self.levelled and "level" in array.coords and "level" not in array.dims:
             array = array.expand_dims("level")
-        extra = [dim for dim in array.dims if dim not in (*along, "level", *self.grid.sizes)]
+        extra = [dim for dim in array.dims if dim not in (*along, "level", *self.dims(name))]
         array = array.squeeze([dim for dim in extra if array.sizes[dim] == 1], drop=True)
         extra = [dim for dim in extra if dim in array.dims]
         if extra:
@@ -186,7 +210,13 @@ class Layout:
         sizes = {dim: size for dim, size in self.grid.sizes.items() if dim in array.dims}
         part = Grid(sizes, self.grid.coords)
         placed = part.place(array.to_dataset(name="values"))
-        if not part.holds(Grid.of(placed)):
+        for dim, size in self.components.get(name, {}).items():
+            if placed.sizes.get(dim, size) != size:
+                raise ValueError(
+                    f"{name!r} has {placed.sizes[dim]} components along {dim!r}, and the model takes "
+                    f"{size}. Select those, in the model's order."
+                )
+        if not part.holds(Grid.of(placed, sizes)):
             raise ValueError(
                 f"{name!r} is on the grid {Grid.of(placed)}, but the model's fields are on "
                 f"{self.grid}. Interpolate it onto theirs."
@@ -199,29 +229,33 @@ class Layout:
         if (array.dims[first:], array.shape[first:]) != (self.dims(name), self.shape(name)):
             return False
         held, own = array.coords.variables, self.grid.coords.variables
-        shared = (held.keys() & own.keys()) - (set() if name in self.levelled else {"level"})
+        shared = held.keys() & own.keys() - (self.grid.channel_coords.keys() - self.axes(name))
         return all(
             held[key].dims == own[key].dims and np.array_equal(held[key].values, own[key].values)
             for key in shared
         )
 
     def per_channel(self, name: str, value: Any) -> np.ndarray:
-        """A number, one a level, a field or a labelled array, as ``(channel, *space)`` to broadcast."""
-        sizes = {"level": self.width(name), **self.grid.sizes}
+        """A number, one a channel, a field or a labelled array, as ``(channel, *space)`` to broadcast."""
+        axes, width = self.axes(name), self.width(name)
         if isinstance(value, xr.DataArray):
             variable = self.conform(name, value)
-            own_or_one = {dim: variable.sizes.get(dim, 1) for dim in sizes}
-            return variable.set_dims(own_or_one).transpose(*sizes).values
+            sizes = axes if axes.keys() & {*variable.dims} else {}
+            space = {dim: variable.sizes.get(dim, 1) for dim in self.grid.sizes}
+            values = variable.set_dims(sizes | space).transpose(*sizes, *space).values
+            return values.reshape(-1, *space.values())
         array = np.asarray(value, dtype=float)
-        if array.size == 1 or array.shape == (self.width(name),):
+        if array.size == 1 or array.shape in ((width,), tuple(axes.values())):
             return array.reshape(-1, *(1 for _ in self.grid.sizes))
         try:
-            return np.broadcast_to(array, tuple(sizes.values()))
+            whole = np.broadcast_to(array, self.shape(name) if axes else (1, *self.grid.shape))
         except ValueError:
             raise ValueError(
                 f"A value given for {name!r} has shape {array.shape}. Give one number, one for each "
-                f"of its {self.width(name)} levels, or a field of shape {self.grid.shape}."
+                f"of its {width} {'components' if name in self.components else 'levels'}, or a "
+                f"field of shape {self.grid.shape}."
             ) from None
+        return whole.reshape(width, *self.grid.shape)
 
     def to_json(self) -> dict[str, Any]:
         coords = self.grid.coords.copy()
@@ -233,6 +267,8 @@ class Layout:
             "dtypes": {name: coord.dtype.str for name, coord in coords.coords.items()},
             "levelled": sorted(self.levelled),
             "attrs": self.attrs,
+            # Left out if there are none, so that a calibration of an earlier format keeps its digest.
+            **({"components": self.components} if self.components else {}),
         }
 
     @classmethod
@@ -242,7 +278,7 @@ class Layout:
             for name, coord in saved["coords"].items()
         }
         grid = Grid(saved["sizes"], xr.Dataset(coords=coords))
-        return cls(grid, frozenset(saved["levelled"]), saved["attrs"])
+        return cls(grid, frozenset(saved["levelled"]), saved["attrs"], saved.get("components", {}))
 
 
 def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:

@@ -14,7 +14,7 @@ from rich.progress import track
 from torch import Tensor, nn
 
 from sciuq.adapters import Channels, Stepper, model_input, model_output, model_target, transformed
-from sciuq.data import Layout, in_units, require_variable, solved_cases
+from sciuq.data import Layout, in_units, is_component, require_variable, solved_cases
 
 _HELD_OUT = 0.1  # of the cases, the last, which choose the weights to keep
 _CHECKS = 15  # times that the held-out loss is measured
@@ -30,10 +30,10 @@ def moments(
     units: dict[str, str],
     transforms: Mapping[str, Any] | None = None,
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """Each variable's mean and deviation, by level, once it is in these units and transformed."""
+    """Each variable's mean and deviation, by level and component, in these units and transformed."""
     variables = {name: in_units(require_variable(data, name), units.get(name)) for name in names}
     chosen = transformed(xr.Dataset(variables).astype(float), transforms or {})
-    over = [dim for dim in chosen.dims if dim != "level"]
+    over = [dim for dim in chosen.dims if dim != "level" and not is_component(dim)]
     mean, std = dask.compute(chosen.mean(over), chosen.std(over))
     return mean, std.where(std > 0, 1)
 

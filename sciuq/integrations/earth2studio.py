@@ -203,6 +203,11 @@ def _deltas(steps: list[Any]) -> np.ndarray:
 
 def _variables(layout: Layout, names: Sequence[str]) -> np.ndarray:
     """One name a channel, as earth2studio spells them: ``t2m``, ``z500``."""
+    if vectors := [name for name in names if name in layout.components]:
+        raise ValueError(
+            f"earth2studio has no component axis, which {vectors} have. Give the model each "
+            "component as a variable of its own."
+        )
     levels = layout.grid.coords.indexes.get("level", ())
     spelt = (
         [f"{name}{level:g}" for level in levels]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import space_of
+from sciuq.data import space_of, without_valid_time
 from sciuq.store.chunks import Places, aligned
 from sciuq.store.edits import ROUNDING
 from sciuq.store.growth import Growth, at_rows
@@ -55,6 +55,7 @@ def mismatch(
     """
     if stored.attrs.get(MODEL_KEY) != data.attrs.get(MODEL_KEY):
         return "the model"
+    stored = without_valid_time(stored)
     names = sorted(map(str, stored.variables.keys() ^ data.variables.keys()))
     if names:
         return f"having or lacking {names} among its variables"

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from sciuq.store.folder import Folder, is_partial
 from sciuq.store.lock import FOLDER_LOCK, exclusive
 
-CALIBRATION_VERSION = 7
+CALIBRATION_VERSION = 8
 _INDEX = "calibration.json"
 _ARRAYS_NAME = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
 _LEFT_BY_A_RELEASE = re.compile(rf"({_ARRAYS_NAME.pattern}|calibration\.json)\.partial")

@@ -14,6 +14,7 @@ from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
+from sciuq.data import with_valid_time
 from sciuq.store.chunks import aligned, shards_and_chunks
 from sciuq.store.flags import with_flags
 from sciuq.store.manifest import COMPLETE, PLANNED, TOKEN, without_write_state
@@ -69,6 +70,7 @@ class Content:
         if planned is not None:
             template = template.drop_dims("time").assign_coords(time=planned)
             attrs = {COMPLETE: 0, PLANNED: 1}
+        template = with_valid_time(template)  # It follows the starts, which may have been edited.
         for name, coord in template.coords.items():  # Zarr 3 defines no strings of a fixed length.
             if coord.dtype.kind == "U":
                 template = template.assign_coords({name: coord.variable.astype(object)})

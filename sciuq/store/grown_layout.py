@@ -8,6 +8,7 @@ from typing import Self
 import dask.array as da
 import xarray as xr
 
+from sciuq.data import with_valid_time
 from sciuq.store.array_files import ArrayFiles
 from sciuq.store.content import Content
 from sciuq.store.edits import SIZE_KEY
@@ -34,8 +35,9 @@ class GrownLayout:
     ) -> Self:
         arrays = {name: array.resized(growth.sizes) for name, array in old.items()}
         longer = {dim for dim, axis in growth.axes.items() if len(axis.labels) > axis.size_before}
+        given_variables = with_valid_time(content.data).variables
         anew = {
-            str(name): _joined(str(name), variable, content.data.variables[name], growth)
+            str(name): _joined(str(name), variable, given_variables[name], growth)
             for name, variable in stored.variables.items()
             if not variable.chunks and longer & set(variable.dims)
         }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import xarray as xr
 
-from sciuq.data import Timeline
+from sciuq.data import VALID_TIME, Timeline
 from sciuq.store.array_files import has_valid_checksum
 from sciuq.store.chunk_writer import warn_of_damage
 from sciuq.store.content import Content, consolidated
@@ -20,6 +20,9 @@ def mend_layout(store: Manifest, files: Mapping[str, bytes]) -> bool:
         data = store.folder.read(key)
         return node_of(data) is not None if key.endswith(ROOT) else has_valid_checksum(data)
 
+    listed = store.listed_arrays()
+    if listed and VALID_TIME not in listed:  # An earlier release wrote none.
+        files = {key: data for key, data in files.items() if not key.startswith(f"{VALID_TIME}/")}
     damaged = [key for key in files if not is_sound(key)]
     if damaged:
         warn_of_damage(store.folder, damaged)
@@ -68,7 +71,8 @@ def mend_planned(store: Manifest, content: Content, starts: xr.Variable | None) 
     if own_places or not markers:
         layout = content.layout(content.data.time.variable if starts is None else starts)
         chunks = {key: data for key, data in layout.items() if not key.endswith(ROOT)}
-        files |= {key: data for key, data in chunks.items() if not key.startswith("time/")}
+        of_plan = ("time/", f"{VALID_TIME}/")
+        files |= {key: data for key, data in chunks.items() if not key.startswith(of_plan)}
         if starts is not None and (starts.size,) == listed["time"].shape:
             places = Timeline(starts.to_index()).locate(content.data.indexes["time"])
             if own_places <= set(places.tolist()):

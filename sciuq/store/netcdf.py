@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from sciuq.data import with_valid_time
 from sciuq.store.content import Content
 from sciuq.store.flags import with_flags, without_flags
 from sciuq.store.folder import Location
@@ -113,7 +114,8 @@ def _save(
         name: variable.copy(data=values[name].astype(variable.dtype.name))
         for name, variable in content.lazy.items()
     }
-    data = with_flags(content.data.assign(lazy)).assign_attrs({COMPLETE: 1, TOKEN: content.token})
+    data = with_flags(with_valid_time(content.data).assign(lazy))
+    data = data.assign_attrs({COMPLETE: 1, TOKEN: content.token})
     axes = {name: {"_FillValue": None} for name in data.indexes}  # CF gives an axis no gaps.
     with dask.config.set(scheduler="synchronous"):
         data.to_netcdf(file, engine="netcdf4", encoding=axes | encoding, compute=compute)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from sciuq.data import Timeline, in_utc
+from sciuq.data import Timeline, components_of, in_utc
 from sciuq.store.content import NUMERIC_KINDS
 from sciuq.store.names import BEYOND, CASES, LEAD, online_factor
 
@@ -36,7 +36,8 @@ def with_online_factors(ens: xr.Dataset) -> xr.Dataset:
         factor = online_factor(str(name).removesuffix("_lower"))
         if factor in ens or "ancillary_variables" in bound.attrs:
             continue
-        sizes = {dim: size for dim, size in bound.sizes.items() if dim in (*CASES, LEAD, "level")}
+        along = (*CASES, LEAD, "level", *components_of(bound))
+        sizes = {dim: size for dim, size in bound.sizes.items() if dim in along}
         ones = xr.Variable(sizes, np.ones(list(sizes.values()), np.float32))
         chunks = {dim: chunk for dim, chunk in bound.chunksizes.items() if dim in CASES}
         ens = ens.assign({factor: ones.chunk(chunks)})

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 from dask.tokenize import tokenize
 
+from sciuq.data import with_valid_time
 from sciuq.store.array_files import ArrayFiles
 from sciuq.store.content import NUMERIC_KINDS
 from sciuq.store.flags import without_flags
@@ -48,7 +49,7 @@ def open_forecast(
     if not folder.exists():
         raise FileNotFoundError(f"There is no forecast store at {folder}. Check the path.")
     if not isinstance(folder, Remote) and Path(folder.address).is_file():
-        return open_netcdf(Path(folder.address))
+        return with_valid_time(open_netcdf(Path(folder.address)))
 
     def state() -> object:
         return folder.read(ROOT), Journal(store).intent()
@@ -62,7 +63,7 @@ def open_forecast(
                 raise
         else:
             if state() == before:
-                return ens
+                return with_valid_time(ens)
 
 
 def _finished(store: Manifest) -> xr.Dataset:

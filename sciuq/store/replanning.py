@@ -3,6 +3,7 @@
 import pandas as pd
 import xarray as xr
 
+from sciuq.data import is_valid_time
 from sciuq.store.array_files import ArrayFiles
 from sciuq.store.content import Content, consolidated
 from sciuq.store.journal import Journal
@@ -37,16 +38,25 @@ def replan(store: Manifest, old: pd.Index, new: xr.Variable, content: Content) -
 
 def _by_start(store: Manifest) -> dict[str, ArrayFiles]:
     """The arrays that are filled start by start."""
-    arrays = store.listed_arrays()
-    return {name: x for name, x in arrays.items() if name != "time" and "time" in x.dims}
+    arrays, of_plan = store.listed_arrays(), _of_plan(store)
+    return {name: x for name, x in arrays.items() if name not in of_plan and "time" in x.dims}
+
+
+def _of_plan(store: Manifest) -> list[str]:
+    """The arrays that follow from the list of starts."""
+    return [
+        name
+        for name, x in store.listed_arrays().items()
+        if name == "time" or is_valid_time(x.attrs)
+    ]
 
 
 def _layout(store: Manifest, starts: xr.Variable, content: Content) -> dict[str, bytes]:
     """The store's own layout, with these starts."""
     arrays = _by_start(store)
-    old = store.layout(arrays)
-    files = {key: data for key, data in old.items() if not key.startswith("time/")}
-    files |= {key: data for key, data in content.layout(starts).items() if key.startswith("time/")}
+    old, of_plan = store.layout(arrays), tuple(f"{name}/" for name in _of_plan(store))
+    files = {key: data for key, data in old.items() if not key.startswith(of_plan)}
+    files |= {key: data for key, data in content.layout(starts).items() if key.startswith(of_plan)}
     for name, array in arrays.items():
         files[f"{name}/{ROOT}"] = array.resized({"time": starts.size}).metadata()
     return consolidated(files)

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from sciuq.data import without_valid_time
 from sciuq.store.appending import Append, check_appendable, holds_a_forecast, whole_again
 from sciuq.store.candidate import Candidate
 from sciuq.store.content import Content
@@ -68,7 +69,8 @@ def write(
         raise ValueError(
             "append=True keeps what the store holds, and overwrite=True replaces it. Pass one of them."
         )
-    given, ens = ens, with_true_summaries(ens)
+    given = without_valid_time(ens)
+    ens = with_true_summaries(given)
     store = Manifest(Folder.at(path, storage_options))
     check_zarr_names(ens.variables)
     if not _is_store(store) and asks_for_netcdf(path):

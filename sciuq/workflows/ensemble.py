@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from dask.tokenize import tokenize
 
-from sciuq.data import lead_offsets, with_cf_attributes
+from sciuq.data import lead_offsets, shared_cells, with_cf_attributes, with_valid_time
 from sciuq.formats import Calibration
 from sciuq.inference import Rollout
 from sciuq.postprocess import AdaptiveConformal
@@ -66,7 +66,8 @@ class Ensemble:
         for name in cases.needs.outputs:
             if name in names:
                 variables |= self._variables(name)
-        coords = cases.coords() | distribution_coords(self._request, layout.attrs)
+        coords = shared_cells(cases.data) | cases.coords()
+        coords |= distribution_coords(self._request, layout.attrs)
         if numbers:
             described = {"standard_name": "realization", "units": "1"}
             coords[MEMBER] = MEMBER, np.array(numbers), described
@@ -78,8 +79,10 @@ class Ensemble:
         result = xr.Dataset(variables | self._novelty(), coords)
         result = result.assign_coords(with_cf_attributes(layout.grid.coords))
         result = with_provenance(result, names)
-        levelled = layout.levelled.intersection(names)
-        return result if levelled else result.drop_dims("level", errors="ignore")
+        unused = layout.grid.channel_coords.keys() - {
+            x for name in names for x in layout.axes(name)
+        }
+        return with_valid_time(result.drop_dims(unused))
 
     def _variables(self, name: str) -> dict[str, xr.Variable]:
         """One output's members and summaries."""
@@ -168,7 +171,8 @@ class Ensemble:
     def _factors(self, name: str, factors: np.ndarray) -> dict[str, xr.Variable]:
         factors = np.pad(factors, [(self._zeros, 0), (0, 0)], constant_values=1)
         chunks = dict.fromkeys(self._lead, (len(factors),))
-        chunks |= {"level": (factors.shape[1],)} if name in self._layout.levelled else {}
+        chunks |= {dim: (size,) for dim, size in self._layout.axes(name).items()}
+        factors = factors.reshape(len(factors), *self._layout.axes(name).values())
 
         def task(block: int, *_: int) -> tuple[Any, ...]:
             count = len(range(len(self._cases))[self._rollout.rows(block)])

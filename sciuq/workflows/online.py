@@ -37,7 +37,7 @@ class _Batch(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """Of one case. Its arrays run over the variable's levels."""
+    """Of one case. Its arrays run over the variable's channels."""
 
     key: int
     log_factors: np.ndarray
@@ -72,6 +72,7 @@ def after_online_steps(
     new_leads = max(0, leads - len(online.log_factors))
     log_factors = np.pad(online.log_factors, [(0, new_leads), (0, 0)], "edge")
     for batch, data in zip(batches, dask.compute(*(batch.data for batch in batches)), strict=True):
+        data = data.transpose(*layout.axes(batch.name), ..., missing_dims="ignore")
         at = batch.lead, _channels(layout, needs, batch.name, data)
         for case in _outcomes(batch._replace(data=data), _supports(fitted, at[1])):
             if case.key not in seen:
@@ -123,13 +124,21 @@ def _by_lead(
 
 
 def _channels(layout: Layout, needs: Needs, name: str, data: xr.Dataset) -> np.ndarray:
-    first = layout.slices(needs.outputs)[name].start
-    if name not in layout.levelled:
-        return np.array([first])
-    if "level" not in layout.grid.coords.indexes:
-        return np.asarray(first + np.arange(layout.width(name)))
-    levels = data.level if data.level.ndim else data.level.expand_dims("level")
-    return np.asarray(first + match_labels(layout.grid.coords.level, levels))
+    """Those of the levels and the components that the data has, in the order of the layout's axes."""
+    coords, axes, along = layout.grid.coords, layout.axes(name), []
+    for dim, size in axes.items():
+        if dim in coords.indexes:
+            labels = xr.DataArray(np.atleast_1d(data[dim]), dims=dim, name=dim)
+            along.append(match_labels(coords[dim], labels))
+        elif data.sizes.get(dim) == size:
+            along.append(np.arange(size))
+        else:
+            raise ValueError(
+                f"issued has only a part of {dim!r}, which has no labels. Keep it all."
+            )
+    own = layout.slices(needs.outputs)[name]
+    channels = np.arange(own.start, own.stop).reshape(*axes.values() or [1])
+    return np.ravel(channels[np.ix_(*along)])
 
 
 def _supports(fitted: Calibration, channels: np.ndarray) -> np.ndarray:

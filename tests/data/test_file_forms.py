@@ -40,7 +40,7 @@ def uq():
 def forecast(uq, data):
     ens = uq.forecast(data, steps=1, members=2, coverage=0.8).compute()
     assert ens.time.dt.strftime("%F %H").item() == "2001-03-06 18"
-    return ens.drop_vars("time")
+    return ens.drop_vars(["time", "valid_time"])
 
 
 @pytest.mark.parametrize("save", FORMS.values(), ids=FORMS)
