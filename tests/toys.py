@@ -46,6 +46,14 @@ def rain_by_a_desert(days, seed=0):
     return xr.Dataset({"rain": rain.assign_attrs(units="mm"), "b": data.b})
 
 
+def wind(days, seed=0):
+    """From `weather`: a vector ``u``, with its components last, and a scalar ``p``."""
+    data = weather(days, seed)
+    u = xr.concat([data.a, 2 * data.b + 1], pd.Index(["x", "y"], name="component"))
+    u = u.transpose(..., "component").assign_attrs(units="m/s")
+    return xr.Dataset({"u": u, "p": weather(days, seed + 100).a})
+
+
 def archive_of(data):
     """Persistence as a forecast for the next day, in two members."""
     members = xr.concat([data, 0.5 * data], "number").assign_coords(number=[0, 1])

@@ -10,19 +10,15 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from sciuq.data.attributes import lasting_attrs, level_and_period
 from sciuq.data.components import component_name, components_of
 from sciuq.data.grid import Grid
 from sciuq.data.lazy import as_input, as_loaded_input
-from sciuq.data.levels import is_same_level, level_of
+from sciuq.data.mismatches import warn_of_another_level, warn_of_grid
 from sciuq.data.needs import Needs, all_names, forcing_to_read
-from sciuq.data.periods import period_attrs
 from sciuq.data.units import in_units
 from sciuq.data.variables import lookup, require_variable
-from sciuq.exceptions import DataWarning, warn
 
-# These describe a file's packing or its values' range, which a forecast does not share.
-_STALE_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "coordinates")
-_STALE_PREFIXES = ("GRIB_", "valid_", "actual_range")
 _VALUE_BYTES = np.dtype(np.float32).itemsize
 
 
@@ -47,13 +43,13 @@ class Layout:
         grid = needs.grid
         if grid is not None:
             chosen = grid.place(chosen)
-        _warn_of_grid(Grid.of(chosen), grid)
+        warn_of_grid(Grid.of(chosen), grid)
         attrs = {
-            name: _lasting(chosen[name].attrs) if name in chosen else {}
+            name: lasting_attrs(chosen[name].attrs) if name in chosen else {}
             for name in all_names(needs)
         }
         for name in outputs_held:
-            attrs[name] |= _level_and_period(require_variable(data, name), data)
+            attrs[name] |= level_and_period(require_variable(data, name), data)
         for name, unit in needs.units.items():
             attrs[name]["units"] = unit
         levelled = frozenset(str(name) for name in chosen if "level" in chosen[name].dims)
@@ -68,7 +64,7 @@ class Layout:
         """This layout, or the same variables on the data's grid if that is another."""
         arrays = {name: require_variable(data, name) for name in needs.inputs}
         for name, array in arrays.items():
-            _warn_of_another_level(array, self.attrs[name].get("level"))
+            warn_of_another_level(array, self.attrs[name].get("level"))
         by_sample = [
             name for name, coord in data.coords.variables.items() if "sample" in coord.dims
         ]
@@ -260,7 +256,7 @@ class Layout:
     def to_json(self) -> dict[str, Any]:
         coords = self.grid.coords.copy()
         for coord in coords.coords.values():
-            coord.attrs = _lasting(coord.attrs)
+            coord.attrs = lasting_attrs(coord.attrs)
         return {
             "sizes": self.grid.sizes,
             "coords": coords.to_dict()["coords"],
@@ -274,11 +270,17 @@ class Layout:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         coords = {
-            name: (coord["dims"], np.array(coord["data"], saved["dtypes"][name]), coord["attrs"])
+            name: (coord["dims"], _array(coord["data"], saved["dtypes"][name]), coord["attrs"])
             for name, coord in saved["coords"].items()
         }
         grid = Grid(saved["sizes"], xr.Dataset(coords=coords))
         return cls(grid, frozenset(saved["levelled"]), saved["attrs"], saved.get("components", {}))
+
+
+def _array(values: list[Any], dtype: str) -> np.ndarray:
+    """NumPy cannot read back the name of the type that pandas gives to text."""
+    is_text = dtype.startswith("StringDType")
+    return np.array(values, np.dtypes.StringDType(na_object=np.nan) if is_text else dtype)
 
 
 def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
@@ -287,54 +289,3 @@ def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
     # A coordinate, such as latitude, may serve as a static field; it adds nothing to the grid.
     fields = {name: array for name, array in arrays.items() if array.name not in data.coords}
     return xr.Dataset(fields)
-
-
-def _level_and_period(array: xr.DataArray, data: xr.Dataset) -> dict[str, Any]:
-    """Attributes for what the data says in its coordinates, which a forecast does not keep."""
-    level = None if "level" in array.dims else level_of(array)
-    return period_attrs(array, data) | ({} if level is None else {"level": level})
-
-
-def _warn_of_grid(grid: Grid, stated: Grid | None) -> None:
-    """If it is not the adapter's; or has longitude first, as WeatherBench 2's stores do, unasked."""
-    axes = [dim for dim in grid.sizes if dim in ("latitude", "longitude")]
-    if stated and not stated.holds(grid):
-        warn(
-            f"The data's grid {grid} is not the adapter's, {stated}, so it goes to the model as it "
-            "is. Interpolate it, unless the model takes any grid.",
-            DataWarning,
-        )
-    elif axes == ["longitude", "latitude"] and not (stated and set(axes) <= stated.sizes.keys()):
-        warn(
-            f"The data's grid {grid} has longitude before latitude, and goes to the model so. Most "
-            "models were trained the other way round. Give the adapter the grid of its training, in "
-            "that axis order, as in grid={'latitude': ..., 'longitude': ...}; or pass "
-            "data.transpose(..., 'latitude', 'longitude').",
-            DataWarning,
-        )
-
-
-def _warn_of_another_level(array: xr.DataArray, expected: Any) -> None:
-    level = level_of(array)
-    if (
-        level is not None
-        and isinstance(expected, int | float)
-        and not is_same_level(level, expected)
-    ):
-        warn(
-            f"{array.name!r} is at level {level:g}, but was at {expected:g} in the calibration, as "
-            "the forecast will say. Select that level, or calibrate on this one.",
-            DataWarning,
-        )
-
-
-def _lasting(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """The attributes that hold for a forecast too, as values that JSON takes."""
-    return {
-        str(key): value.item() if isinstance(value, np.generic) else value
-        for key, value in attrs.items()
-        if isinstance(value, str | int | float | np.number)
-        and key not in (*_STALE_ATTRIBUTES, "bounds")
-        and not str(key).startswith(_STALE_PREFIXES)
-        and (key, value) != ("standard_name", "unknown")  # cfgrib's word for none
-    }

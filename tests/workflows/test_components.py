@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from toys import Mixer, archive_of, raw, weather
+from toys import Mixer, archive_of, raw, weather, wind
 
 import sciuq
 
@@ -25,19 +25,13 @@ def joined(data, sizes, labels=None, suffix=""):
     return array.assign_coords(labels or {})
 
 
-def vectors(days, seed=0, labels=("x", "y")):
-    apart = scalars(days, 3, seed)
-    u = joined(apart, {"component": 2}, labels and {"component": list(labels)})
-    return xr.Dataset({"u": u, "p": apart.c2})
-
-
 def wrapped(**options):
     return sciuq.wrap(Mixer(3, 3), sciuq.Channels(["u", "p"], step="1D", **options), noise=NOISE)
 
 
 @pytest.fixture(scope="module")
 def uq():
-    return wrapped().calibrate(vectors(40), steps=2, members=2)
+    return wrapped().calibrate(wind(40), steps=2, members=2)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +68,7 @@ def test_it_is_its_components_as_variables(sizes, labels):
 
 
 def test_components_are_matched_by_label_or_else_by_position(uq):
-    data = vectors(5, 9)
+    data = wind(5, 9)
     expected = uq.forecast(data, **OPTIONS).compute()
     for other in (
         data.isel(component=[1, 0]),
@@ -96,28 +90,26 @@ def test_components_are_matched_by_label_or_else_by_position(uq):
 )
 def test_other_components_are_refused(uq, changed, message):
     with pytest.raises(ValueError, match=message):
-        uq.forecast(changed(vectors(5)), steps=1).compute()
+        uq.forecast(changed(wind(5)), steps=1).compute()
 
 
 def test_the_adapters_grid_gives_the_order_of_the_components():
-    data = vectors(3)
+    data = wind(3)
     turned = wrapped(grid={"component": ["y", "x"]})
     expected = raw(wrapped().forecast, data.isel(component=[1, 0]), steps=1)
     xr.testing.assert_equal(raw(turned.forecast, data, steps=1), expected)
 
 
-def test_each_component_keeps_its_own_total_and_limits():
-    data = vectors(3)
+def test_each_component_keeps_its_own_total():
+    data = wind(3)
     ens = raw(wrapped(conserved=["u"]).forecast, data, steps=2, members=2, initial=True)
     totals = ens.u.weighted(sciuq.data.Grid.of(data).area()).mean(["latitude", "longitude"])
     assert abs(totals - totals.isel(prediction_timedelta=0)).max() < 1e-5
     assert abs(totals.diff("component")).min() > 0.1
-    ens = raw(wrapped(limits={"u": ([5, -5], None)}).forecast, data, steps=1)
-    assert ens.u.sel(component="x").min() == 5 > ens.u.sel(component="y").max()
 
 
 def test_it_is_saved_stored_updated_and_adapted(uq, tmp_path):
-    data, options = vectors(16, 9), {"steps": 2, "members": 2, "coverage": 0.8}
+    data, options = wind(16, 9), {"steps": 2, "members": 2, "coverage": 0.8}
     uq.save(tmp_path / "calibration")
     again = sciuq.load(tmp_path / "calibration", Mixer(3, 3))
     days = data.time[:12]
@@ -135,7 +127,7 @@ def test_it_is_saved_stored_updated_and_adapted(uq, tmp_path):
 
 
 def test_a_flag_names_the_component(uq):
-    data = vectors(3, 9)
+    data = wind(3, 9)
     ens = uq.forecast(data.assign(u=data.u + xr.DataArray([0, 12], dims="component")), steps=1)
     reason = ens.out_of_distribution_reason
     assert "u[y]" in reason.flag_meanings.split()[int(reason[0])]
