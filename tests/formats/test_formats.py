@@ -5,7 +5,8 @@ and both updates. Version 3 has a variance head, or a student in cells. Version 
 a perturbation library and both updates. Version 5 has rain with fixed points, past errors, and both
 updates; or cells with a fit at each point; or an adaptation; or an archive at stations, with an
 update. Version 6 draws each kind of variate by Philox, and has lead zero. Version 7 has a relaxed rollout
-with a conserved total, past errors and a climate, and runs past its calibration. The stores of versions 3
+with a conserved total, past errors and a climate, and runs past its calibration; or an axis of space that
+is called ``component``. Version 8 has a vector field, from a model or from an archive. The stores of versions 3
 to 5 are of store version 2, and later ones of store version 3.
 """
 
@@ -24,6 +25,7 @@ from toys import (
     rain_by_a_desert,
     seeded,
     weather,
+    wind,
 )
 
 import sciuq
@@ -84,6 +86,17 @@ JOBS = {
         8,
     ),
     "version7": (Mixer(2, 2), past_its_leads, 13),
+    "version7_component_as_space": (
+        Mixer(1, 1),
+        lambda uq: uq.forecast(wind(4, 2).isel(latitude=[2, 1, 0]), steps=1, **OPTIONS),
+        8,
+    ),
+    "version8": (Mixer(3, 3), lambda uq: uq.forecast(wind(4, 2), steps=1, **OPTIONS), 13),
+    "version8_archive": (
+        None,
+        lambda calibration: calibration.apply(archive_of(wind(4, 2)[["u"]]), **OPTIONS),
+        5,
+    ),
 }
 
 
