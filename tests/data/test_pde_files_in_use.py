@@ -67,6 +67,8 @@ def test_the_page_runs(tmp_path, monkeypatch):
         (files.pdebench_cfd, "a.hdf5", None, ["density", "Vx"], ["eta"], 0.05),
         (files.pdebench_groups, "a.h5", None, ["h"], ["dam_radius"], 0.05),
         (files.well, "a.hdf5", None, ["pressure"], ["Reynolds", "density"], 0.25),
+        (files.well, "a.hdf5", None, ["velocity", "stress"], ["Reynolds"], 0.25),
+        (files.pdebench_incompressible, "a.h5", None, ["velocity"], ["force", "NU"], 0.005),
         (runs_npz, "a.npz", "sample, time, x, y", ["u"], ["nu"], 0.01),
         (fno_mat, "a.mat", None, ["u"], [], 1),
     ],
@@ -74,7 +76,8 @@ def test_the_page_runs(tmp_path, monkeypatch):
 def test_a_forecast_follows_the_files_runs(tmp_path, write, name, dims, fields, static, step):
     data = sciuq.open_dataset(write(tmp_path / name), dims=dims)
     adapter = sciuq.Channels(fields, static=static, step=step)
-    uq = sciuq.wrap(fading(len(fields)), adapter).calibrate(data, steps=1)
+    channels = sum(data[field].isel(sample=0, time=0, x=0, y=0).size for field in fields)
+    uq = sciuq.wrap(fading(channels), adapter).calibrate(data, steps=1)
     ens = uq.forecast(data, times=data.time.values[1], steps=1, members=2, coverage=0.9).compute()
     last, truth = fields[-1], data[fields[-1]].isel(time=2).values
     error = ens[f"{last}_mean"].squeeze().values - truth
@@ -83,13 +86,15 @@ def test_a_forecast_follows_the_files_runs(tmp_path, write, name, dims, fields, 
     assert (ens[f"{last}_upper"].squeeze().values > truth).mean() > 0.85
 
 
-@pytest.mark.parametrize(("field", "axis"), [("u", "point"), ("stress", "cell")])
+@pytest.mark.parametrize(("field", "axis"), [("velocity", "point"), ("stress", "cell")])
 def test_meshes_of_differing_size_are_calibrated_on(tmp_path, field, axis):
     data = sciuq.open_dataset(files.vtu_cases(tmp_path, differing=True))
     data["load"] = data[field] / 0.9 + 0.02 * np.sin(50 * data[field])
-    uq = sciuq.wrap(fading(1), sciuq.Channels(["load"], [field])).calibrate(data)
-    mean = uq.predict(data, members=2)[f"{field}_mean"].compute()
-    np.testing.assert_array_equal(mean.count(axis), data[f"{axis}_count"])
+    uq = sciuq.wrap(fading(2), sciuq.Channels(["load"], [field])).calibrate(data)
+    ens = uq.predict(data, members=2).compute()
+    mean = ens[f"{field}_mean"]
+    assert (mean.count(axis) == data[f"{axis}_count"]).all()
+    np.testing.assert_array_equal(ens.cell_points, data.cell_points)
     assert abs(mean - data[field]).max() < 0.05
 
 
