@@ -6,8 +6,8 @@ a perturbation library and both updates. Version 5 has rain with fixed points, p
 updates; or cells with a fit at each point; or an adaptation; or an archive at stations, with an
 update. Version 6 draws each kind of variate by Philox, and has lead zero. Version 7 has a relaxed rollout
 with a conserved total, past errors and a climate, and runs past its calibration; or an axis of space that
-is called ``component``. Version 8 has a vector field, from a model or from an archive. The stores of versions 3
-to 5 are of store version 2, and later ones of store version 3.
+is called ``component``. Version 8 has a vector field, from a model or from an archive. The stores of
+versions 3 to 5 are of store version 2, and later ones of store version 3.
 """
 
 from pathlib import Path
