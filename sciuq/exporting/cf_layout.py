@@ -16,7 +16,7 @@ from sciuq.exporting.cf_grid import GEOGRAPHIC, cell_area, geographic_bounds, in
 from sciuq.exporting.cf_time import cell_methods, record_dim, time_coords
 from sciuq.exporting.cf_values import as_numbers, plain_attrs
 from sciuq.exporting.naming import Index, check_unique, label_text, labels_of, slices
-from sciuq.exporting.steps import TIMES, Steps, by_step
+from sciuq.exporting.steps import STEP_DIMS, TIMES, Steps, are_dates, by_step
 from sciuq.store import MEMBER, check_netcdf_names
 
 _AREA = "cell_area"
@@ -43,6 +43,14 @@ class Layout:
         self.record = record_dim(self.steps)
         self._ens = ens.drop_vars(TIMES, errors="ignore")
         self._ens = self._ens.assign_coords(with_cf_attributes(self._ens.coords.to_dataset()))
+        # CDO skips dates that lie along its time axis alone.
+        self._ens = self._ens.assign(
+            {
+                name: variable.set_dims([*variable.dims, "date"])
+                for name, variable in self._ens.variables.items()
+                if _are_dates_of_steps(variable) and name not in self._ens.dims
+            }
+        )
         self._plane = in_cf_order(max(map(space_of, self._ens.values()), key=len))[-2:]
         self.data = xr.Dataset(
             {x: as_numbers(array.variable, str(x)) for x, array in self._ens.data_vars.items()}
@@ -152,3 +160,8 @@ class Layout:
             space = space_of(self._ens[field.source])
             if len(space) < 2 and len(field.dims) > len(space) and field.dims[0] in self.fixed:
                 self.fixed[str(field.dims[0])].attrs["axis"] = "Z"
+
+
+def _are_dates_of_steps(variable: xr.Variable) -> bool:
+    along_steps = variable.ndim > 0 and set(variable.dims) <= set(STEP_DIMS)
+    return along_steps and variable.dtype.kind in "MO" and are_dates(variable.values)

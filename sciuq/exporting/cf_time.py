@@ -10,7 +10,7 @@ import xarray as xr
 from sciuq.data import HOUR, Period, space_of
 from sciuq.exporting.cf_values import as_numbers
 from sciuq.exporting.steps import PERIOD, START, Steps, are_dates
-from sciuq.store import LEAD, PROBABILITY
+from sciuq.store import LEAD, PROBABILITY, online_factor
 
 
 def record_dim(steps: Steps) -> str:
@@ -36,6 +36,8 @@ def time_coords(ens: xr.Dataset, steps: Steps) -> dict[str, xr.Variable]:
             coords[name] = as_numbers(variable, name)
     if "valid_time" in coords:
         coords["time"] = xr.Variable("time", coords["valid_time"].values, {"axis": "T"})
+    elif START in coords:  # The leads do not add to the starts, which are then the only times.
+        coords["time"] = coords.pop(START)
     return coords
 
 
@@ -73,7 +75,9 @@ def cell_methods(ens: xr.Dataset, name: Hashable, steps: Steps) -> str | None:
 
 
 def _period(ens: xr.Dataset, name: Hashable) -> Period:
-    """A chance has that of its variable."""
+    """A chance has that of its variable. The factor on its bounds has none, whatever its name says."""
+    if str(name).endswith(online_factor("")):
+        return Period(None, None)
     owner = str(name).removesuffix(f"_{PROBABILITY}")
     kin = [key for key in (owner, f"{owner}_mean") if key in ens] if owner != name else []
     return Period.of(ens[kin[0] if kin else name])

@@ -16,7 +16,7 @@ _LEFT_OUT = {
     *("_FillValue", "missing_value", "scale_factor", "add_offset", "dtype"),
     *("valid_range", "valid_min", "valid_max", "actual_range"),
     *("bounds", "coordinates", "cell_measures", "ancillary_variables", "formula_terms"),
-    VERSION_KEY,  # An export is not a store.
+    *(VERSION_KEY, "pointwise_along"),  # These describe a store, which an export is not.
 }
 
 

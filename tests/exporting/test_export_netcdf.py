@@ -199,3 +199,16 @@ def test_the_valid_range_of_a_variable_does_not_hide_its_spread(tmp_path):
     ens = drawn("t", {"valid_range": [150, 350], "coordinates": "lost"}, **DATED, **GLOBE)
     (path,) = sciuq.export(ens, tmp_path / "a.nc")
     assert computed("fldmean", path).t_spread.notnull().all()
+
+
+def test_other_dates_and_an_online_factor_leave_the_time_axis_alone(tmp_path):
+    ens = weather()[["tp"]].rename(tp="rain").assign_coords(issued=("time", STARTS))
+    ens["rain_online_factor"] = ("time", LEAD), np.ones((2, 2))
+    (path,) = sciuq.export(ens, tmp_path / "a.nc")
+    assert "issued" in cdo("-s", "showname", path)
+    file = xr.load_dataset(path, decode_timedelta=True)
+    np.testing.assert_array_equal(file.issued.squeeze(), STARTS.repeat(2))
+    assert "time_bnds" in file.variables
+
+    (path,) = sciuq.export(ens.assign_coords({LEAD: [1, 2]}), tmp_path / "counted_leads.nc")
+    assert cdo("-s", "showtimestamp", path).split()[-1] == "2001-02-28T00:00:00"
