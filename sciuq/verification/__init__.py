@@ -10,7 +10,7 @@ from sciuq.verification.align import (
     with_all_axes,
     with_marked_leads,
 )
-from sciuq.verification.assessment import assessed
+from sciuq.verification.assessment import Assessment, assessed
 from sciuq.verification.baselines import dressing, plain_baselines
 from sciuq.verification.comparison import compare
 from sciuq.verification.events import Thresholds, checked_thresholds
@@ -19,7 +19,7 @@ from sciuq.verification.notes import skill_note
 from sciuq.verification.points import MaskedPointError, check_point, nearest_point
 from sciuq.verification.rounding import Rounding
 from sciuq.verification.scales import SCALE
-from sciuq.verification.scores import Forecast, scorable, verify
+from sciuq.verification.scores import Forecast, opened, scorable, verify
 from sciuq.verification.stated import (
     chances_of,
     is_simultaneous,
@@ -46,6 +46,7 @@ from sciuq.verification.totals import check_same_period, with_assumed_periods
 __all__ = [
     "BEYOND_LABEL",
     "SCALE",
+    "Assessment",
     "Forecast",
     "MaskedPointError",
     "Rounding",
@@ -72,6 +73,7 @@ __all__ = [
     "marked_lead_labels",
     "mean_of",
     "nearest_point",
+    "opened",
     "plain_baselines",
     "position_among",
     "quantiles_of",

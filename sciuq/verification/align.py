@@ -12,6 +12,7 @@ from sciuq.data import (
     Layout,
     Timeline,
     as_input,
+    components_of,
     conversion,
     in_units,
     is_space,
@@ -68,6 +69,11 @@ def with_marked_leads(scores: xr.Dataset, *forecasts: xr.Dataset) -> xr.Dataset:
 
 def case_dims(ens: xr.Dataset | xr.DataArray) -> list[str]:
     return [dim for dim in ("sample", "time") if dim in ens.dims]
+
+
+def field_of(ens: xr.Dataset, name: str) -> xr.DataArray:
+    """The members, or else the mean, under the variable's own name."""
+    return ens[name] if name in ens else ens[f"{name}_mean"].rename(name)
 
 
 def mean_of(ens: xr.Dataset, name: str) -> xr.DataArray:
@@ -148,7 +154,7 @@ def _on_grid_of(
 
     layout = _layout(at_level_of(template, observed), truth)
     values = layout.conform(name, observed if rounding.is_as_stored else converted, *along)
-    sizes = {"level": layout.width(name), **layout.grid.sizes}
+    sizes = layout.axes(name) | layout.grid.sizes
     lacking = [dim for dim, size in sizes.items() if size > 1 and dim not in values.dims]
     if lacking:
         raise ValueError(
@@ -178,7 +184,9 @@ def _layout(template: xr.DataArray, truth: xr.Dataset) -> Layout:
     restored = [dim for dim in require_variable(truth, name).dims if dim in selected]
     like = template.expand_dims(restored)
     levelled = frozenset([name] if "level" in like.dims else [])
-    return Layout(Grid.of(like.to_dataset()), levelled, {name: template.attrs})
+    components = {dim: like.sizes[dim] for dim in components_of(like)}
+    grid = Grid.of(like.to_dataset())
+    return Layout(grid, levelled, {name: template.attrs}, {name: components} if components else {})
 
 
 def _valid_time_positions(forecast: xr.DataArray, truth: xr.Dataset, parts: Parts) -> np.ndarray:

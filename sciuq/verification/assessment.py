@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from sciuq.verification.align import case_dims, with_marked_leads
+from sciuq.store import forecast_variables
+from sciuq.verification.align import case_dims, field_of, with_marked_leads
 from sciuq.verification.baselines import plain_baselines
 from sciuq.verification.bootstrap import ratios_by_lead
 from sciuq.verification.climatology import CLIMATOLOGY, required_climatology
 from sciuq.verification.comparison import like
-from sciuq.verification.events import Thresholds
+from sciuq.verification.events import Thresholds, checked_thresholds
+from sciuq.verification.regions import REGION, whole_and_parts
 from sciuq.verification.scores import Forecast, scores_from, summed
-from sciuq.verification.skill import skill_from
+from sciuq.verification.skill import skill_from, with_acc_described
+from sciuq.verification.sums import Wanted
+from sciuq.verification.tables import VERDICT
+from sciuq.verification.verdict import Answer, verdict_as_text, verdict_of
 
 
 class Assessment(NamedTuple):
@@ -21,6 +26,7 @@ class Assessment(NamedTuple):
     """Their scores."""
     compared: dict[str, xr.Dataset]
     """The forecast's CRPS over each baseline's."""
+    verdict: list[Answer]
 
 
 def assessed(
@@ -45,7 +51,20 @@ def assessed(
     if past is not None:
         baselines = {**baselines, CLIMATOLOGY: required_climatology(ens, truth, past)}
     others = {label: like(ens, other, truth) for label, other in baselines.items()}
-    sums = summed(ens, truth, thresholds, spectra=True, past=past)
+    names = forecast_variables(ens)
+    wanted = Wanted(
+        checked_thresholds(thresholds, names),
+        spectra=True,
+        past=past,
+        climatology=others.get(CLIMATOLOGY),
+        regions={name: whole_and_parts(field_of(ens, name)) for name in names},
+        spectra_by_region=False,
+    )
+    by_region = summed(ens, truth, wanted)
+    sums = {
+        name: cases.isel({REGION: 0}, drop=True, missing_dims="ignore")
+        for name, cases in by_region.items()
+    }
     scores = scores_from(sums, ens)
     their_scores, compared = {}, {}
     for label, other in others.items():
@@ -53,5 +72,8 @@ def assessed(
         their_scores[label] = scores_from(theirs, other)
         compared[label] = with_marked_leads(ratios_by_lead(sums, theirs), ens)
     if CLIMATOLOGY in others:
+        scores = with_acc_described(scores, others[CLIMATOLOGY])
         scores = scores.assign(skill_from(compared[CLIMATOLOGY], others[CLIMATOLOGY]))
-    return Assessment(scores, their_scores, compared)
+    verdict = verdict_of(ens, by_region, scores, compared)
+    scores.attrs[VERDICT] = verdict_as_text(verdict)
+    return Assessment(scores, their_scores, compared, verdict)

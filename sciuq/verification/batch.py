@@ -8,6 +8,7 @@ import numpy as np
 
 from sciuq.verification.lattice import Lattice
 from sciuq.verification.quantiles import even_sample
+from sciuq.verification.regions import Regions
 from sciuq.verification.rounding import Rounding, tie_width
 from sciuq.verification.spectra import Lines
 from sciuq.verification.stated import Basis
@@ -40,6 +41,15 @@ class Scoring(NamedTuple):
     """Those of the variogram score."""
     roundings: dict[str, Rounding]
     """Of the forecast, and of each other array of a `Batch` that there is, by its name."""
+    regions: Regions | None
+    """Those that are scored apart."""
+    by_scale_in: int
+    """How many of the regions, from the first, get spectra and scores by scale."""
+
+    @property
+    def region_count(self) -> int:
+        """With no regions, the whole domain is one."""
+        return len(self.regions.labels) if self.regions else 1
 
     @property
     def tails(self) -> tuple[float, ...]:
@@ -64,6 +74,8 @@ class Batch:
     chances: np.ndarray
     climatology: np.ndarray
     """Its chance of each threshold."""
+    normal: np.ndarray
+    """The climatology's mean, from which anomalies are taken."""
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -85,6 +97,12 @@ class Batch:
         return even_sample(self.quantiles, self.scoring.levels)
 
     @cached_property
+    def errors(self) -> np.ndarray:
+        """Those of the members. They are 0 where there is no truth."""
+        errors = self.forecast - self.truth[:, None]
+        return errors if self.known.all() else np.where(self.known[:, None], errors, 0)
+
+    @cached_property
     def certain(self) -> np.ndarray:
         """Where all that the forecast states is of one value."""
         first = self.forecast[:, 0]
@@ -92,7 +110,7 @@ class Batch:
         if not self.scoring.members:
             no_doubt &= self.forecast[:, 1] <= self._slack
         for values in self._values.values():
-            no_doubt &= (np.abs(values - first[:, None]) <= self._slack[:, None]).all(1)
+            no_doubt &= np.maximum(values.max(1) - first, first - values.min(1)) <= self._slack
         return np.asarray(no_doubt & self.known)
 
     @cached_property
@@ -108,7 +126,8 @@ class Batch:
         for name, values in self._values.items():
             if name == "forecast" and not self.scoring.members:
                 continue  # A dressed control run is often exactly right, and still a Gaussian.
-            tied |= (np.abs(values - self.truth[:, None]) <= self.tie(name)[:, None]).any(1)
+            excess = self.errors if name == "forecast" else values - self.truth[:, None]
+            tied |= (np.abs(excess) <= self.tie(name)[:, None]).any(1)
         return np.asarray(tied & ~self.certain)
 
     def tie(self, name: str) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Reduces one block of a forecast to area-weighted sums. Sums add, so chunking changes no score."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,16 +19,18 @@ from sciuq.verification.formulas import (
     interval_score,
     quantile_score,
     sample_crps,
-    without_nan,
 )
 from sciuq.verification.quantiles import SAMPLE_SIZE
+from sciuq.verification.regions import REGION
 from sciuq.verification.scales import SCALE, scale_sums, scales_of
 from sciuq.verification.spectra import FIELDS
 from sciuq.verification.variogram import variogram_sums
 
 _BLOCK_BYTES = 2**22  # of members, that are scored at once
+_SLABS = 3  # in a block. Arrays that fit in the cache take half the time.
 _VALUE_BYTES = 4  # of a float32
-_OPTIONAL = ("bounds", "quantiles", "chances", "climatology")  # of the arrays of a batch
+_OPTIONAL = ("bounds", "quantiles", "chances", "climatology", "normal")  # arrays of a batch
+_ANOMALY_SUMS = ("anomaly_product", "forecast_anomaly", "truth_anomaly", "known")
 
 
 def _axes(scoring: Scoring) -> dict[str, dict[str, Any]]:
@@ -65,7 +66,10 @@ def _axes(scoring: Scoring) -> dict[str, dict[str, Any]]:
             axes["scale_variance"] = axes["scale_square"]
     if scoring.pairs:
         axes |= {"variogram": {}, "pairs": {}}
-    return axes
+    if "normal" in scoring.roundings:
+        axes |= {name: {} for name in _ANOMALY_SUMS}
+    by_region = {REGION: scoring.regions.labels} if scoring.regions else {}
+    return {name: by_region | labels for name, labels in axes.items()}
 
 
 def packed_sizes(scoring: Scoring) -> list[int]:
@@ -113,13 +117,19 @@ def block_sums(
 
     sample_size = SAMPLE_SIZE if scoring.basis == "quantiles" else scoring.members
     depth = max(2, sample_size, len(scoring.levels), len(scoring.thresholds))
-    width = max(1, min(points, fitting_in_block(depth)))
+    width = max(1, min(points, fitting_in_block(_SLABS * depth)))
     # The products of pairs of members take room too.
-    height = max(1, fitting_in_block(depth * max(width, scoring.members)))
+    height = max(
+        1, fitting_in_block(_SLABS * depth * max(width, scoring.members * scoring.region_count))
+    )
     packed = []
     for first in range(0, rows, height):
         cases = slice(first, first + height)
-        slab = {name: [part[cases] for part in parts] for name, parts in block.items()}
+        # Each `take` would copy a part that is not contiguous.
+        slab = {
+            name: [np.ascontiguousarray(part[cases]) for part in parts]
+            for name, parts in block.items()
+        }
         packed.append(_field_sums(scoring, slab, width))
     return np.concatenate(packed).reshape(*shape, -1)
 
@@ -127,17 +137,35 @@ def block_sums(
 def _field_sums(scoring: Scoring, slab: Mapping[str, list[np.ndarray]], width: int) -> np.ndarray:
     """``(field, sum)``, of whole fields, which it reads ``width`` points at a time."""
     truth = slab["truth"][0][:, 0]
-    sums: dict[str, Any] = defaultdict(float)
-    for first in range(0, len(scoring.area), width):
-        batch = _batch(scoring, slab, slice(first, first + width))
-        for name, values in _point_sums(batch).items():
-            sums[name] = sums[name] + values
+    count = scoring.region_count
+    sums: dict[str, np.ndarray] = {}  # Each is (field, region, ...).
+    for points, regions in _pieces(scoring, width):
+        for name, values in _point_sums(_batch(scoring, slab, points)).items():
+            if name not in sums:
+                sums[name] = np.zeros((len(truth), count, *values.shape[1:]))
+            sums[name][:, regions] += values[:, None]
     if scoring.members:
-        sums |= _whole_field_sums(sums["area"], sums["errors"], sums["products"])
+        needed = (sums[name] for name in ("area", "errors", "products"))
+        sums |= _whole_field_sums(*(x.reshape(-1, *x.shape[2:]) for x in needed))
     if scoring.pairs:
-        sums |= variogram_sums(scoring.pairs, slab["forecast"], truth, scoring.area)
-    sums |= _sums_by_scale(scoring, slab["forecast"], truth)
+        sums |= variogram_sums(
+            scoring.pairs, slab["forecast"], truth, scoring.area, scoring.regions
+        )
+    for region in range(scoring.by_scale_in):
+        within = np.where(scoring.regions.mask(region), truth, np.nan) if scoring.regions else truth
+        for name, values in _sums_by_scale(scoring, slab["forecast"], within).items():
+            if name not in sums:
+                sums[name] = np.full((len(truth), count, *values.shape[1:]), np.nan)
+            sums[name][:, region] = values
     return np.column_stack([sums[name].reshape(len(truth), -1) for name in _axes(scoring)])
+
+
+def _pieces(scoring: Scoring, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """At most so many points at a time, with the regions that hold them all."""
+    whole = np.arange(len(scoring.area)), np.zeros(1, int)
+    for points, regions in scoring.regions.parts() if scoring.regions else [whole]:
+        for first in range(0, len(points), width):
+            yield points[first : first + width], regions
 
 
 def _sums_by_scale(
@@ -163,11 +191,13 @@ def _sums_by_scale(
     return sums
 
 
-def _batch(scoring: Scoring, slab: Mapping[str, list[np.ndarray]], points: slice) -> Batch:
+def _batch(scoring: Scoring, slab: Mapping[str, list[np.ndarray]], points: np.ndarray) -> Batch:
     """Some of a slab's points."""
     arrays = {}
     for name, parts in slab.items():
-        arrays[name] = np.concatenate([part[..., points] for part in parts], axis=1, dtype=float)
+        arrays[name] = np.concatenate(
+            [part.take(points, -1) for part in parts], axis=1, dtype=float
+        )
     absent = arrays["truth"][:, :0]
     truth = arrays.pop("truth")[:, 0]
     known = np.isfinite(truth)
@@ -212,9 +242,10 @@ def _error_sums(batch: Batch) -> dict[str, np.ndarray]:
     forecast = batch.forecast
     sums = {"area": batch.weights.sum(-1)}
     if batch.scoring.members:
-        error = forecast.mean(1) - batch.truth
-        variance = forecast.var(1, ddof=1)
-        errors = np.where(batch.known[:, None], forecast - batch.truth[:, None], 0)
+        errors = batch.errors
+        error = errors.mean(1)
+        deviations = errors - error[:, None]
+        variance = np.einsum("cmp,cmp->cp", deviations, deviations) / (batch.scoring.members - 1)
         weighted = errors * batch.weights[:, None]
         sums["errors"] = weighted.sum(-1)
         sums["products"] = weighted @ errors.mT
@@ -226,6 +257,12 @@ def _error_sums(batch: Batch) -> dict[str, np.ndarray]:
             )
         error = forecast[:, 0] - batch.truth
         variance = forecast[:, 1] ** 2
+    if batch.normal.size:
+        observed = batch.truth - batch.normal[:, 0]
+        predicted = observed + error
+        terms = predicted * observed, predicted**2, observed**2
+        totals = *map(batch.total, terms), batch.known.sum(-1)
+        sums |= dict(zip(_ANOMALY_SUMS, totals, strict=True))
     return sums | {
         "crps": batch.total(masked_like(_crps(batch), error)),
         "error": batch.total(error),
@@ -239,8 +276,7 @@ def _crps(batch: Batch) -> np.ndarray:
     if basis == "a Gaussian":
         return gaussian_crps(batch.forecast[:, 0] - batch.truth, batch.forecast[:, 1])
     score = fair_crps if basis == "members" else sample_crps
-    crps = score(without_nan(batch.sample), batch.truth)
-    return np.asarray(masked_like(crps, batch.sample.sum(1)))
+    return score(batch.sample, batch.truth)
 
 
 def _whole_field_sums(

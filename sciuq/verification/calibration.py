@@ -3,6 +3,8 @@
 These sums are kept twice: over all the points, and over those that are not fixed. `counted` chooses.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import xarray as xr
 
@@ -101,16 +103,20 @@ def has_mass(totals: xr.Dataset) -> xr.DataArray:
     return totals["on_a_mass"] > _FEWEST_TIES * totals["uncertain"]
 
 
-def counted(totals: xr.Dataset) -> xr.Dataset:
+def counted(totals: xr.Dataset, along: Sequence[str] = ()) -> xr.Dataset:
     """The sums along ``points``, over those that count.
 
     A fixed point says nothing of calibration, so it is left out. But a dry day on which every member
     is dry looks the same, and to leave those out while the wrong ones stay in would be a bias. So
     all points count where the variable has a mass and its certain forecasts are sometimes wrong.
     They also count if the forecast is certain everywhere.
+
+    Args:
+        along: The dimensions of the cases, if these sums are not yet over them. All choose alike.
     """
     names = [name for name, sums in totals.items() if "points" in sums.dims]
     everything, not_fixed = (totals[names].sel(points=points, drop=True) for points in POINTS)
-    errs_when_certain = totals["certain_and_wrong"] > 0
-    counts_all = (has_mass(totals) & errs_when_certain) | (totals["uncertain"] == 0)
+    overall = totals[["on_a_mass", "uncertain", "certain_and_wrong"]].sum(along, skipna=False)
+    errs_when_certain = overall["certain_and_wrong"] > 0
+    counts_all = (has_mass(overall) & errs_when_certain) | (overall["uncertain"] == 0)
     return everything.where(counts_all, not_fixed)

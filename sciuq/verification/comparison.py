@@ -1,23 +1,33 @@
 """One forecast's CRPS over another's, with the uncertainty of so few cases."""
 
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
-from sciuq.data import Data, Grid, as_dataset, conversion, levels_in_hectopascals
+from sciuq.data import Data, Grid, as_dataset, conversion, is_component, levels_in_hectopascals
 from sciuq.store import LEAD, QUANTILE, SUMMARIES, forecast_variables
 from sciuq.verification.align import case_dims, mean_of, with_marked_leads
 from sciuq.verification.bootstrap import ratios
+from sciuq.verification.groups import By, Groups, for_each_group
 from sciuq.verification.labels import at_level_of, check_same_place
 from sciuq.verification.scores import Forecast, scorable, summed
 from sciuq.verification.stated import without_chances
 from sciuq.verification.stations import at_truths_stations
+from sciuq.verification.sums import Wanted
 from sciuq.verification.totals import check_same_period
 
 _LEVEL_DECIMALS = 6  # so that 85,000 Pa is exactly 850 hPa
 
 
 def compare(
-    ens: Forecast, other: Forecast, truth: Data, *, block: int | None = None, seed: int = 0
+    ens: Forecast,
+    other: Forecast,
+    truth: Data,
+    *,
+    by: By = None,
+    block: int | None = None,
+    seed: int = 0,
 ) -> xr.Dataset:
     """``z_crps_ratio`` by lead and level: the CRPS of ``ens`` over that of ``other``. Below 1 is better.
 
@@ -26,6 +36,7 @@ def compare(
 
     Args:
         other: It must hold the same variables, cases, leads and points, and may hold more cases and leads.
+        by: Groups the cases or the points, as in `verify`.
         block: How many consecutive starts go together. Left out, those in three times the longest
             lead, and at least the cube root of their number. Samples go one by one.
     """
@@ -33,10 +44,14 @@ def compare(
         raise ValueError(f"block counts starts: 1 or more, not {block!r}.")
     truth = as_dataset(truth)
     ens = at_truths_stations(scorable(ens), truth)
-    ours = summed(without_chances(ens), truth)
+    groups = Groups.of(ens, by)
     other = like(ens, other, truth)
-    theirs = summed(other, truth)
-    return with_marked_leads(ratios(ours, theirs, block, seed), ens, other)
+    ours, theirs = (
+        summed(forecast, truth, Wanted(regions=groups.regions(forecast)))
+        for forecast in (without_chances(ens), other)
+    )
+    compared = for_each_group(partial(ratios, block=block, seed=seed), groups.cases, ours, theirs)
+    return groups.named(with_marked_leads(compared, ens, other))
 
 
 def like(ens: xr.Dataset, other: Forecast, truth: xr.Dataset) -> xr.Dataset:
@@ -44,7 +59,8 @@ def like(ens: xr.Dataset, other: Forecast, truth: xr.Dataset) -> xr.Dataset:
     other = at_truths_stations(without_chances(scorable(other)), truth)
     names = forecast_variables(ens)
     other = _at_levels_of(ens, other)
-    dims = [dim for dim in (*case_dims(ens), LEAD, "level") if dim in ens.indexes]
+    components = [str(dim) for dim in ens.dims if is_component(dim)]
+    dims = [dim for dim in (*case_dims(ens), LEAD, "level", *components) if dim in ens.indexes]
     for dim in dims:
         if dim not in other.indexes or len(ens.indexes[dim].difference(other.indexes[dim])):
             raise ValueError(f"The other forecast lacks some of {dim!r}. Select what both have.")

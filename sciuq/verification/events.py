@@ -105,7 +105,7 @@ def _tail_crps(batch: Batch, threshold: float) -> np.ndarray:
     if basis == "a Gaussian":
         mean, spread = batch.forecast[:, 0], batch.forecast[:, 1]
         return gaussian_tail_crps(mean, spread, batch.truth, threshold)
-    return tail_crps(without_nan(batch.sample), batch.truth, threshold, fair=basis == "members")
+    return tail_crps(batch.sample, batch.truth, threshold, fair=basis == "members")
 
 
 def _sum_by_bin(values: np.ndarray, bins: np.ndarray) -> np.ndarray:

@@ -19,18 +19,12 @@ def fair_crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
     Its expectation is the CRPS of the distribution that the members are drawn from, for any ``M``.
     """
-    crps = probability.crps_for_ensemble(
-        _labelled(members), _labelled(truth), "member", method="fair", preserve_dims="all"
-    )
-    return np.asarray(crps.values)
+    return _crps(members, truth, fair=True)
 
 
 def sample_crps(sample: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """``Σᵢ |xᵢ − y| / M − Σᵢⱼ |xᵢ − xⱼ| / (2M²)``: of values that are not draws, but the distribution."""
-    crps = probability.crps_for_ensemble(
-        _labelled(sample), _labelled(truth), "member", method="ecdf", preserve_dims="all"
-    )
-    return np.asarray(crps.values)
+    return _crps(sample, truth, fair=False)
 
 
 def tail_crps(sample: np.ndarray, truth: np.ndarray, threshold: float, fair: bool) -> np.ndarray:
@@ -38,15 +32,21 @@ def tail_crps(sample: np.ndarray, truth: np.ndarray, threshold: float, fair: boo
 
     It is the CRPS of ``max(x, threshold)`` against ``max(y, threshold)``.
     """
-    crps = probability.tail_tw_crps_for_ensemble(
-        _labelled(sample),
-        _labelled(truth),
-        "member",
-        threshold,
-        method="fair" if fair else "ecdf",
-        preserve_dims="all",
-    )
-    return np.asarray(crps.values)
+    return _crps(np.maximum(sample, threshold), np.maximum(truth, threshold), fair)
+
+
+def _crps(sample: np.ndarray, truth: np.ndarray, fair: bool) -> np.ndarray:
+    """With the errors sorted, ``Σᵢⱼ |xᵢ − xⱼ| = 2 Σᵢ (2i − M − 1) x₍ᵢ₎``. A NaN among them gives NaN.
+
+    `scores` gives the same values, but takes several times as long.
+    """
+    size = sample.shape[1]
+    errors = np.subtract(sample.mT, truth[..., None], order="C")
+    errors.sort()
+    rows = errors.reshape(-1, size)
+    between = rows @ (2.0 * np.arange(size) + 1 - size) / (size * (size - fair))
+    from_truth = np.abs(rows, out=rows) @ np.ones(size) / size
+    return np.asarray(from_truth - between).reshape(truth.shape)
 
 
 def gaussian_crps(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -123,10 +123,8 @@ def interval_score(
     lower: np.ndarray, upper: np.ndarray, truth: np.ndarray, coverage: float
 ) -> np.ndarray:
     """``(u − l) + 2 (max(l − y, 0) + max(y − u, 0)) / (1 − coverage)`` (Gneiting and Raftery 2007)."""
-    parts = continuous.interval_score(
-        _labelled(lower), _labelled(upper), _labelled(truth), coverage, preserve_dims="all"
-    )
-    return np.asarray(parts.total.values)
+    miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    return np.asarray(upper - lower + 2 * miss / (1 - coverage))
 
 
 def fair_brier_score(reached: np.ndarray, happened: np.ndarray) -> np.ndarray:
@@ -134,10 +132,8 @@ def fair_brier_score(reached: np.ndarray, happened: np.ndarray) -> np.ndarray:
 
     ``p`` is the share of the members that reached a threshold, and ``o`` is 1 if the truth did.
     """
-    members = _labelled(reached.astype(float))
-    truth = _labelled(happened.astype(float))
-    brier = probability.brier_score_for_ensemble(members, truth, "member", 1, preserve_dims="all")
-    return np.asarray(brier.squeeze("threshold").transpose("case", "point").values)
+    share = reached.mean(1)
+    return np.asarray((share - happened) ** 2 - share * (1 - share) / (reached.shape[1] - 1))
 
 
 def brier_score(chance: np.ndarray, happened: np.ndarray) -> np.ndarray:
@@ -167,18 +163,21 @@ def rank_counts(
     below = (members < (truth - tie)[:, None]).sum(1)
     tied = (members <= (truth + tie)[:, None]).sum(1) - below
     shares = weights / (tied + 1)
-    counts = []
-    for rank in range(members.shape[1] + 1):
-        possible = (below <= rank) & (rank <= below + tied)
-        counts.append((shares * possible).sum(-1))
-    return np.stack(counts, -1)
+    ranks = members.shape[1] + 1
+    lowest = (
+        below + ranks * np.arange(len(truth))[:, None]
+    )  # Each case has a run of bins to itself.
+    counts = np.bincount(lowest.ravel(), shares.ravel(), ranks * len(truth))
+    for step in range(1, tied.max(initial=0) + 1):
+        reaches = tied >= step
+        counts += np.bincount(lowest[reaches] + step, shares[reaches], len(counts))
+    return counts.reshape(-1, ranks)
 
 
 def without_nan(values: np.ndarray) -> np.ndarray:
-    """For `scores`, which would skip a NaN or warn of it. Its results are masked afterwards."""
+    """For what would skip a NaN or warn of it. Its results are masked afterwards."""
     return np.where(np.isnan(values), 0, values)
 
 
 def _labelled(values: np.ndarray) -> xr.DataArray:
-    dims = ("case", "member", "point") if values.ndim == 3 else ("case", "point")
-    return xr.DataArray(values, dims=dims)
+    return xr.DataArray(values, dims=("case", "point"))

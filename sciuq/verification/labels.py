@@ -5,6 +5,7 @@ import xarray as xr
 
 from sciuq.data import (
     conversion,
+    is_component,
     is_same_level,
     is_space,
     level_of,
@@ -15,6 +16,7 @@ from sciuq.store import BEYOND
 
 _NOT_PLACES = (
     BEYOND,
+    "valid_time",
     "step",
     "realization",
     "member",
@@ -47,6 +49,7 @@ def check_same_place(forecast: xr.DataArray, other: xr.DataArray, what: str) -> 
         refuse("level", ours, theirs)
     for key, label in other.coords.items():
         is_place = is_space(key) and key not in _NOT_PLACES and label.dtype.kind not in "Mm"
+        is_place |= is_component(key)
         is_shared = is_place and label.size == 1 and key in forecast.coords
         if is_shared and all(map(is_space, label.dims)) and not _is_at(forecast[key], label):
             refuse(str(key), forecast[key].values, label.item())

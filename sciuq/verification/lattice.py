@@ -54,7 +54,10 @@ class Lattice(NamedTuple):
         """From ``(..., point)`` to ``(..., *shape)``, with each axis sorted."""
         values = values.reshape(*values.shape[:-1], *self.shape)
         for position, axis in enumerate(self.axes, -len(self.axes)):
-            if (np.diff(axis.order) < 0).any():
+            falls = np.diff(axis.order) < 0
+            if falls.all():
+                values = np.flip(values, position)
+            elif falls.any():
                 values = values.take(axis.order, position)
         return values
 

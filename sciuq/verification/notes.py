@@ -4,27 +4,29 @@ import xarray as xr
 
 from sciuq.data import space_of
 from sciuq.store import LEAD
+from sciuq.verification.align import field_of
 from sciuq.verification.lattice import Lattice, why_no_grid
 from sciuq.verification.leads import lead_labels
+from sciuq.verification.regions import REGION
 from sciuq.verification.skill import is_horizon_unknown
 from sciuq.verification.spectra import FEWEST_POINTS, Lines
 
 _NO_CLIMATOLOGY = (
-    "There is no climatology to tell where skill ends. Give observations of other times, at all the "
-    "points, as the climatology."
+    "There is no climatology to tell where skill ends, or for the anomaly correlation. Give "
+    "observations of other times, at all the points, as the climatology."
 )
 
 
 def spectrum_dim(ens: xr.Dataset, name: str) -> str:
     """The axis that a variable's spectrum runs along. It is empty if there is none."""
-    lattice = Lattice.of(_field(ens, name))
+    lattice = Lattice.of(field_of(ens, name))
     lines = Lines.of(lattice) if lattice else None
     return lines.axis.dim if lines else ""
 
 
 def why_no_spectrum(ens: xr.Dataset, scores: xr.Dataset, name: str) -> str:
     """A sentence, or nothing if there is a spectrum. The scores were made with ``spectra``."""
-    reason = why_no_grid(_field(ens, name))
+    reason = why_no_grid(field_of(ens, name))
     if reason:
         return f"Spectra need a grid, as scores by scale do, but {reason}."
     if f"{name}_spectrum" not in scores:
@@ -40,6 +42,20 @@ def why_no_spectrum(ens: xr.Dataset, scores: xr.Dataset, name: str) -> str:
             "a masked point. The scores by scale allow for the mask."
         )
     return ""
+
+
+def why_no_region(name: str, sums: xr.Dataset) -> str:
+    """A sentence, if some regions have points, but never any truth."""
+    if REGION not in sums.dims:
+        return ""
+    area = sums["area"].sum([dim for dim in sums["area"].dims if dim != REGION])
+    empty = area[REGION].values[area.values == 0].tolist()
+    if not empty:
+        return ""
+    return (
+        f"The truth for {name!r} is all NaN in {len(empty)} of the regions, such as {empty[0]!r}, "
+        "so their scores are NaN. Check the truth's mask, or leave them out."
+    )
 
 
 def why_no_horizon(scores: xr.Dataset, name: str) -> str:
@@ -89,7 +105,7 @@ def skill_note(scores: xr.Dataset, name: str) -> str:
 
 def absence_notes(ens: xr.Dataset, scores: xr.Dataset, name: str) -> list[str]:
     """Of all the scores of a field's structure. One point has none, and needs no note."""
-    field = _field(ens, name)
+    field = field_of(ens, name)
     if all(field.sizes[dim] == 1 for dim in space_of(field)):
         return []
     was_asked = f"{name}_rmse_by_scale" in scores or why_no_grid(field)
@@ -102,7 +118,3 @@ def absence_notes(ens: xr.Dataset, scores: xr.Dataset, name: str) -> list[str]:
     elif f"{name}_variogram" not in scores:
         notes.append("The variogram score needs the points' positions, the same in every case.")
     return [note for note in notes if note]
-
-
-def _field(ens: xr.Dataset, name: str) -> xr.DataArray:
-    return ens[name if name in ens else f"{name}_mean"]

@@ -2,15 +2,26 @@
 
 import xarray as xr
 
+from sciuq.data import is_component
 from sciuq.stats import masked_like
 from sciuq.store import MEMBER, PROBABILITY, SIMULTANEOUS_KEY, coverage_of, threshold_dim
+from sciuq.verification.align import case_dims
 from sciuq.verification.calibration import counted, has_mass
 from sciuq.verification.notes import spectrum_dim
+from sciuq.verification.regions import REGION
 from sciuq.verification.scales import SCALE
-from sciuq.verification.stated import Basis, basis_of, caveat, chances_of, labels_along
+from sciuq.verification.stated import (
+    Basis,
+    basis_of,
+    caveat,
+    chances_of,
+    is_simultaneous,
+    labels_along,
+)
 
 _NEGLIGIBLE_TIES = 0.002
 """The share of the points that may tie with a quantile by accident, with no mass to estimate."""
+_ACC = "anomaly correlation of the ensemble mean"
 
 
 def scores_of(name: str, totals: xr.Dataset, ens: xr.Dataset) -> dict[str, xr.DataArray]:
@@ -35,6 +46,8 @@ def scores_of(name: str, totals: xr.Dataset, ens: xr.Dataset) -> dict[str, xr.Da
     doubt = caveat_from(name, totals, ens)
     if doubt:
         scores["crps"].attrs["comment"] = doubt
+    if "acc" in totals:
+        scores["acc"] = _described(totals["acc"] / totals["acc_cases"], long_name=_ACC)
     if members:
         of_area = mean["area_variance"], mean["area_square"]
         scores["area_spread_skill"] = _spread_skill(*of_area, members)
@@ -86,9 +99,20 @@ def caveat_from(name: str, sums: xr.Dataset, ens: xr.Dataset) -> str:
     return caveat(ens, name, bool(has_mass(overall)))
 
 
+def correlation_sums(cases: xr.Dataset) -> dict[str, xr.DataArray]:
+    """For each case and lead, its anomaly correlation, and 1 if it has one.
+
+    It is ``Σ w f'y' / √(Σ w f'² Σ w y'²)`` over the points, as in WeatherBench 2 (Rasp et al. 2024).
+    A field has none if either has no anomaly, or if it is of one point, where that would be ±1.
+    """
+    norms = (cases["forecast_anomaly"] * cases["truth_anomaly"]) ** 0.5
+    has_one = (norms != 0) & (cases["known"] > 1)
+    return {"acc": (cases["anomaly_product"] / norms).where(has_one, 0), "acc_cases": has_one}
+
+
 def whole_field_sums(cases: xr.Dataset) -> dict[str, xr.DataArray]:
     """For each case and lead, 1 if it has truth, and 1 if that is inside, or anywhere outside."""
-    levels = [dim for dim in cases.dims if dim == "level"]
+    levels = [dim for dim in cases.dims if dim == "level" or is_component(dim)]
     below, above = _misses(cases["bounds"].sel(points="all", drop=True).sum(levels, skipna=False))
     has_truth = cases["area"].sum(levels) > 0
     outside = below + above
@@ -98,6 +122,26 @@ def whole_field_sums(cases: xr.Dataset) -> dict[str, xr.DataArray]:
         "fields_below": masked_like(below > 0, below),
         "fields_above": masked_like(above > 0, above),
     }
+
+
+def coverage_sums(name: str, cases: xr.Dataset, ens: xr.Dataset) -> dict[str, xr.DataArray]:
+    """For each case, what its bounds cover, with ties split, and of how much.
+
+    Simultaneous bounds promise nothing of a part, so of any regions only the first has these.
+    """
+    if is_simultaneous(ens, name):
+        fields = whole_field_sums(cases)
+        covered = fields["fields_inside"]
+        if REGION in cases.dims:
+            covered = covered.where(cases[REGION] == cases[REGION].values[0])
+        return {"covered": covered, "counted": fields["fields"]}
+    along = case_dims(cases)
+    counts = counted(cases, along)
+    total = counts["counted"].sum(along)
+    is_told = _split(counts["bounds"].sum(along) / total, basis_of(ens, name)).notnull()
+    split = _side(counts["bounds"], "split").where(is_told)
+    between = split.sel(bound="upper", drop=True) - split.sel(bound="lower", drop=True)
+    return {"covered": between, "counted": counts["counted"]}
 
 
 def _field_coverage(

@@ -42,10 +42,12 @@ def scale_sums(
 
     def parts(fields: np.ndarray) -> np.ndarray:
         """``Σ (block's total)² / block's area`` is the mean square of the blocks' means."""
-        totals = lattice.arranged(np.where(known, fields, 0)) * areas[0]
+        totals = lattice.arranged(fields if known.all() else np.where(known, fields, 0)) * areas[0]
         squares = []
         for inverse in inverses:
-            squares.append((totals**2 * inverse).reshape(len(fields), -1).sum(-1))
+            flat = totals.reshape(*totals.shape[:2], -1)
+            by_block = np.einsum("cmb,cmb->cb", flat, flat)
+            squares.append(np.vecdot(by_block, inverse.reshape(by_block.shape)))
             totals = _merged(totals)
         lost = -np.diff(np.column_stack(squares), append=0)
         return np.where(lost <= _ROUNDING * squares[0][:, None], 0, lost)

@@ -20,12 +20,14 @@ from sciuq.verification.align import (
 )
 from sciuq.verification.climatology import climatology_of, required_climatology
 from sciuq.verification.events import Thresholds, checked_thresholds
-from sciuq.verification.notes import why_no_horizon, why_no_spectrum
-from sciuq.verification.results import caveat_from, scores_of, whole_field_sums
-from sciuq.verification.skill import skill_scores
+from sciuq.verification.groups import By, Groups
+from sciuq.verification.notes import why_no_horizon, why_no_region, why_no_spectrum
+from sciuq.verification.regions import REGION
+from sciuq.verification.results import caveat_from, correlation_sums, scores_of, whole_field_sums
+from sciuq.verification.skill import skill_scores, with_acc_described
 from sciuq.verification.stated import chances_of, is_simultaneous
 from sciuq.verification.stations import at_truths_stations
-from sciuq.verification.sums import case_sums
+from sciuq.verification.sums import Wanted, case_sums, read_in_blocks
 
 Forecast: TypeAlias = xr.Dataset | str | os.PathLike[str]
 
@@ -37,7 +39,7 @@ def verify(
     ens: Forecast,
     truth: Data,
     *,
-    by: str | None = None,
+    by: By = None,
     thresholds: Thresholds = None,
     spectra: bool = False,
     climatology: Data | None = None,
@@ -45,7 +47,7 @@ def verify(
 ) -> xr.Dataset:
     """Scores a forecast against the truth at each start plus lead, weighting by area.
 
-    For each variable ``z`` it gives, by lead and level:
+    For each variable ``z`` it gives, by lead, level and component:
 
     - ``z_crps``: the fair CRPS, ``E|X − y| − E|X − X'| / 2`` over distinct members.
     - ``z_rmse``, ``z_bias``: of the ensemble mean.
@@ -88,6 +90,8 @@ def verify(
 
     With a ``climatology``:
 
+    - ``z_acc``: the anomaly correlation of the ensemble mean, as WeatherBench 2 has it: each field's
+      uncentred correlation over its area, averaged over the cases.
     - ``z_crps_skill``: ``1 − CRPS / the seasonal climatology's``. ``z_crps_skill_lower`` and
       ``z_crps_skill_upper`` are its 95% interval.
     - ``z_skill_horizon``: the first lead at which that interval reaches 0. It is missing if skill
@@ -103,8 +107,12 @@ def verify(
         ens: A lazy forecast, an opened store, or a store's path. It may be cut to a region, or to points.
         truth: A Dataset, a list with one for each mesh, or a table of stations. A gridded forecast is
             scored against stations at its nearest points.
-        by: Groups the cases, as in ``"time.season"`` or ``"out_of_distribution"``, or by a
-            coordinate of the samples.
+        by: Groups the cases, as in ``"time.season"``, ``"out_of_distribution"`` or a coordinate of
+            the samples. Or it groups the points: by ``"latitude_band"``; by one of WeatherBench 2's
+            regions, such as ``"tropics"`` or ``"europe"``, or by ``"region"`` for all of those; by a
+            DataArray of booleans or labels; or by a dict of boxes and masks, as in
+            ``{"alps": {"latitude": (45, 48), "longitude": (5, 16)}, "land": mask}``. A list may hold
+            several regions, and one grouping of the cases.
         thresholds: By variable, as in ``{"t": [273.15]}``, or for all. The forecast's own need
             not be named.
         spectra: Adds the spectra and the scores by scale. It warns if there can be none.
@@ -115,25 +123,29 @@ def verify(
     """
     truth = as_dataset(truth)
     ens = at_truths_stations(scorable(ens), truth)
-    groups = None if by is None else _groups(ens, by)
+    groups = Groups.of(ens, by)
+    regions = groups.regions(ens)
     past = None if climatology is None else as_dataset(climatology)
     has_chances = any(chances_of(ens, name) is not None for name in forecast_variables(ens))
     # A past that serves the Brier skill score may be too short for a skill horizon.
     is_for_skill = thresholds is None and not has_chances
     make = required_climatology if is_for_skill else climatology_of
     reference = None if past is None else make(ens, truth, past)
-    token = checkpoint and tokenize(_inputs(ens, truth, past), thresholds, spectra, __version__)
+    named = checked_thresholds(thresholds, forecast_variables(ens))
+    token = checkpoint and tokenize(_inputs(ens, truth, past), named, spectra, regions, __version__)
     with checkpoint_at(checkpoint, token or "") as saved:
-        sums = summed(ens, truth, thresholds, spectra, past, saved)
-    scores = scores_from(sums, ens, groups)
+        sums = summed(ens, truth, Wanted(named, spectra, past, reference, regions), saved)
+    scores = scores_from(sums, ens, groups.cases)
     if reference is not None:
+        scores = with_acc_described(scores, reference)
         scores = scores.assign(skill_scores(sums, reference, truth, groups))
-    doubts = [why_no_spectrum(ens, scores, name) for name in sums if spectra]
+    doubts = [why_no_region(name, cases) for name, cases in sums.items()]
+    doubts += [why_no_spectrum(ens, scores, name) for name in sums if spectra]
     if reference is not None and is_for_skill:
         doubts += [why_no_horizon(scores, name) for name in sums]
     for doubt in dict.fromkeys(filter(None, doubts)):
         warn(doubt, DataWarning)
-    return scores
+    return groups.named(scores)
 
 
 def _inputs(ens: xr.Dataset, truth: xr.Dataset, past: xr.Dataset | None) -> list[str]:
@@ -145,9 +157,15 @@ def _inputs(ens: xr.Dataset, truth: xr.Dataset, past: xr.Dataset | None) -> list
     return [source_token(ens), *tokens]
 
 
+def opened(ens: Forecast) -> xr.Dataset:
+    """Without its valid times. Scores go by the start and the lead, which an edit may have changed."""
+    ens = ens if isinstance(ens, xr.Dataset) else open_forecast(ens)
+    return ens if "valid_time" in ens.dims else ens.drop_vars("valid_time", errors="ignore")
+
+
 def scorable(ens: Forecast) -> xr.Dataset:
     """The forecast, opened and with all its axes, if it has a spread to score."""
-    ens = as_it_stands(ens if isinstance(ens, xr.Dataset) else open_forecast(ens))
+    ens = as_it_stands(read_in_blocks(opened(ens)))
     names = forecast_variables(ens)
     if not names or any(name in ens and ens.sizes[MEMBER] < 2 for name in names):
         raise ValueError(
@@ -160,15 +178,11 @@ def scorable(ens: Forecast) -> xr.Dataset:
 def summed(
     ens: xr.Dataset,
     truth: xr.Dataset,
-    thresholds: Thresholds = None,
-    spectra: bool = False,
-    past: xr.Dataset | None = None,
+    wanted: Wanted | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> dict[str, xr.Dataset]:
     """Each variable's area-weighted sums, by case, lead and level. It warns of missing values."""
-    names = forecast_variables(ens)
-    named = checked_thresholds(thresholds, names)
-    sums = case_sums(ens, names, truth, named, spectra, past, checkpoint or Checkpoint())
+    sums = case_sums(ens, truth, wanted or Wanted(), checkpoint or Checkpoint())
     for name, cases in sums.items():
         _warn_of_holes(name, cases)
         doubt = caveat_from(name, cases, ens)
@@ -189,6 +203,8 @@ def scores_from(
     for name, cases in sums.items():
         if "bounds" in cases and is_simultaneous(ens, name):
             cases = cases.assign(whole_field_sums(cases))
+        if "anomaly_product" in cases:
+            cases = cases.assign(correlation_sums(cases))
         cases = cases.drop_vars(along).stack(case=along, create_index=False)
         grouped = cases if groups is None else cases.groupby(groups)
         totals = grouped.sum("case", skipna=False)
@@ -196,21 +212,9 @@ def scores_from(
     return with_marked_leads(result, ens)
 
 
-def _groups(ens: xr.Dataset, by: str) -> xr.DataArray:
-    """Each case's label, with the dimensions of the cases."""
-    try:
-        groups = ens[by]
-    except (KeyError, AttributeError, TypeError):
-        groups = None
-    sizes = {dim: ens.sizes[dim] for dim in case_dims(ens)}
-    if groups is None or not groups.dims or not set(groups.dims) <= sizes.keys():
-        raise ValueError(f"Cannot group the starts by {by!r}. Use a name such as 'time.season'.")
-    by_case = groups.variable.to_base_variable().set_dims(sizes).transpose(*sizes).values
-    return xr.DataArray(by_case, dims=list(sizes), name=groups.name)
-
-
 def _warn_of_holes(name: str, cases: xr.Dataset) -> None:
-    absent = int((cases["area"] == 0).sum())
+    area = cases["area"].sum(REGION) if REGION in cases.dims else cases["area"]
+    absent = int((area == 0).sum())
     if absent:
         warn(
             f"The truth for {name!r} is all NaN in {absent} fields, which are left out. Check it for "

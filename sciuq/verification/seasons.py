@@ -58,7 +58,7 @@ def _waves(phase: np.ndarray, harmonics: int) -> list[np.ndarray]:
     return [wave(angle) for angle in angles for wave in (np.cos, np.sin)]
 
 
-def has_dates(forecast: xr.DataArray) -> bool:
+def has_dates(forecast: xr.DataArray | xr.Dataset) -> bool:
     return "time" in forecast.dims and forecast.time.dtype.kind in "MO"
 
 

@@ -6,41 +6,31 @@ from sciuq.store import LEAD, Checkpoint, forecast_variables
 from sciuq.verification.align import mean_of
 from sciuq.verification.bootstrap import CONFIDENCE, ratios_by_lead
 from sciuq.verification.climatology import DESCRIPTION, OUT_OF_SEASON
-from sciuq.verification.sums import case_sums
+from sciuq.verification.groups import Groups, for_each_group
+from sciuq.verification.sums import Wanted, case_sums
 
 _OUT_OF_SEASON = (
     "The climatology is not of the forecast's seasons, so it cannot tell where skill ends. Give "
     "one that has every month that is scored."
 )
+_SEASONS_IN_ANOMALIES = (
+    "The climatology is not of the forecast's seasons, so the anomalies hold the seasonal cycle, and "
+    "their correlation is too high."
+)
+_UNDESCRIBED = "the baseline with that label"
 
 
 def skill_scores(
-    sums: dict[str, xr.Dataset],
-    climatology: xr.Dataset,
-    truth: xr.Dataset,
-    groups: xr.DataArray | None,
+    sums: dict[str, xr.Dataset], climatology: xr.Dataset, truth: xr.Dataset, groups: Groups
 ) -> xr.Dataset:
-    """`skill_from`, of all the cases or of each group, for a climatology that is not yet scored.
+    """`skill_from`, for each of the groups, for a climatology that is not yet scored."""
+    wanted = Wanted(regions=groups.regions(climatology))
+    theirs = case_sums(climatology, truth, wanted, Checkpoint())
 
-    Args:
-        groups: Each case's label, with the dimensions of the cases.
-    """
-    names = forecast_variables(climatology)
-    theirs = case_sums(climatology, names, truth, {}, False, None, Checkpoint())
-    if groups is None:
-        return skill_from(ratios_by_lead(sums, theirs), climatology)
-    labels = groups.to_series().dropna().drop_duplicates().sort_values().to_numpy()
-    by_group = []
-    for label in labels:
-        pair = (_among(of_one, groups.variable == label) for of_one in (sums, theirs))
-        by_group.append(skill_from(ratios_by_lead(*pair), climatology))
-    return xr.concat(by_group, xr.DataArray(labels, dims=[groups.name], name=groups.name))
+    def skill(*pair: dict[str, xr.Dataset]) -> xr.Dataset:
+        return skill_from(ratios_by_lead(pair[0], pair[1]), climatology)
 
-
-def _among(sums: dict[str, xr.Dataset], chosen: xr.Variable) -> dict[str, xr.Dataset]:
-    """The chosen cases' CRPS. Any other case that shares a start and a sample with them has 0."""
-    kept = {dim: chosen.any(set(chosen.dims) - {dim}).values for dim in chosen.dims}
-    return {name: cases[["crps"]].where(chosen, 0).isel(kept) for name, cases in sums.items()}
+    return for_each_group(skill, groups.cases, sums, theirs)
 
 
 def skill_from(ratios: xr.Dataset, climatology: xr.Dataset) -> xr.Dataset:
@@ -48,7 +38,7 @@ def skill_from(ratios: xr.Dataset, climatology: xr.Dataset) -> xr.Dataset:
     result = xr.Dataset()
     for name in forecast_variables(climatology):
         made = mean_of(climatology, name).attrs
-        reference = made.get(DESCRIPTION, "the baseline with that label")
+        reference = made.get(DESCRIPTION, _UNDESCRIBED)
         attrs = {"units": "1", "reference": reference}
         skill, lower, upper = (
             (1 - ratios[f"{name}_crps_ratio{end}"]).drop_attrs(deep=False).assign_attrs(attrs)
@@ -64,6 +54,18 @@ def skill_from(ratios: xr.Dataset, climatology: xr.Dataset) -> xr.Dataset:
                 long_name="first lead with no skill over climatology", reference=reference
             )
     return result
+
+
+def with_acc_described(scores: xr.Dataset, climatology: xr.Dataset) -> xr.Dataset:
+    """With each anomaly correlation's climatology named."""
+    described = {}
+    for name in forecast_variables(climatology):
+        made = mean_of(climatology, name).attrs
+        attrs = {"reference": made.get(DESCRIPTION, _UNDESCRIBED)}
+        if made.get(OUT_OF_SEASON):
+            attrs["comment"] = _SEASONS_IN_ANOMALIES
+        described[f"{name}_acc"] = scores[f"{name}_acc"].assign_attrs(attrs)
+    return scores.assign(described)
 
 
 def _horizon(skill: xr.DataArray, lower: xr.DataArray) -> xr.DataArray:

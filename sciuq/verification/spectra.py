@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.signal import periodogram
+from scipy.fft import rfft
+from scipy.signal import get_window
 
 from sciuq.verification.lattice import Axis, Lattice
 
@@ -51,12 +52,20 @@ class Lines(NamedTuple):
         """
         unmasked = np.isfinite(self._split(truth)).all(-1)
         weights = unmasked * self._split(area).sum(-1)
-        window = "boxcar" if self.axis.periodic else "hann"
+        size = len(self.axis.order)
+        window = get_window("boxcar" if self.axis.periodic else "hann", size)
+        # A one-sided periodogram. Every wavenumber but Nyquist's stands for its negative too.
+        scale = np.where(2 * self.wavenumbers == size, 1, 2) / (size * (window**2).sum())
 
         def power(fields: np.ndarray) -> np.ndarray:
-            lines = np.where(unmasked[:, None, :, None], self._split(fields), 0).astype(float)
-            _, by_line = periodogram(lines, lines.shape[-1], window)
-            return np.asarray(np.einsum("cl,cmlk->ck", weights, by_line[..., 1:]))
+            lines = self._split(fields).astype(float)
+            if not unmasked.all():
+                lines = np.where(unmasked[:, None, :, None], lines, 0)
+            lines -= np.einsum("cmlx->cml", lines)[..., None] / size
+            lines *= window
+            waves = rfft(lines).view(float)  # Real and imaginary parts, in turn.
+            squares = np.einsum("cl,clk->ck", weights, np.einsum("cmlk,cmlk->clk", waves, waves))
+            return np.asarray(scale * (squares[:, 2::2] + squares[:, 3::2]))
 
         of_mean = power(mean[:, None])
         total, count = np.zeros_like(of_mean), 0

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.task_spec import List
@@ -14,20 +15,25 @@ from sciuq.data import Grid, space_of
 from sciuq.store import (
     LEAD,
     MEMBER,
+    PROBABILITY,
     QUANTILE,
+    SUMMARIES,
     Checkpoint,
     as_output,
     coverage_of,
+    forecast_variables,
     gather,
     threshold_dim,
 )
 from sciuq.streaming import constant, is_expensive, lazy, ref
-from sciuq.verification.align import case_dims, exact_truth_for
+from sciuq.upstream import array_read_by, unwrapped
+from sciuq.verification.align import case_dims, exact_truth_for, field_of, mean_of
 from sciuq.verification.batch import Scoring
 from sciuq.verification.blocks import block_sums, fitting_in_block, packed_sizes, unpacked
 from sciuq.verification.climatology import usual_chances
 from sciuq.verification.events import with_stated
 from sciuq.verification.lattice import Lattice
+from sciuq.verification.regions import Regions
 from sciuq.verification.rounding import Rounding
 from sciuq.verification.spectra import Lines
 from sciuq.verification.stated import (
@@ -40,23 +46,26 @@ from sciuq.verification.stated import (
 from sciuq.verification.variogram import pairs_of
 
 
-def case_sums(
-    ens: xr.Dataset,
-    names: Sequence[str],
-    truth: xr.Dataset,
-    thresholds: Mapping[str, tuple[float, ...]],
-    spectra: bool,
-    past: xr.Dataset | None,
-    checkpoint: Checkpoint,
-) -> dict[str, xr.Dataset]:
-    """For each variable, its sums by case, lead and level. A lazy forecast is computed once.
+class Wanted(NamedTuple):
+    """What is summed beside the usual scores. Each mapping is by variable."""
 
-    Args:
-        past: The truth at other times, for a climatology of the thresholds.
-    """
-    planned = [
-        _planned(ens, name, truth, thresholds.get(name, ()), spectra, past) for name in names
-    ]
+    thresholds: Mapping[str, tuple[float, ...]] = {}
+    spectra: bool = False
+    past: xr.Dataset | None = None
+    """The truth at other times, for a climatology of the thresholds."""
+    climatology: xr.Dataset | None = None
+    """A forecast whose mean the anomalies are taken from."""
+    regions: Mapping[str, Regions | None] = {}
+    spectra_by_region: bool = True
+    """Otherwise only the first region has them."""
+
+
+def case_sums(
+    ens: xr.Dataset, truth: xr.Dataset, wanted: Wanted, checkpoint: Checkpoint
+) -> dict[str, xr.Dataset]:
+    """For each variable, its sums by case, lead and channel. A lazy forecast is computed once."""
+    names = forecast_variables(ens)
+    planned = [_planned(ens, name, truth, wanted) for name in names]
     outputs = [as_output(sums.variable) for _, sums in planned]
     values = gather(outputs, checkpoint, "Verifying")
     return {
@@ -66,27 +75,26 @@ def case_sums(
 
 
 def _planned(
-    ens: xr.Dataset,
-    name: str,
-    truth: xr.Dataset,
-    named: tuple[float, ...],
-    spectra: bool,
-    past: xr.Dataset | None,
+    ens: xr.Dataset, name: str, truth: xr.Dataset, wanted: Wanted
 ) -> tuple[Scoring, xr.DataArray]:
     """How one variable is scored, and its packed sums, lazily."""
     members = ens.sizes[MEMBER] if name in ens else 0
-    forecast = ens[name] if members else ens[f"{name}_mean"].rename(name)
-    lattice = Lattice.of(forecast) if spectra else None
+    forecast = field_of(ens, name)
+    lattice = Lattice.of(forecast) if wanted.spectra else None
     space = space_of(forecast)
     kept = [str(dim) for dim in forecast.dims if dim not in (MEMBER, *space)]
     stated_thresholds = labels_along(chances_of(ens, name), threshold_dim(name))
-    thresholds = with_stated(named, stated_thresholds)
+    thresholds = with_stated(wanted.thresholds.get(name, ()), stated_thresholds)
 
     inputs = _forecast_inputs(ens, name)
     observed, truth_rounding = exact_truth_for(forecast, truth)
     inputs["truth"] = [observed.variable]
-    if past is not None and thresholds:
-        inputs["climatology"] = usual_chances(forecast, past, thresholds)
+    if wanted.past is not None and thresholds:
+        inputs["climatology"] = usual_chances(forecast, wanted.past, thresholds)
+    if wanted.climatology is not None:
+        normal = mean_of(wanted.climatology, name).to_dataset()
+        inputs["normal"] = [Grid.of(forecast.to_dataset()).place(normal)[name].variable]
+    regions = wanted.regions.get(name)
     roundings = {key: Rounding.of(parts[0].dtype) for key, parts in inputs.items()}
     scoring = Scoring(
         area=Grid.of(forecast.to_dataset()).area(truth).transpose(*space).values.ravel(),
@@ -101,6 +109,8 @@ def _planned(
         lattice=lattice,
         pairs=pairs_of(forecast) if members else None,
         roundings=roundings | {"truth": truth_rounding},
+        regions=regions,
+        by_scale_in=len(regions.labels) if regions and wanted.spectra_by_region else 1,
     )
 
     chunks = _chunks(forecast, kept) | dict.fromkeys(space, -1)
@@ -145,6 +155,32 @@ def _lazy_sums(scoring: Scoring, arrays: dict[str, list[Any]], axes: int) -> Any
 
     chunks = (*every_part[0].chunks[:axes], (sum(packed_sizes(scoring)),))
     return lazy(f"sums-{token}", chunks, task, [shared, *every_part], float)
+
+
+def read_in_blocks(ens: xr.Dataset) -> xr.Dataset:
+    """A store's arrays, read as many cases at a time as are scored together.
+
+    A small grid has thousands of chunks, and tasks for each would take longer than the scores do.
+    Any array that is not just as it was opened is left as it is.
+    """
+    merged = {}
+    for name in forecast_variables(ens):
+        forecast = field_of(ens, name)
+        if not forecast.chunks or not forecast.size:
+            continue
+        wanted = _chunks(forecast, [dim for dim in (*case_dims(ens), LEAD) if dim in forecast.dims])
+        for key in (name, *(f"{name}_{kind}" for kind in (*SUMMARIES, QUANTILE, PROBABILITY))):
+            if key not in ens or not ens[key].chunks:
+                continue
+            array = ens[key].data
+            source = array_read_by(array.dask.layers[array.name], array.dask)
+            if unwrapped(source):
+                chunks = tuple(wanted.get(dim, own) for dim, own in ens[key].chunksizes.items())
+                label = f"read-{tokenize(array.name, chunks)}"
+                blocks = da.from_array(source, chunks, label, meta=np.empty(0, array.dtype))
+                if blocks.npartitions < array.npartitions:
+                    merged[key] = ens[key].variable.copy(data=blocks)
+    return ens.assign(merged)
 
 
 def _chunks(forecast: xr.DataArray, kept: Sequence[str]) -> dict[Any, Any]:

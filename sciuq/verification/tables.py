@@ -1,10 +1,13 @@
 """Scores as rows of text, for the terminal and for the report."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from sciuq.data import component_name, components_of
 from sciuq.store import (
     FLAG,
     LEAD,
@@ -14,15 +17,19 @@ from sciuq.store import (
     forecast_variables,
     threshold_dim,
 )
+from sciuq.verification.align import field_of
 from sciuq.verification.leads import beyond_calibration, few_leads, lead_labels, marked_lead_labels
 from sciuq.verification.notes import absence_notes, skill_note
 from sciuq.verification.scales import SCALE
 from sciuq.verification.stated import basis_of, is_simultaneous
 
+VERDICT = "verdict"
+"""The attribute of a report's scores that holds its verdict, as text."""
 # Each score's heading, and its format.
 _COLUMNS = {
     "crps": ("CRPS", ".4g"),
     "crps_skill": ("CRPS skill", ".3f"),
+    "acc": ("Anomaly corr.", ".3f"),
     "rmse": ("RMSE", ".4g"),
     "bias": ("Bias", "+.3g"),
     "energy": ("Energy score", ".4g"),
@@ -62,16 +69,18 @@ def beyond_note(scores: xr.Dataset) -> str:
     )
 
 
-def channels(ens: xr.Dataset) -> Iterator[tuple[str, str, dict[str, float]]]:
-    """Each variable at each of its levels: its name, a title, and what selects the level."""
+def channels(ens: xr.Dataset) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each variable at each of its levels and components: its name, a title, and what selects it."""
     for name in forecast_variables(ens):
-        if "level" not in ens[name if name in ens else f"{name}_mean"].dims:
-            yield name, name, {}
-            continue
-        units = ens.level.attrs.get("units", "")
-        for level in ens.level.values:
-            title = f"{name} at {level:g} {units}".strip()
-            yield name, title, {"level": level}
+        field = field_of(ens, name)
+        components = components_of(field)
+        dims = ["level"] * ("level" in field.dims) + components
+        for labels in product(*(field[dim].values for dim in dims)):
+            at = dict(zip(dims, labels, strict=True))
+            title = component_name(name, [at[dim] for dim in components])
+            if "level" in at:
+                title += f" at {at['level']:g} {ens.level.attrs.get('units', '')}"
+            yield name, title.strip(), at
 
 
 def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
@@ -82,6 +91,8 @@ def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
         headings["coverage"] = "Coverage of whole fields", ".1%"
     if not _has_ties(scores, name):
         del headings["pit_coverage"]
+    if f"{name}_acc" in scores and scores[f"{name}_acc"].isnull().all():  # One point has none.
+        del headings["acc"]
     columns = _columns(scores, name, headings)
     dim = threshold_dim(name)
     if dim in scores.dims:
@@ -132,6 +143,8 @@ def score_notes(ens: xr.Dataset, scores: xr.Dataset, name: str) -> list[str]:
         notes.append("The CRPS is taken from the quantiles.")
     if "comment" in scores[f"{name}_crps"].attrs:
         notes.append(scores[f"{name}_crps"].attrs["comment"])
+    if f"{name}_acc" in scores and "comment" in scores[f"{name}_acc"].attrs:
+        notes.append(scores[f"{name}_acc"].attrs["comment"])
     if f"{name}_brier_skill" in scores:
         notes.append(f"Brier skill is against {scores[f'{name}_brier_skill'].attrs['reference']}.")
     if scores.sizes.get(LEAD, 1) > 1 and stated_tables(scores, name):
@@ -209,6 +222,7 @@ def flagged(ens: xr.Dataset) -> str:
 
 
 def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
+    """The tables, and last, where a terminal leaves it in view, any verdict."""
     lines = []
     for name, title, level in channels(ens):
         at_level = scores.sel(level)
@@ -219,7 +233,10 @@ def scores_as_text(ens: xr.Dataset, scores: xr.Dataset) -> str:
         lines += map(_printable, filter(None, notes))
     if beyond_note(scores):
         lines += ["", beyond_note(scores)]
-    return "\n".join([*lines, "", flagged(ens)])
+    lines += ["", flagged(ens)]
+    if VERDICT in scores.attrs:
+        lines += [""] * bool(lines[-1]) + [*map(_printable, scores.attrs[VERDICT].split("\n"))]
+    return "\n".join(lines)
 
 
 def aligned(rows: list[list[str]], pad: Callable[[str, int], str]) -> list[str]:

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from sciuq.data import Grid, has_positions, positions_of, space_of
 from sciuq.verification.formulas import fair_variogram_score
 from sciuq.verification.lattice import Lattice, moves_by_sample, positions_along
+from sciuq.verification.regions import Regions
 
 LAGS = (1, 2, 4)
 """A point is paired with those so many steps on. A pair's weight goes as 1 over that."""
@@ -87,11 +88,16 @@ def pairs_of(forecast: xr.DataArray) -> Pairs | None:
 
 
 def variogram_sums(
-    pairs: Pairs, groups: Sequence[np.ndarray], truth: np.ndarray, area: np.ndarray
+    pairs: Pairs,
+    groups: Sequence[np.ndarray],
+    truth: np.ndarray,
+    area: np.ndarray,
+    regions: Regions | None,
 ) -> dict[str, np.ndarray]:
-    """Each case's weighted sum of the score over the pairs, and the sum of the weights.
+    """``(case, region)``: the weighted sum of the score over the pairs, and the sum of the weights.
 
-    A pair weighs the mean of its two areas, over its lag. One with a masked end is left out.
+    A pair weighs the mean of its two areas, over its lag. One with an end that is masked, or outside
+    the region, is left out.
 
     Args:
         groups: Of members, each ``(case, member, point)``.
@@ -99,23 +105,38 @@ def variogram_sums(
     """
     dtype = np.result_type(groups[0], np.float32)
     groups = [np.ascontiguousarray(group) for group in groups]  # Or each `take` would copy them.
-    width = max(1, _VALUES_AT_ONCE // sum(group[..., 0].size for group in groups))
+    size = sum(group.shape[1] for group in groups)
+    width = max(1, min(len(area), _VALUES_AT_ONCE // size))
+    height = max(1, _VALUES_AT_ONCE // (size * width))
 
-    def members_at(points: np.ndarray) -> np.ndarray:
-        return np.concatenate([group.take(points, -1) for group in groups], axis=1, dtype=dtype)
+    def members_at(cases: slice, points: np.ndarray) -> np.ndarray:
+        parts = [group[cases].take(points, -1, mode="clip") for group in groups]
+        return np.concatenate(parts, axis=1, dtype=dtype)
 
-    total = np.zeros(len(truth))
-    weight = np.zeros(len(truth))
+    total = np.zeros((len(truth), len(regions.labels) if regions else 1))
+    weight = np.zeros_like(total)
     for first in range(0, len(area), width):
         points = np.arange(first, min(first + width, len(area)))
-        members = members_at(points)
+        paired = []
         for lag, partners in pairs.partners(points):
-            observed = truth[:, partners].astype(float) - truth[:, points]
-            counts = np.isfinite(observed) & (partners != points)
-            score = fair_variogram_score(
-                members_at(partners) - members, np.where(counts, observed, 0)
-            )
-            weights = (area[points] + area[partners]) / (2 * lag)
-            total += np.where(counts, score, 0) @ weights
-            weight += counts @ weights
+            inside = regions.inside(points) & regions.inside(partners) if regions else True
+            weights = inside * (partners != points) * (area[points] + area[partners]) / (2 * lag)
+            paired.append((partners, np.atleast_2d(weights).T))
+        for cases in (slice(row, row + height) for row in range(0, len(truth), height)):
+            members = members_at(cases, points)
+            for partners, weights in paired:
+                observed = truth[cases, partners].astype(float) - truth[cases, points]
+                counts = np.isfinite(observed)
+                differences = members_at(cases, partners) - members
+                score = fair_variogram_score(differences, np.where(counts, observed, 0))
+                total[cases] += _weighted(np.where(counts, score, 0), weights)
+                weight[cases] += counts @ weights
     return {"variogram": total, "pairs": weight}
+
+
+def _weighted(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The product of matrices. A NaN spoils only the regions in which its pair has weight."""
+    is_nan = np.isnan(scores)
+    if not is_nan.any():
+        return np.asarray(scores @ weights)
+    return np.where(is_nan @ weights > 0, np.nan, np.where(is_nan, 0, scores) @ weights)

@@ -1,0 +1,143 @@
+"""The verdict's false alarms, its power, and its words. All is simulated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from distributions import gaussian, rain, simulated, with_holes
+from scipy.special import ndtri
+
+from sciuq.store import Checkpoint
+from sciuq.verification import assessed, scorable, scores_as_text
+from sciuq.verification.checks import estimates_of, faults_among, parts_of_forecast, terms_of
+from sciuq.verification.sums import Wanted, case_sums
+
+LEAD = "prediction_timedelta"
+DAY = np.timedelta64(1, "D")
+GLOBE = {"latitude": [60.0, 40, 10, -10, -40, -60], "longitude": [0.0, 90, 180, 270]}
+
+
+def pair(starts, space=GLOBE, leads=(1, 2, 3), memory=0.8):
+    """An autoregression, and its own Gaussian forecast. Forecasts that overlap share their errors."""
+    times = pd.date_range("2001-01-01", periods=starts + max(leads))
+    values = np.random.default_rng(0).normal(size=(len(times), *map(len, space.values())))
+    for day in range(1, len(times)):
+        values[day] = memory * values[day - 1] + (1 - memory**2) ** 0.5 * values[day]
+    truth = xr.DataArray(values, {"time": times, **space})
+    left = xr.DataArray(memory ** np.array(leads), {LEAD: np.array(leads) * DAY})
+    mean = (truth[:starts] * left).transpose("time", LEAD, ...)
+    ens = xr.Dataset({"a_mean": mean, "a_spread": 0 * mean + (1 - left**2) ** 0.5})
+    return ens, truth.to_dataset(name="a")
+
+
+def bounded(ens, factor=1, shift=0):
+    """With its spread times a factor, its mean shifted by so many spreads, and 90% bounds."""
+    mean, spread = ens.a_mean + shift * ens.a_spread, ens.a_spread * factor
+    half = ndtri(0.95) * spread
+    lower = (mean - half).assign_attrs(coverage=0.9)
+    return ens.assign(a_mean=mean, a_spread=spread, a_lower=lower, a_upper=mean + half)
+
+
+def verdict(ens, truth, baselines=None):
+    found = assessed(scorable(ens), truth, None, baselines or {}, None)
+    assert scores_as_text(ens, found.scores).endswith(found.scores.verdict)
+    return found.verdict
+
+
+def trials(ens, truth):
+    """Each level is a forecast of its own: the share with a fault, and the share that passes."""
+    sums = case_sums(ens, truth, Wanted(), Checkpoint())["a"]
+    terms, parts = terms_of(ens, "a", sums), parts_of_forecast(ens, [])
+    judged = [list(estimates_of(ens, "a", terms.sel(level=x), parts)) for x in ens.level.values]
+    fails = np.array([bool(faults_among([estimates])[0]) for estimates in judged])
+    passes = [all(x.is_right for x in found if x.part.kind == "whole") for found in judged]
+    return fails.mean(), (passes & ~fails).mean()
+
+
+@pytest.mark.parametrize("starts", [16, 120])
+def test_a_calibrated_forecast_is_seldom_condemned(starts):
+    """One point is the worst case: it is a field whose points all err together."""
+    ens, truth = pair(starts, {"level": np.arange(1, 151)})
+    failed, passed = trials(bounded(ens), truth)
+    assert failed <= 0.05
+    assert starts > 16 or passed <= 0.05
+
+
+def test_a_calibrated_forecast_of_rain_is_seldom_condemned():
+    ens, truth = simulated(rain, 60, 600, levels=[])
+    by_level = {"station": ("level", "station")}
+    ens, truth = (
+        x.coarsen(station=6).construct(by_level).assign_coords(level=np.arange(1, 101))
+        for x in (ens, truth)
+    )
+    assert trials(ens, truth)[0] <= 0.05
+
+
+def test_sixty_small_fields_are_enough_to_pass_the_right_and_fail_the_wrong():
+    ens, truth = pair(60, {"level": np.arange(1, 41), "x": np.arange(20.0)})
+    assert trials(bounded(ens), truth)[1] >= 0.9
+    for wrong in ({"factor": 0.7}, {"factor": 1.4}, {"shift": 0.5}):
+        failed, passed = trials(bounded(ens, **wrong), truth)
+        assert (failed >= 0.9, passed) == (True, 0), wrong
+
+
+def test_a_good_forecast_is_told_so_with_the_lead_to_which_it_has_skill():
+    ens, truth = pair(330, leads=(0, 1, 2, 20))
+    climatology = ens.assign(a_mean=0 * ens.a_mean, a_spread=1 + 0 * ens.a_spread)
+    calibrated, skill, where = verdict(bounded(ens), truth, {"climatology": climatology})
+    assert calibrated.text.startswith("Yes")
+    assert skill.text == "It beats climatology up to 48 h, but not at 480 h."
+    assert where.text.endswith("split by variable, lead, region and season.")
+
+
+def test_a_few_cases_cannot_tell():
+    ens, truth = pair(3)
+    calibrated, skill, where = verdict(bounded(ens, factor=0.5), truth)
+    assert calibrated.text.startswith("The cases are too few to tell.")
+    assert "without a climatology" in skill.text
+    assert "cannot rule one out" in where.text
+
+
+ENS, TRUTH = pair(360)
+FLAGGED = ENS.time.dt.day % 9 == 0
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (ENS[LEAD] > DAY, "at the leads 48 h to 72 h"),
+        (abs(ENS.latitude) < 20, "in the tropics"),
+        (ENS.time.dt.season == "JJA", "for starts in June to August"),
+        (FLAGGED, "in the cases that are flagged as unusual"),
+    ],
+)
+def test_the_place_of_a_fault_is_named(where, words):
+    factor = xr.where(where, 0.6, 1).reset_coords(drop=True)
+    ens = bounded(ENS, factor).assign(out_of_distribution=FLAGGED)
+    calibrated, _, found = verdict(ens, TRUTH)
+    assert calibrated.text.startswith(("No", "In part"))
+    assert found.items[0].startswith("For a, the spread is too small")
+    assert words in found.items[0]
+    assert "south of" not in found.items[0]
+
+
+def test_each_variable_has_its_own_answer_and_a_better_baseline_is_named():
+    good = bounded(ENS)
+    biased = bounded(ENS, shift=1)
+    ens, rival = (good.merge(x.rename({key: f"b{key[1:]}" for key in x})) for x in (biased, good))
+    calibrated, _, where = verdict(ens, TRUTH.assign(b=TRUTH.a), {"old": rival})
+    assert calibrated.text.startswith("For b, no")
+    assert "For a, yes" in calibrated.text
+    assert any("For b, the mean is too high on the whole (by 7" in item for item in where.items)
+    assert where.items[-1] == "For b, it is worse than the baseline old at the leads 24 h to 72 h."
+
+
+def test_fixed_points_and_dry_days_are_not_taken_for_wide_bounds():
+    for ens, truth, *_ in (with_holes(*simulated(gaussian, levels=[])), simulated(rain, levels=[])):
+        assert verdict(ens, truth)[0].text.startswith("Yes")
+
+
+def test_a_forecast_of_nan_does_not_pass():
+    ens = bounded(ENS.where(ENS.time > ENS.time[0]))
+    with pytest.warns(UserWarning, match="NaN"):
+        assert verdict(ens, TRUTH)[0].text.startswith("It cannot be told")
