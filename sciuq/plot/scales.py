@@ -3,8 +3,12 @@
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from sciuq.plot.canvas import BLUE, GREY, ORANGE, PLAIN, canvas, legend, score_of
+from sciuq.plot.legends import legend_above
+from sciuq.plot.quantities import Quantity
+from sciuq.plot.scores import shown_as
 from sciuq.store import LEAD
 from sciuq.verification import SCALE, few_leads, marked_lead_labels, scale_labels
 
@@ -15,20 +19,29 @@ _SHADES = ("#9cc3e6", "#4f8fc6", BLUE)  # of the leads, from the first to the la
 _MOST_TICKS = 8
 
 
-def spectra(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+def spectra(
+    scores: xr.Dataset, name: str, *, units: str | Quantity | None = None, ax: Axes | None = None
+) -> Figure:
     """The power of the members, their mean and the truth, at the last lead."""
     power = score_of(scores, name, "spectrum", "field", "wavenumber")
     power = power.isel({LEAD: -1}, missing_dims="ignore")
     figure, ax = canvas(ax)
+    quantity = shown_as(scores, name, units)
     for field, style, colour in _SPECTRUM_LINES:
-        values = power.sel(field=field)
+        values = power.sel(field=field) * quantity.factor**2
         positive = values.where(values > 0)
         if positive.notnull().any():
             ax.loglog(power["wavenumber"], positive, style, color=colour, label=field)
-    ax.set(title=f"Spectrum{_ahead(power)}", ylabel="variance")
+    ax.set_title(f"Spectrum{_ahead(power)}")
+    ax.set_ylabel(f"variance, ({quantity.units})²" if quantity.units else "variance", **PLAIN)
     ax.set_xlabel(f"waves along {power.attrs.get('along', 'the domain')}", **PLAIN)
     ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
-    ax.set_xticks([tick for tick in _WAVENUMBER_TICKS if tick <= power.sizes["wavenumber"]])
+    ticks = [tick for tick in _WAVENUMBER_TICKS if tick <= power.sizes["wavenumber"]]
+    ax.set_xticks(ticks if len(ticks) < _MOST_TICKS else ticks[::3])
+    ax.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+    if ax.lines and ax.get_ylim()[1] < 100 * ax.get_ylim()[0]:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.minorticks_off()
     if ax.lines:
         legend(ax)
     else:
@@ -37,7 +50,9 @@ def spectra(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def spread_by_scale(scores: xr.Dataset, name: str, *, ax: Axes | None = None) -> Figure:
+def spread_by_scale(
+    scores: xr.Dataset, name: str, *, units: str | Quantity | None = None, ax: Axes | None = None
+) -> Figure:
     """The spread and the error of the mean at each scale, at the last lead.
 
     The spread has the factor ``sqrt((M + 1) / M)``, so that a calibrated ensemble's two lines meet.
@@ -48,12 +63,13 @@ def spread_by_scale(scores: xr.Dataset, name: str, *, ax: Axes | None = None) ->
     )
     factor = (1 + 1 / scores.attrs["members"]) ** 0.5
     figure, ax = canvas(ax)
-    ax.plot(error[SCALE], error, ".-", color=ORANGE, label="error of the mean")
-    ax.plot(spread[SCALE], factor * spread, ".-", color=BLUE, label="spread")
+    quantity = shown_as(scores, name, units)
+    ax.plot(error[SCALE], quantity.difference(error), ".-", color=ORANGE, label="error of the mean")
+    ax.plot(spread[SCALE], quantity.difference(factor * spread), ".-", color=BLUE, label="spread")
     _scale_axis(ax, error[SCALE])
     ax.set(title=f"Spread and error{_ahead(error)}", ylim=(0, None))
-    ax.set_ylabel(error.attrs.get("units", ""), **PLAIN)
-    legend(ax)
+    ax.set_ylabel(quantity.units, **PLAIN)
+    legend_above(ax)
     return figure
 
 
@@ -66,12 +82,12 @@ def spread_skill_by_scale(scores: xr.Dataset, name: str, *, ax: Axes | None = No
         for index, label in enumerate(marked_lead_labels(ratio[LEAD])):
             at_lead = ratio.isel({LEAD: index})
             ax.plot(ratio[SCALE], at_lead, ".-", color=shades[index], label=f"+{label}")
-        legend(ax)
     else:
         ax.plot(ratio[SCALE], ratio, ".-", color=BLUE)
     ax.axhline(1, color=GREY, lw=0.8)
     _scale_axis(ax, ratio[SCALE])
     ax.set(title="Spread over skill, by scale", ylim=(0, max(1.5, ax.get_ylim()[1])))
+    legend_above(ax)
     return figure
 
 

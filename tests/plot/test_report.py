@@ -28,6 +28,10 @@ def ensemble(truth, starts=slice(-6, -2)):
     return members.assign_attrs(truth.a.attrs).to_dataset(name="a").transpose("time", "number", ...)
 
 
+def panel(figure, title):
+    return next(ax for ax in figure.axes if ax.get_title().startswith(title))
+
+
 def drawn(figure):
     figure.savefig(io.BytesIO(), format="png", dpi=20)
     return figure
@@ -41,7 +45,8 @@ def unrendered(monkeypatch):
 
 def test_maps_show_the_mean_the_spread_and_the_error():
     truth = globe(8, ["a"], step="1D")
-    panels = drawn(sciuq.plot.maps(ensemble(truth), "a", truth)).axes[::2]
+    figure = drawn(sciuq.plot.maps(ensemble(truth), "a", truth))
+    panels = [panel(figure, title) for title in ("Mean", "Spread", "Error")]
     mean, spread, error = (
         next(x for x in axes.collections if isinstance(x, QuadMesh)).get_array() for axes in panels
     )
@@ -146,6 +151,7 @@ def test_a_store_has_weatherbench_2s_layout(stored):
         "time": "M",
         "number": "i",
         "prediction_timedelta": "m",
+        "valid_time": "M",
         "level": "i",
         "latitude": "f",
         "longitude": "f",
@@ -284,3 +290,77 @@ def test_the_climatology_of_rain_is_not_a_gaussian():
     quantile = found["climatology"].a_quantile.sel(quantile=0.9).isel(time=0).squeeze()
     np.testing.assert_allclose(quantile, np.quantile(past.a, 0.9, axis=0), rtol=1e-5)
     assert not any("distribution" in baseline.a_mean.attrs for baseline in found.values())
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_a_report_that_fails_as_it_is_written_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def half_written(self, text, encoding):
+        self.write_bytes(text[:100].encode(encoding))
+        raise OSError("No space left on device")
+
+    page, truth = tmp_path / "page.html", weather(8)
+    page.write_text("earlier")
+    monkeypatch.setattr("pathlib.Path.write_text", half_written)
+    with pytest.raises(OSError, match="No space"):
+        sciuq.report(ensemble(truth), truth, page, baselines={})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Those of a report, in their order."""
+    made = []
+    monkeypatch.setattr("sciuq.plot.page._png", lambda figure: made.append(figure) or "picture")
+    return made
+
+
+def test_a_report_of_a_store_from_lead_zero_opens_with_its_verdict(
+    calibrated, data, tmp_path, figures
+):
+    times = data.time[60:-3]
+    ens = calibrated.forecast(data, times=times, steps=2, members=8, coverage=0.9, initial=True)
+    sciuq.write(ens, tmp_path / "store")
+    scores = sciuq.report(tmp_path / "store", data, tmp_path / "page.html", thresholds={"a": 0})
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert page.index("Is it calibrated?") < page.index("<dl>")
+    assert scores.verdict.split("\n")[0].removeprefix("Is it calibrated? ") in page
+    assert " 0 h" not in scores.verdict
+    assert "<td>0 h</td>" in page
+    np.testing.assert_allclose([scores.a_crps[0], scores.a_acc[0]], [0, 1], atol=1e-6)
+    expected = sciuq.verify(ens.compute(), data)
+    xr.testing.assert_allclose(scores[list(expected)], expected)
+    _, stamps, chances, plots = figures[:4]
+    assert panel(stamps, "Member 6")
+    assert panel(chances, "Chance")
+    assert (panel(plots, "Error, ranked").lines[1].get_ydata() > 0).all()
+
+
+@pytest.mark.parametrize("labels", [{}, {"component": ["x", "y"]}], ids=["unlabelled", "labelled"])
+def test_a_report_has_a_section_for_each_component(labels, tmp_path, figures):
+    scalar = weather(8)[["a"]]
+    ens = xr.concat([ensemble(scalar), 10 * ensemble(scalar)], "component").assign_coords(labels)
+    truth = xr.concat([scalar, 10 * scalar], "component")
+    sciuq.report(ens.transpose("time", "number", ...), truth, tmp_path / "page.html", baselines={})
+    page = (tmp_path / "page.html").read_text("utf-8")
+    last = labels.get("component", [0, 1])[-1]
+    assert f"<h2>a[{last}] " in page
+    assert f"component {last}" in figures[3].get_suptitle()
+    for plots, error in ((figures[2], 2), (figures[5], 20)):
+        np.testing.assert_allclose(panel(plots, "Error, ranked").lines[1].get_ydata(), error, 1e-4)
+
+
+def test_score_plots_are_in_the_maps_units_and_their_legend_hides_no_line():
+    truth = weather(8)
+    ens, truth = (
+        (1000 * x.a + 100_000).assign_attrs(units="Pa").to_dataset(name="msl")
+        for x in (ensemble(truth), truth)
+    )
+    scores = sciuq.verify(ens, truth)
+    rivals = {f"rival {n}": scores * share for n, share in enumerate((0.1, 0.3, 0.5, 0.7, 0.9))}
+    (ax,) = drawn(sciuq.plot.scores_by_lead({"forecast": scores} | rivals, "msl")).axes
+    assert ax.get_ylabel() == "hPa"
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), 10, rtol=1e-5)
+    box = ax.get_legend().get_window_extent()
+    assert box.y0 > max(line.get_window_extent().y1 for line in ax.lines)
+    assert box.x1 <= ax.bbox.x1
+    assert sciuq.plot.scores_by_lead(scores, "msl", units="Pa").axes[0].get_ylabel() == "Pa"
