@@ -20,6 +20,7 @@ GREY = "0.5"  # lines to compare with
 PLAIN: dict[str, Any] = {"parse_math": False}
 """For any text from a user's files, in which dollar signs would start a formula."""
 _CAPTION_SIZE = 8  # points
+_TITLE_OVERHANG = 0.8  # inches, by which a title may be wider than its axes
 _HEIGHT = 3.2  # inches
 _LONGEST_IN_HOURS = pd.Timedelta("3D")  # Longer leads are shown in days.
 
@@ -33,7 +34,9 @@ def canvas(ax: Axes | None, width: float = 4.5) -> tuple[Any, Axes]:
 
 def entitle(ax: Axes, title: str, phrases: Sequence[str]) -> None:
     """Sets the title, with a caption in small print between it and the axes."""
-    caption = wrapped(phrases, ax.bbox.width / ax.figure.dpi, _CAPTION_SIZE)
+    inches = ax.bbox.width / ax.figure.dpi
+    title = wrapped(title.split(", "), inches + _TITLE_OVERHANG, float(ax.title.get_fontsize()))
+    caption = wrapped(phrases, inches, _CAPTION_SIZE)
     place: Any = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
     style = {"ha": "center", "va": "bottom", "size": _CAPTION_SIZE, "color": "0.25"}
     ax.annotate(caption, (0.5, 1), **place | style | PLAIN)

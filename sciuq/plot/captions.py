@@ -1,5 +1,6 @@
 """The words that say what a picture shows: which variable, and which case at which lead."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _MOST_CONSTANTS = 4
 def subject(field: xr.DataArray, quantity: Quantity) -> str:
     """As in "Temperature at 850 hPa"."""
     title = quantity.title or str(field.attrs.get("long_name") or field.name)
+    if re.match("[a-z]{3,} ", title):  # Words are capitalised, and a symbol keeps its case.
+        title = title[0].upper() + title[1:]
     level = level_of(field)
     if level is None:
         return title

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from sciuq.data import CELL, CELL_TYPE, Data, as_dataset, is_component, space_of
+from sciuq.data import CELL, CELL_TYPE, Data, space_of
 from sciuq.plot.canvas import (
     BLUE,
     GREEN,
@@ -22,9 +22,8 @@ from sciuq.plot.canvas import (
     legend,
     single,
 )
-from sciuq.plot.captions import constants, occasion, subject
-from sciuq.plot.quantities import quantity_of
-from sciuq.plot.selection import Component, select
+from sciuq.plot.captions import constants, occasion
+from sciuq.plot.selection import Component, scalar_of, select
 from sciuq.plot.views import cell_centres, mesh_positions
 from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, with_true_summaries
 from sciuq.verification import (
@@ -34,7 +33,6 @@ from sciuq.verification import (
     nearest_point,
     quantiles_of,
     spread_of,
-    truth_for,
 )
 
 _MOST_VALUES = 2**22  # that are ranked by spread, unless one case has more
@@ -104,6 +102,7 @@ def plume(
         ax.plot(x, shown(line(case.stored_truth)), ".-", color=ORANGE, lw=2, label="truth")
     entitle(ax, _point_title(spread, where), [case.title, *occasion(mean), *constants(mean)])
     ax.set_ylabel(case.quantity.units, **PLAIN)
+    ax.ticklabel_format(axis="y", useOffset=False)
     legend(ax)
     return figure
 
@@ -136,47 +135,47 @@ def _point_title(field: xr.DataArray, where: Mapping[Hashable, np.intp]) -> str:
     return f"At {', '.join(labels)}" if labels else "At one point"
 
 
-def error_by_spread(ens: xr.Dataset, name: str, truth: Data, *, ax: Axes | None = None) -> Figure:
+def error_by_spread(
+    ens: xr.Dataset,
+    name: str,
+    truth: Data,
+    *,
+    component: Component = None,
+    units: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
     """Draws the RMSE and the spread in each tenth of the predictions, ranked by spread.
 
-    It pools the points of all the cases at the first lead, and any levels and components.
+    It pools the points of all the cases, and of any levels, at the first lead.
 
     Args:
         ens: A forecast.
         name: The variable.
         truth: What came about.
+        component: As in `maps`.
+        units: As in `maps`.
         ax: The axes to draw on. Left out, a new figure is made.
 
     Returns:
         The figure. Beneath its title it names the variable, the cases and the lead.
     """
     ens = as_it_stands(ens).isel({LEAD: [0]}, missing_dims="ignore")
-    whole = mean_of(ens, name)
-    quantity = quantity_of(whole)
-    every = math.ceil(whole.size / _MOST_VALUES)
+    every = math.ceil(mean_of(ens, name).size / _MOST_VALUES)
     longest = max(case_dims(ens), key=lambda dim: ens.sizes[dim])
-    ens = ens.isel({longest: slice(None, None, every)})
-    mean = mean_of(ens, name)
-    error = mean - truth_for(mean, as_dataset(truth)).variable
-    by_tenth = _root_mean_squares_by_tenth(spread_of(ens, name), error)
-    spreads, errors = quantity.difference(by_tenth)
+    cases = scalar_of(ens.isel({longest: slice(None, None, every)}), name, truth, component, units)
+    spreads, errors = _root_mean_squares_by_tenth(cases.spread(), cases.error())
 
     figure, ax = canvas(ax)
     tenths = np.arange(1, 1 + len(spreads))
     ax.plot(tenths, spreads, ".-", color=BLUE, label="spread")
     ax.plot(tenths, errors, ".-", color=ORANGE, label="RMSE")
-    parts = [f"component {label.item()}" for label in _selected_components(whole)]
-    entitle(ax, "Error, ranked by spread", [subject(whole, quantity), *parts, *occasion(mean)])
+    entitle(ax, "Error, ranked by spread", [cases.title, *occasion(cases.stored_mean)])
     ax.set(xlabel="tenth of the predictions", ylim=(0, None))
-    ax.set_ylabel(quantity.units, **PLAIN)
+    ax.set_ylabel(cases.quantity.units, **PLAIN)
     ax.set_xticks([1, 10], ["most trusted", "least"])
     ax.tick_params(axis="x", pad=6)  # The first label reaches beneath the other axis's 0.
     legend(ax)
     return figure
-
-
-def _selected_components(field: xr.DataArray) -> list[xr.DataArray]:
-    return [coord for key, coord in field.coords.items() if is_component(key) and coord.size == 1]
 
 
 def _root_mean_squares_by_tenth(spread: xr.DataArray, error: xr.DataArray) -> np.ndarray:

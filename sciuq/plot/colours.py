@@ -16,7 +16,8 @@ _TOP_QUANTILE = (
 )
 _CLASSES = 14  # at most, of filled contours
 _MOST_ISOLINES = 40
-_WHITENING = 0.3  # of the colours beneath isolines
+_BENEATH_ISOLINES = "Spectral_r"
+_WHITENING = 0.3  # of those colours, so that black lines show
 _NOTHING = "0.94"  # No rain, and no chance. Where there is no value the page stays white.
 _RAIN_CLASSES = (0.1, 0.5, 1, 2, 5, 10, 20, 50, 100)  # millimetres
 _RAIN_COLOURS = (
@@ -53,13 +54,13 @@ def value_scale(fields: Iterable[Any], quantity: Quantity) -> Scale:
     if quantity.colours == RAIN:
         return _classed(_RAIN_COLOURS, _RAIN_CLASSES, quantity.units, quantity.is_smooth)
     fields = list(fields)
-    cmap = colormaps[quantity.colours]
     if quantity.interval:
+        cmap = colormaps[_BENEATH_ISOLINES]
         cmap = ListedColormap(_WHITENING + (1 - _WHITENING) * cmap(np.linspace(0, 1, cmap.N)))
         boundaries = isolines(fields, quantity.interval)
         norm = BoundaryNorm(boundaries, cmap.N)
         return Scale(cmap, norm, quantity.units, is_smooth=quantity.is_smooth)
-    return _between(*_ends(fields), cmap, quantity, "neither")
+    return _between(*_ends(fields), colormaps[quantity.colours], quantity, "neither")
 
 
 def spread_scale(spread: Any, quantity: Quantity) -> Scale:

@@ -43,6 +43,7 @@ class Curves:
             first = self.panels[0] if is_shared and index else None
             axes = self.figure.add_subplot(rows, columns, index + 1, sharey=first)
             axes.spines[["top", "right"]].set_visible(False)
+            axes.ticklabel_format(axis="y", useOffset=False)
             axes.set_title(title, size=11, **PLAIN)
             axes.locator_params(axis="x", nbins=5 if columns < 3 else 3, integer=self.along is None)
             if index + columns >= len(titles):

@@ -149,8 +149,8 @@ def chances(
     Args:
         ens: A forecast.
         name: The variable.
-        truth: What came about, which takes the last panel. On a grid, a line on each chance
-            encloses the points at which the truth reached that threshold.
+        truth: What came about, which takes the last panel. On a grid, dots on each chance
+            mark where the truth reached that threshold.
         thresholds: Values in the forecast's own units. Left out, they are those that the forecast
             states chances for. For any other, the chance is the share of the members that reach it.
         component: As in `maps`.
@@ -224,11 +224,7 @@ def _stated(case: Selection, view: View, thresholds: list[float], level: float |
     if fields:
         shared = value_scale(fields.values(), quantity)
         panels += [Panel(title, field, shared, field) for title, field in fields.items()]
-    note = (
-        "The black line bounds the area where the truth reached the threshold."
-        if is_outlined
-        else ""
-    )
+    note = "Dots mark where the truth reached the threshold." if is_outlined else ""
     return drawn(case, view, panels, note)
 
 

@@ -25,7 +25,7 @@ from sciuq.plot.meshes import Surface
 Positions = tuple[np.ndarray, np.ndarray]
 
 _SMOOTH_POINTS = 150  # A grid with fewer along each axis is interpolated for its contours.
-_DOT_WIDTHS = (1.5, 9)  # points, the least and the most
+_DOT_WIDTHS = (2.5, 9)  # points, the least and the most
 _MOST_OUTLINED = 2500  # cells, or dots
 
 
@@ -85,6 +85,16 @@ class Quads:
     def contour(self, axes: Axes, values: np.ndarray, levels: Any, **style: Any) -> ContourSet:
         nodes = np.ma.masked_invalid(self.at_nodes(values, False))
         return Axes.contour(axes, *self._nodes, nodes, levels=levels, linestyles="-", **style)
+
+    def stipple(self, axes: Axes, values: np.ndarray) -> None:
+        """Dots and outlines the area where the values are positive."""
+        if not (values > 0).any():
+            return
+        nodes = np.ma.masked_invalid(self.at_nodes(values, False))
+        style: Any = {"levels": [0, np.inf], "colors": "none", "hatches": ["."]}
+        Axes.contourf(axes, *self._nodes, nodes, **style).set_hatch_linewidth(0.1)
+        if (values < 0).any():
+            self.contour(axes, values, [0], colors="k", linewidths=1.2).set_label("truth")
 
 
 def edges(axis: np.ndarray) -> np.ndarray:

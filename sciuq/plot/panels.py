@@ -62,10 +62,8 @@ def drawn(case: Selection, view: View, panels: list[Panel], note: str = "") -> F
         if levels is not None and panel.isolines is not None:
             within = view.domain.outline if panel.isolines is panel.values else None
             draw_isolines(axes, view.marks, panel.isolines, levels, within)
-        if panel.outline is not None and (panel.outline < 0).any() and (panel.outline > 0).any():
-            view.marks.contour(axes, panel.outline, [0], colors="k", linewidths=1.2).set_label(
-                "truth"
-            )
+        if panel.outline is not None:
+            view.marks.stipple(axes, panel.outline)
     return figure
 
 

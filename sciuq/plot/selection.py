@@ -32,7 +32,7 @@ MAGNITUDE = "magnitude"
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """One scalar variable of one case. Its fields stay lazy if the forecast is."""
+    """One scalar variable. Its fields stay lazy if the forecast is."""
 
     ens: xr.Dataset
     name: str
@@ -123,6 +123,13 @@ def select(
     ens = last_case(as_it_stands(ens))
     if not every_lead:
         ens = ens.isel({LEAD: [-1]}, missing_dims="ignore")
+    return scalar_of(ens, name, truth, component, units)
+
+
+def scalar_of(
+    ens: xr.Dataset, name: str, truth: Data | None, component: Component, units: str | None
+) -> Selection:
+    """A variable, or one component of it, in all the cases and leads that the forecast has."""
     mean = mean_of(ens, name)
     observations = None if truth is None else as_dataset(truth)
     observed = None if observations is None else require_variable(observations, name)

@@ -39,6 +39,7 @@ _EDGE = 0.15
 _GAP = 2 * OVERHANG + 0.06  # between columns
 _BAR = 0.12  # its thickness
 _LONGEST_BAR = 4.5
+_END_LABELS = 0.4  # the room that a colour bar leaves for labels at its very ends
 _ARROW = 0.04  # at a colour bar's open end, as a share of the rest
 _HEADING_SIZE = 13
 _TITLE_SIZE = 11
@@ -145,7 +146,8 @@ def sheet(
         panels.append(axes)
     for top, run in bars:
         room = len(run) * (slot + _GAP) - _GAP
-        length = min(room - _GAP / 2, _LONGEST_BAR)
+        has_arrows = scales[run[0]].extend != "neither"
+        length = min(room - (_GAP / 2 if has_arrows else _END_LABELS), _LONGEST_BAR)
         _colour_bar(
             figure.add_axes(box(run[0], run[-1], top, length, _BAR)), scales[run[0]], length, room
         )

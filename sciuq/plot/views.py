@@ -164,14 +164,18 @@ def _regular_map(mean: xr.DataArray) -> View:
         x, order = np.unique((x + 180) % 360 - 180, return_index=True)
         x = np.array([x[-1] - 360, *x, x[0] + 360])
         columns = np.pad(columns[order], 1, mode="wrap")
+    # A grid that stops within a row of a pole has its nearest row's mean there, and so no hole.
+    gaps = (y[0] + 90, 90 - y[-1])
+    south, north = (int(is_round and 0 < gap <= np.diff(y).max()) for gap in gaps)
+    y = np.pad(y, (south, north), constant_values=(-90, 90))
+
+    def arranged(values: np.ndarray) -> np.ndarray:
+        values = values[np.ix_(rows, columns)]
+        first, last = (np.full_like(row, row.mean()) for row in values[[0, -1]])
+        return np.vstack([*[first] * south, values, *[last] * north])
+
     earth = Earth.around(x, y, is_round)
-    marks = Quads.rectilinear(
-        x,
-        y,
-        lambda values: values[np.ix_(rows, columns)],
-        earth.project,
-        180 if is_round else np.inf,
-    )
+    marks = Quads.rectilinear(x, y, arranged, earth.project, 180 if is_round else np.inf)
     return View(["latitude", "longitude"], earth, marks)
 
 

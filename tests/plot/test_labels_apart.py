@@ -11,6 +11,7 @@ UNIT = np.linspace(0, 1, 6)
 LONG = "The rather long name that a file gives to its variable, which takes more than one line"
 CASES = {
     "pascals": (dated(chart("msl", "Pa", 101300, 2500), (-300, 500)), {"units": "Pa"}),
+    "calm": (dated(chart("msl", "Pa", 101400, 10)), {}),
     "height": (dated(chart("z", "m2 s-2", 54000, 3000), (-90, 200)), {}),
     "globe": (
         dated(chart("msl", "Pa", 101300, 4000, np.arange(90.0, -91, -6), np.arange(0.0, 360, 6))),

@@ -179,6 +179,9 @@ def test_a_vectors_component_is_chosen_and_named(labels, component, title, truth
     assert figure.get_suptitle() == title
     np.testing.assert_allclose(shades(figure.axes[0]).get_array(), truth_value)
     np.testing.assert_allclose(shades(figure.axes[1]).get_array(), mean)
+    (ranked,) = plot.error_by_spread(ens, "u", truth, component=component).axes
+    assert ranked.texts[0].get_text() == f"{title}, sample 7"
+    np.testing.assert_allclose(ranked.lines[1].get_ydata(), mean - truth_value)
 
 
 def test_a_tensors_component_may_be_named_or_selected_first():

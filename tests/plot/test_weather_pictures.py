@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from looking import bars, heading, isolines, panels, shades
+from looking import bars, colours_at, heading, isolines, panels, shades
 from shapes import chart, dated, ramp, steady
 
 from sciuq import plot
@@ -114,6 +114,12 @@ def test_the_globe_has_each_value_at_its_longitude():
     middle = corners[row : row + 2, column : column + 2].mean((0, 1))
     place = axes.projection.as_geodetic().transform_point(*middle, axes.projection)
     assert place == pytest.approx((-100, 40), abs=0.5)
+
+
+def test_a_grid_that_stops_short_of_the_pole_leaves_no_hole():
+    field = chart("msl", "Pa", 101300, 1500, np.arange(85.0, 20, -10), GLOBE["longitude"])
+    figure = plot.maps(dated(field)[0], "msl", contours=0)
+    assert colours_at(figure, figure.axes[0], [(1e5, 1e5)]).min() < 1
 
 
 def test_every_picture_of_a_case_names_it():
