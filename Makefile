@@ -9,16 +9,26 @@ unexport PYTHONDONTWRITEBYTECODE
 SELECTED := -m "not slow"
 WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all test-oldest mypy pytest
+# The statistics, the operators, the contracts and the released formats.
+QUICK := $(addprefix tests/,contracts formats nn noise postprocess shift stats test_architecture.py)
+
+.PHONY: demo docs test test-quick test-all test-oldest mypy pytest
 
 demo: .venv/core
 	$(BIN)/sciuq demo --overwrite
+
+docs: .venv/dev
+	nice $(BIN)/sphinx-build -q -E -W --keep-going docs out/site
 
 test: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
-	$(MAKE) --no-print-directory --jobs 2 mypy pytest SELECTED='$(SELECTED)'
+	$(MAKE) --no-print-directory --jobs 2 pytest mypy docs SELECTED='$(SELECTED)'
+
+test-quick: .venv/dev
+	$(BIN)/ruff check .
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(WORKERS) $(SELECTED) $(QUICK)
 
 test-all: SELECTED :=
 test-all: test
@@ -27,7 +37,7 @@ test-all: test
 test-oldest: $(OLDEST)/installed
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(WORKERS) $(SELECTED)
 
-# Beside pytest, it takes the time that the two workers leave.
+# Beside pytest, it and the docs take the time that the two workers leave.
 mypy: .venv/dev
 	nice $(BIN)/mypy
 
