@@ -176,8 +176,12 @@ def verify(
         typer.Option(help="Observations of other times. Left out: any truth before the starts."),
     ] = None,
     dims: Dims = None,
+    region: Annotated[
+        list[str] | None,
+        typer.Option(help="Also print the scores of a region, such as europe or tropics."),
+    ] = None,
 ) -> None:
-    """Score a forecast against the truth."""
+    """Score a forecast against the truth, and say whether it is calibrated."""
     import sciuq
     from sciuq.recipe import check_free, saved_report
     from sciuq.verification import assessed, at_truths_stations, scorable, scores_as_text
@@ -189,6 +193,13 @@ def verify(
     data = sciuq.open_dataset(truth, **reading)
     past = sciuq.open_dataset(climatology, **reading) if climatology else None
     ens = at_truths_stations(scorable(ens), data)
+    if region:  # These come first, so that an unknown name stops it early and the verdict is last.
+        by = {name: name for name in region}
+        regional = sciuq.verify(ens, data, by=by, thresholds=thresholds, climatology=past)
+        for name in by:
+            print(_as_text(f"Region: {name}"))
+            print(scores_as_text(ens, regional.sel(region=name, drop=True)), end="\n\n")
+        print("The whole domain")
     if out:
         options = {"title": store, "thresholds": thresholds, "climatology": past}
         scores = saved_report(ens, data, out.expanduser(), **options)
