@@ -41,7 +41,7 @@ class Case(NamedTuple):
 CASES = {
     "demo": Case(np.linspace(-84.375, 84.375, 16), np.arange(32) * 11.25, 60, 2),
     "regional": Case(np.linspace(60, 35, 11), np.linspace(-15, 15, 13), 720, 1),
-    "global": Case(np.linspace(90, -90, 73), np.arange(144) * 2.5, 52, 7),
+    "global": Case(np.linspace(90, -90, 73), np.arange(144) * 2.5, 26, 14),
 }
 
 

@@ -25,7 +25,8 @@ from sciuq.verification import MaskedPointError, chances_of, labels_along, mean_
 
 _COLUMNS = 3  # of plots, side by side
 _PANEL = 4.0, 3.2  # inches, across and down
-_MARGINS = 0.8, 0.2, 0.5, 0.65  # inches, within a panel: left, right, below and above
+_MARGINS = 0.9, 0.15, 0.5, 0.65  # inches, within a panel: left, right, below and above
+_SMALL = 0.01  # The usual labels of an axis that ends below this are too wide for the margin.
 _MOST_STAMPS = 7  # of members, beside the truth
 _MOST_CHANCES = 3  # thresholds, beside the truth
 _MOST_LOADED = 2**29  # bytes of one case, that are kept for all its pictures
@@ -163,4 +164,6 @@ def grid(panels: Sequence[Callable[..., Any]]) -> Figure:
         ax = figure.add_axes((x / width, y / height, *sides))
         draw(ax=ax)
         ax.title.set_fontsize("medium")
+        if max(map(abs, ax.get_ylim())) < _SMALL:
+            ax.yaxis.set_major_formatter("{x:g}")
     return figure

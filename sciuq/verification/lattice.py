@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from sciuq.data import STATION, Grid, eastward, is_evenly_spaced, space_of
+from sciuq.data import CELL_TYPE, STATION, Grid, eastward, is_evenly_spaced, space_of
 
 
 class Axis(NamedTuple):
@@ -71,7 +71,7 @@ def why_no_grid(forecast: xr.DataArray) -> str:
         return "each sample has points of its own"
     if STATION in space:
         return "the points are stations"
-    is_mesh = Grid.of(forecast.to_dataset(name="values")).is_mesh
+    is_mesh = CELL_TYPE in forecast.coords or Grid.of(forecast.to_dataset(name="values")).is_mesh
     for dim in space:
         if dim in forecast.indexes and forecast[dim].dtype.kind not in "fiu":
             return f"the labels along {dim!r} are not positions"

@@ -161,7 +161,7 @@ def whole_and_parts(field: xr.DataArray) -> Regions | None:
         masks = {}
         for halves in product(*(_halves(*pair).items() for pair in positions.items())):
             words, inside = zip(*halves, strict=True)
-            label = f"in the {'-'.join(words)}" if on_earth else f"where {' and '.join(words)}"
+            label = f"in the {'-'.join(words)}" if on_earth else f"where {', '.join(words)}"
             masks[label] = np.all(inside, axis=0)
     whole = np.ones_like(next(iter(masks.values())))
     return Regions.of_masks({"": whole} | {label: x for label, x in masks.items() if x.any()})

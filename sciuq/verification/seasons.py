@@ -31,8 +31,10 @@ class Dates(NamedTuple):
 
     @classmethod
     def of(cls, times: pd.Index) -> Self:
-        dates = xr.DataArray(times.values, dims="time").dt
-        return cls(dates.month.values, dates.hour.values, dates.decimal_year.values % 1)
+        among, distinct = times.factorize()  # Many starts and leads share a valid time.
+        dates = xr.DataArray(distinct.values, dims="time").dt
+        parts = dates.month, dates.hour, dates.decimal_year % 1
+        return cls(*(part.values[among] for part in parts))
 
     @property
     def has_hours(self) -> bool:

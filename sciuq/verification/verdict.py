@@ -32,6 +32,12 @@ _FAULTS = {
     "coverage": ("the bounds are too narrow", "the bounds are too wide"),
     "bias": ("the mean is too low", "the mean is too high"),
 }
+_IN_A_WORD = {
+    "spread": ("too sure of itself", "too cautious"),
+    "coverage": ("too sure of itself", "too cautious"),
+    "bias": ("biased", "biased"),
+}
+_YES = "Yes: it errs about as much as it says it will."
 
 
 class Answer(NamedTuple):
@@ -52,11 +58,16 @@ class _Channel(NamedTuple):
 
     @property
     def answer(self) -> str:
+        """Whether it is calibrated. Channels that fare alike get the same words."""
+        general = [x for x in self.faults if x.part.kind == "whole"]
+        if general:
+            words = (_IN_A_WORD[x.statistic][x.value > x.ideal] for x in general)
+            return f"No: it is {_and(list(dict.fromkeys(words)))}."
         if self.faults:
-            return "no" if any(x.part.kind == "whole" for x in self.faults) else "in part"
+            return "In part: it shows no fault on the whole, but fails in the places named below."
         if not self.wholes:
-            return "unscored"
-        return "yes" if all(x.is_right for x in self.wholes) else "unsure"
+            return "It cannot be told, since the scores are NaN or there is no error to judge by."
+        return _YES if all(x.is_right for x in self.wholes) else "The cases are too few to tell."
 
 
 def verdict_of(
@@ -107,14 +118,9 @@ def verdict_as_text(answers: Sequence[Answer]) -> str:
 
 
 def _calibration(judged: Sequence[_Channel]) -> str:
-    sentences = {
-        "no": "No: it claims more or less certainty than it has, or it is biased.",
-        "in part": "In part: it has no fault on the whole, but fails in the places named below.",
-        "unsure": "The cases are too few to tell.",
-        "unscored": "It cannot be told, since the scores are NaN or there is no error to judge by.",
-        "yes": "Yes: it errs about as much as it says it will.",
-    }
-    titles = {text: [x.title for x in judged if x.answer == key] for key, text in sentences.items()}
+    titles = defaultdict(list)
+    for channel in judged:
+        titles[channel.answer].append(channel.title)
     wholes = [x for channel in judged for x in channel.wholes]
     figures = []
     if spreads := [x.value for x in wholes if x.statistic == "spread"]:
@@ -129,7 +135,7 @@ def _calibration(judged: Sequence[_Channel]) -> str:
     if biases := [abs(x.value) for x in wholes if x.statistic == "bias"]:
         most = "at most " * (len(biases) > 1)
         figures.append(f"The bias is {most}{max(biases):.0%} of the error.")
-    return " ".join([_by_channel({text: x for text, x in titles.items() if x}), *figures])
+    return " ".join([_by_channel(titles), *figures])
 
 
 def _skill(scores: xr.Dataset, name: str) -> str:
@@ -168,7 +174,7 @@ def _where(judged: Sequence[_Channel], failures: list[str]) -> Answer:
         failures[_MOST_LISTED:] = [f"There are {len(failures) - _MOST_LISTED} more such faults."]
     if failures:
         return Answer(question, "These faults are too large to be chance:", failures)
-    if not any(x.answer == "yes" for x in judged):
+    if not any(x.answer == _YES for x in judged):
         return Answer(question, "These cases show no fault for certain, and cannot rule one out.")
     tested = {x.part.kind for one in judged for x in one.estimates if np.isfinite(x.error)}
     kinds = ["variable", *(word for kind, word in _KINDS.items() if kind in tested)]

@@ -244,6 +244,13 @@ def test_scores_carry_neither_valid_times_nor_cells():
     assert set(sciuq.compare(full, full, truth).coords) == {LEAD}
 
 
+def test_a_field_on_cells_is_not_taken_for_a_line():
+    ens, truth = pair({"cell": range(8)})
+    with pytest.warns(DataWarning, match="those of a mesh"):
+        scores = sciuq.verify(ens.assign_coords(cell_type=("cell", [5] * 8)), truth, spectra=True)
+    assert not {"a_spectrum", "a_variogram"} & set(scores)
+
+
 def test_the_formulas_agree_with_the_scores_package():
     members = noise({"case": range(3), "member": range(7), "point": range(50)}, 0).round(1)
     truth = noise({"case": range(3), "point": range(50)}, 1).round(1)

@@ -126,8 +126,8 @@ def test_each_variable_has_its_own_answer_and_a_better_baseline_is_named():
     biased = bounded(ENS, shift=1)
     ens, rival = (good.merge(x.rename({key: f"b{key[1:]}" for key in x})) for x in (biased, good))
     calibrated, _, where = verdict(ens, TRUTH.assign(b=TRUTH.a), {"old": rival})
-    assert calibrated.text.startswith("For b, no")
-    assert "For a, yes" in calibrated.text
+    assert calibrated.text.startswith("For a, yes")
+    assert "For b, no: it is too sure of itself and biased." in calibrated.text
     assert any("For b, the mean is too high on the whole (by 7" in item for item in where.items)
     assert where.items[-1] == "For b, it is worse than the baseline old at the leads 24 h to 72 h."
 
