@@ -36,12 +36,14 @@ class Case(NamedTuple):
     longitude: np.ndarray
     starts: int
     every: int
+    calibrated_leads: int = LEADS
+    """To fit all the leads of a large grid would take far longer than its report."""
 
 
 CASES = {
     "demo": Case(np.linspace(-84.375, 84.375, 16), np.arange(32) * 11.25, 60, 2),
     "regional": Case(np.linspace(60, 35, 11), np.linspace(-15, 15, 13), 720, 1),
-    "global": Case(np.linspace(90, -90, 73), np.arange(144) * 2.5, 26, 14),
+    "global": Case(np.linspace(90, -90, 73), np.arange(144) * 2.5, 26, 14, 1),
 }
 
 
@@ -71,7 +73,8 @@ def write_forecast(case, data, store):
     mean, std = ({name: x[column] for name, x in VARIABLES.items()} for column in (0, 1))
     adapter = sciuq.Channels(list(VARIABLES), step="24h", mean=mean, std=std)
     uq = sciuq.wrap(Decay().eval(), adapter, noise=sciuq.noise.Initial(0.5))
-    uq = uq.calibrate(data, times=data.time[: PAST_DAYS - LEADS : 10], steps=LEADS, members=4)
+    past = data.time[: PAST_DAYS - LEADS : 10]
+    uq = uq.calibrate(data, times=past, steps=case.calibrated_leads, members=4)
     starts = data.time[PAST_DAYS : -LEADS : case.every]
     sciuq.write(uq.forecast(data, times=starts, steps=LEADS, members=MEMBERS, coverage=0.9), store)
 
