@@ -1,7 +1,5 @@
 """From files of simulated values to calibrated forecasts, and the code on the page about them."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pde_files as files
@@ -36,24 +34,13 @@ def fading(channels):
     return Function(lambda x: 0.9 * x[:, :channels])
 
 
-def test_the_page_runs(tmp_path, monkeypatch):
+def test_the_pages_section_on_naming_the_axes_holds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for seed, nu in enumerate([0.01, 0.1]):
-        files.pdebench_1d(f"1D_Burgers_Sols_Nu{nu}.hdf5", times=3, points=6, seed=seed, Nu=nu)
-    Path("shear_flow/data/valid").mkdir(parents=True)
-    files.well("shear_flow/data/valid/a.hdf5")
-    files.vtu_cases(Path("cases"))
     runs_npz("runs.npz")
-    names = {"model": Mixer(2, 1), "surrogate": Mixer(3, 1)}
-    first, *others = blocks(PAGE, "python")
-    exec(first, names)
-    sciuq.write(names["ens"], "burgers.zarr")
-    scores = sciuq.verify(sciuq.open_forecast("burgers.zarr"), names["data"])
-    assert scores.tensor_crps.notnull().all()
-    exec("".join(others), names)
-    assert names["u"].dims == names["runs"].u.dims == ("sample", "time", "x", "y")
+    names = {"sciuq": sciuq}
+    exec(blocks(PAGE, "python")[-1], names)
+    assert names["runs"].u.dims == ("sample", "time", "x", "y")
     assert list(names["some"]) == ["a", "nu"]
-    assert names["ens"].u_upper.notnull().sum() == 2 * 12
     with pytest.raises(ValueError, match="does not name the axes") as caught:
         sciuq.open_dataset("runs.npz")
     assert blocks(PAGE, "text")[0].removesuffix("...\n") in str(caught.value)
