@@ -346,7 +346,7 @@ def verified_starts(timeline: Timeline, needs: Needs, steps: int, times: Any) ->
     if times is None:
         cure = (
             f"Check that step={needs.step} is right and add the missing times, or pass "
-            "times=data.time to leave out the starts that a gap touches."
+            "times=slice(None) to leave out the starts that a gap touches."
         )
         timeline.require(starts, offsets, cure)
     whole = timeline.holds(starts, offsets)

@@ -96,7 +96,7 @@ class Collector(ABC):
                     "the data is missing there. Leave those cases out, or add the file that holds it."
                 )
 
-    def check_finite(self, by_call: Sequence[np.ndarray], subject: str) -> None:
+    def check_finite(self, by_call: Sequence[np.ndarray], subject: str, cure: str) -> None:
         """Of runs ``(..., channel, point)``. NaN is only for masked points, so never fills a field."""
         for call, values in enumerate(by_call):
             broken = np.isinf(values).any(-1) | np.isnan(values).all(-1)
@@ -104,7 +104,7 @@ class Collector(ABC):
                 channel = self.channels[np.argwhere(broken)[0, -1]]
                 raise ValueError(
                     f"{subject} model's {channel} became NaN or infinite at step {call + 1}. "
-                    "Check the scaling of its inputs, or use fewer steps or weaker noise."
+                    f"Check the scaling of its inputs, or use {cure}."
                 )
 
 

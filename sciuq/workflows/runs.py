@@ -62,7 +62,7 @@ class Runs:
         """
         calls, chosen = self.collector.collect(recording)
         controls = [data.inputs.control for data in calls]
-        self.collector.check_finite(controls, "Without any noise, the")
+        self.collector.check_finite(controls, "Without any noise, the", "fewer steps")
         blown_up = blown_up_cases(calls, trust_truth=recording is not None)
         if not blown_up.any():
             return calls, chosen
@@ -107,7 +107,9 @@ class Runs:
                 if progress:
                     progress(done, total)
         by_call = [ensemble[:, :, call] for call in range(len(calls))]
-        self.collector.check_finite(by_call, f"With {describe_noise(noise)}, the")
+        self.collector.check_finite(
+            by_call, f"With {describe_noise(noise)}, the", "fewer steps or weaker noise"
+        )
         calls = [replace(data, members=x) for data, x in zip(calls, by_call, strict=True)]
 
         blown_up = blown_up_members(calls)

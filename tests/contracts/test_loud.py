@@ -82,10 +82,10 @@ def test_a_gap_in_time_is_not_a_step(calibrated, data):
     gappy = data.drop_isel(time=40)
     with pytest.raises(ValueError, match=r"2001-02-10.*gap in time.*whole history"):
         calibrated.forecast(gappy, steps=1, times=["2001-02-11"])
-    with pytest.raises(ValueError, match=r"2001-02-10.*gap in time.*times=data.time"):
+    with pytest.raises(ValueError, match=r"2001-02-10.*gap in time.*times=slice\(None\)"):
         calibrated.calibrate(gappy, steps=2)
     with pytest.warns(DataWarning, match="3 of 116 starts are left out"):
-        assert "113 cases" in repr(calibrated.calibrate(gappy, steps=2, times=gappy.time))
+        assert "113 cases" in repr(calibrated.calibrate(gappy, steps=2, times=slice(None)))
 
 
 def test_a_time_of_nan_is_missing_data(calibrated, data):
