@@ -70,7 +70,7 @@ def test_a_users_recipe_leaves_a_store_scores_and_a_report(run, tmp_path, capfd)
         crps = scores.b_crps.values[1]
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert f"<td>{crps:.4g}</td>" in page
-    assert page.count('src="data:image/png') == page.count("src=") == 5
+    assert page.count('src="data:image/png') == page.count("src=") == 7
     assert "&lt;script&gt;alert(1)&lt;/script&gt; é" in page
     assert "<b>" not in page
 
