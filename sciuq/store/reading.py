@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+import zarr
 from dask.tokenize import tokenize
 
 from sciuq.data import with_valid_time
@@ -31,6 +32,8 @@ from sciuq.store.snapshot import Snapshot
 
 EVERY_CHUNK_SINCE = 2
 """The first format version in which even a chunk of NaN is written."""
+_CHUNKS_AT_ONCE = 64
+"""Of one read, that Zarr decodes together. One by one, small chunks take half as long again."""
 
 
 def open_forecast(
@@ -112,7 +115,8 @@ def open_as_laid_out(store: Manifest, token: str = "") -> xr.Dataset:
     whole = attrs[VERSION_KEY] >= EVERY_CHUNK_SINCE and store.internal.read(ROOT) is not None
     token = tokenize(str(folder), folder.stamp(ROOT), attrs.get(TOKEN), attrs.get(APPENDS), token)
     snapshot = Snapshot(folder, without_write_state(attrs), arrays_of(store), whole, token)
-    ens = without_flags(xr.open_zarr(snapshot, consolidated=False, decode_timedelta=True))
+    with zarr.config.set({"codec_pipeline.batch_size": _CHUNKS_AT_ONCE}):
+        ens = without_flags(xr.open_zarr(snapshot, consolidated=False, decode_timedelta=True))
     # Like the coordinates, dates and text are written anew by each append.
     text = [name for name, array in ens.items() if array.dtype.kind not in NUMERIC_KINDS]
     loaded = ens.coords.to_dataset().compute()
