@@ -99,7 +99,7 @@ def run(
 @app.command()
 def calibrate(
     forecasts: Forecasts,
-    truth: Annotated[str, typer.Argument(help="Likewise, or a table of stations.")],
+    truth: Annotated[str, typer.Argument(help="The observations: files, or a table of stations.")],
     out: Annotated[Path, typer.Option(help="The folder for the calibration.")],
     method: Annotated[str | None, typer.Option(help="default, emos or idr.")] = None,
     predictor: Annotated[
@@ -130,7 +130,7 @@ def apply(
     members: Annotated[
         int | None, typer.Option(help="Left out: the forecasts' own, or 16.")
     ] = None,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Another seed draws other members.")] = 0,
     coverage: Annotated[float, typer.Option(help="Of the bounds; 0 for none.")] = 0.9,
     quantile: Annotated[list[float] | None, typer.Option(help="A level, such as 0.9.")] = None,
     threshold: Annotated[

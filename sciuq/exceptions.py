@@ -14,6 +14,9 @@ __all__ = [
     "UncalibratedWarning",
 ]
 
+_CALLERS = ("sciuq", "dask", "distributed", "xarray", "concurrent", "threading")
+"""The packages whose code may lie between the user's line and a warning."""
+
 
 class SciuqWarning(UserWarning):
     """The base class of all of sciuq's warnings."""
@@ -52,7 +55,8 @@ class StoreWarning(SciuqWarning):
 def warn(message: str, category: type[SciuqWarning]) -> None:
     """Warns at the user's own line. From a Dask worker, whose log nobody reads, it warns the client."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "sciuq":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _CALLERS:
         frame, level = frame.f_back, level + 1
+    level = level if frame else 2  # A worker's thread has no line of the user's.
     # No worker runs without distributed, whose `warn` is the standard one anywhere else.
     sys.modules.get("distributed", warnings).warn(message, category, stacklevel=level)

@@ -36,7 +36,7 @@ from sciuq.data.needs import (
     in_memory,
     lead_offsets,
 )
-from sciuq.data.opening import open_dataset, open_paths
+from sciuq.data.opening import Source, open_dataset, open_paths, opened_data
 from sciuq.data.periods import ASSUMED_PERIOD, HOUR, Period, in_hours, period_attrs, spacing_of
 from sciuq.data.sources import found
 from sciuq.data.stations import (
@@ -93,6 +93,7 @@ __all__ = [
     "Needs",
     "Period",
     "Section",
+    "Source",
     "Timeline",
     "all_names",
     "as_dataset",
@@ -136,6 +137,7 @@ __all__ = [
     "on_meshes_of",
     "open_dataset",
     "open_paths",
+    "opened_data",
     "parse_step",
     "parsed",
     "period_attrs",

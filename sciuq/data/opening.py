@@ -1,7 +1,7 @@
 """Opens files as one lazy Dataset."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from sciuq.data.axes import standardize
 from sciuq.data.catalog import Entry, read_catalog
 from sciuq.data.combine import combined
 from sciuq.data.lazy import chunked
+from sciuq.data.meshes import Data, as_dataset
 from sciuq.data.pde import Dims, joined, read_simulations
 from sciuq.data.readers import read, simulation_files, tensors
 from sciuq.data.sources import found
@@ -48,6 +49,9 @@ def open_dataset(
         storage_options: Passed to fsspec, for a URL.
         accumulate: Sums hourly totals, such as ERA5's ``tp``, over a period such as ``"6h"``.
         catalog: A catalog of your own, beside the shipped one.
+
+    Returns:
+        The variables as Dask arrays, under the names that the files give them.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     known = read_catalog(catalog)
@@ -55,6 +59,12 @@ def open_dataset(
     for one in sources:
         paths |= found(os.fspath(one), known, Path())
     return open_paths(paths, rename or {}, storage_options, accumulate, dims)
+
+
+def opened_data(given: Data | Source | Sequence[Source]) -> xr.Dataset:
+    """One Dataset with standard names, from data or from the paths of its files."""
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    return as_dataset(open_dataset(given) if isinstance(first, str | os.PathLike) else given)  # type: ignore[arg-type]
 
 
 def open_paths(

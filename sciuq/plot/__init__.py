@@ -1,6 +1,7 @@
-"""Pictures of forecasts and their scores. Each function returns a matplotlib Figure.
+"""Pictures of forecasts and of their scores. Each function returns a matplotlib Figure.
 
-`maps`, `stamps` and `chances` lay out a figure of their own, and the others take ``ax``.
+A function of ``scores`` takes what `verify` gave, and the ``name`` of one variable. Where there is an
+argument ``ax``, it draws on those axes, and else on a new figure. ``units`` are those to show, as in `maps`.
 """
 
 from sciuq.plot.cases import error_by_spread, novelty, plume

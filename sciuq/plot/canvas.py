@@ -22,6 +22,7 @@ PLAIN: dict[str, Any] = {"parse_math": False}
 _CAPTION_SIZE = 8  # points
 _TITLE_OVERHANG = 0.8  # inches, by which a title may be wider than its axes
 _HEIGHT = 3.2  # inches
+_MOST_TICKED = 6  # So few even leads get a tick each, and no others.
 _LONGEST_IN_HOURS = pd.Timedelta("3D")  # Longer leads are shown in days.
 
 
@@ -70,7 +71,10 @@ def _labelled_leads(ax: Axes, leads: xr.DataArray) -> np.ndarray:
     unit = "hours" if values.max() <= _LONGEST_IN_HOURS else "days"
     ax.set_xlabel(f"lead, {unit}")
     ax.locator_params(axis="x", integer=True, steps=[1, 2, 3, 6, 10])
-    return np.asarray(values / pd.Timedelta(1, unit))
+    positions = np.asarray(values / pd.Timedelta(1, unit))
+    if 1 < len(positions) <= _MOST_TICKED and np.ptp(np.diff(positions)) == 0:
+        ax.set_xticks(positions)
+    return positions
 
 
 def score_of(scores: xr.Dataset, name: str, key: str, *kept: Hashable) -> xr.DataArray:

@@ -19,7 +19,12 @@ _MOST_CONSTANTS = 4
 
 def subject(field: xr.DataArray, quantity: Quantity) -> str:
     """As in "Temperature at 850 hPa"."""
-    title = quantity.title or str(field.attrs.get("long_name") or field.name)
+    title = str(field.attrs.get("long_name") or field.name)
+    if quantity.title and quantity.title.lower() not in title.lower():
+        # It was converted. Words such as "simulated" or "anomaly" still hold.
+        stem, _, rest = quantity.title.partition(" ")
+        title, found = re.subn(rf"\b{stem}\b", rf"\g<0> {rest}", title, count=1, flags=re.I)
+        title = title if found else quantity.title
     if re.match("[a-z]{3,} ", title):  # Words are capitalised, and a symbol keeps its case.
         title = title[0].upper() + title[1:]
     level = level_of(field)

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from sciuq.data import CELL, CELL_TYPE, Data, space_of
+from sciuq.data import CELL, CELL_TYPE, STATION, Data, space_of
 from sciuq.plot.canvas import (
     BLUE,
     GREEN,
@@ -27,6 +27,7 @@ from sciuq.plot.selection import Component, scalar_of, select
 from sciuq.plot.views import cell_centres, mesh_positions
 from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, with_true_summaries
 from sciuq.verification import (
+    Place,
     as_it_stands,
     case_dims,
     mean_of,
@@ -47,7 +48,7 @@ def plume(
     name: str,
     truth: Data | None = None,
     *,
-    point: Mapping[str, float] | None = None,
+    point: Place | None = None,
     component: Component = None,
     units: str | None = None,
     ax: Axes | None = None,
@@ -59,7 +60,8 @@ def plume(
         name: The variable.
         truth: What came about.
         point: As in ``{"latitude": 51.5, "longitude": 0}``; the nearest is taken, and one outside
-            the domain is refused. Left out, it is that with the most spread at the last lead.
+            the domain is refused. A station may be named, as in ``{"station": "KSEA"}``. Left out,
+            it is the point with the most spread at the last lead.
         component: As in `maps`.
         units: As in `maps`.
         ax: The axes to draw on. Left out, a new figure is made.
@@ -100,7 +102,8 @@ def plume(
     ax.plot(x, shown(line(mean)), ".-", color=BLUE, lw=2, label="mean")
     if truth is not None:
         ax.plot(x, shown(line(case.stored_truth)), ".-", color=ORANGE, lw=2, label="truth")
-    entitle(ax, _point_title(spread, where), [case.title, *occasion(mean), *constants(mean)])
+    fixed = constants(mean.drop_vars([x for x in spread.coords if spread[x].ndim], errors="ignore"))
+    entitle(ax, _point_title(spread, where), [case.title, *occasion(mean), *fixed])
     ax.set_ylabel(case.quantity.units, **PLAIN)
     ax.ticklabel_format(axis="y", useOffset=False)
     legend(ax)
@@ -114,9 +117,7 @@ def _quantiles_label(levels: np.ndarray) -> str:
     return f"{noun} {', '.join(f'{level:g}' for level in levels)}"
 
 
-def _chosen_point(
-    spread: xr.DataArray, point: Mapping[str, float] | None
-) -> Mapping[Hashable, np.intp]:
+def _chosen_point(spread: xr.DataArray, point: Place | None) -> Mapping[Hashable, np.intp]:
     """The indices of the nearest point, or else of that with the most spread."""
     if point:
         return nearest_point(spread, point)
@@ -130,8 +131,8 @@ def _point_title(field: xr.DataArray, where: Mapping[Hashable, np.intp]) -> str:
         if coord.ndim and coord.dtype.kind in "fiu":
             value = coord.isel(where, missing_dims="ignore").item()
             labels.append(f"{key} {value:.4g}")
-        elif coord.ndim and key in field.dims:  # such as a station's name
-            labels.append(f"{key} {coord.values[where[key]]}")
+        elif coord.dtype.kind in "OUT" and (key in field.dims or key == STATION):
+            labels.append(f"{key} {coord.isel(where, missing_dims='ignore').item()}")
     return f"At {', '.join(labels)}" if labels else "At one point"
 
 

@@ -15,7 +15,7 @@ import xarray as xr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from sciuq.data import Data, Grid, as_dataset, moves
+from sciuq.data import Data, Grid, Source, moves, opened_data
 from sciuq.exceptions import DataWarning
 from sciuq.plot.cases import novelty
 from sciuq.plot.section import Pictures, grid
@@ -31,6 +31,7 @@ from sciuq.store import (
 from sciuq.verification import (
     Assessment,
     Forecast,
+    Place,
     Thresholds,
     as_it_stands,
     assessed,
@@ -57,14 +58,14 @@ _MOST_PICTURED = 16  # variables, levels and components
 
 def report(
     ens: Forecast,
-    truth: Data,
+    truth: Data | Source,
     path: str | os.PathLike[str],
     *,
     title: str = "sciuq forecast",
     baselines: Mapping[str, Forecast] | None = None,
     thresholds: Thresholds = None,
-    point: Mapping[str, float] | None = None,
-    climatology: Data | None = None,
+    point: Place | None = None,
+    climatology: Data | Source | None = None,
 ) -> xr.Dataset:
     """Writes one self-contained HTML page of maps and scores, and returns the scores.
 
@@ -74,18 +75,24 @@ def report(
 
     Args:
         ens: A store, or a computed forecast. A lazy one would run again for each picture.
+        truth: As in `verify`.
+        path: The HTML file.
+        title: The heading of the page.
         baselines: Other forecasts, by their labels. Left out: persistence, and the climatology of any
             truth before the first start. Skill ends against the one labelled ``climatology``.
         thresholds: As in `verify`. The forecast's own need not be named.
         point: Where the plume is, as in `plot.plume`.
         climatology: Observations at other times, as in `verify`, from which that baseline is made.
+
+    Returns:
+        The forecast's scores, as `verify` gives them.
     """
-    truth = as_dataset(truth)
+    truth = opened_data(truth)
     given = opened(ens)
     ens = at_truths_stations(scorable(given), truth)
     if point and LEAD in ens.dims:
         _check_point_early(ens, point)
-    past = None if climatology is None else as_dataset(climatology)
+    past = None if climatology is None else opened_data(climatology)
     found = assessed(ens, truth, thresholds, baselines, past)
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # They were given above.
         # What is scored is read many cases at a time, and most pictures need only one.
@@ -96,7 +103,7 @@ def report(
     return found.scores
 
 
-def _check_point_early(ens: xr.Dataset, point: Mapping[str, float]) -> None:
+def _check_point_early(ens: xr.Dataset, point: Place) -> None:
     """Before the scoring, where the grid alone can tell. The plume checks the rest."""
     grid = Grid.of(xr.Dataset({name: mean_of(ens, name) for name in forecast_variables(ens)}))
     selected = [name for name, coord in ens.coords.items() if not coord.ndim]
@@ -111,7 +118,7 @@ class _Page:
     """The same, as it was scored."""
     truth: xr.Dataset
     found: Assessment
-    point: Mapping[str, float] | None
+    point: Place | None
 
     def html(self, title: str) -> str:
         ens = self.ens

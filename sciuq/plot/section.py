@@ -21,7 +21,7 @@ from sciuq.plot.legends import legend_above
 from sciuq.plot.quantities import quantity_of
 from sciuq.plot.scales import spectra, spread_by_scale, spread_skill_by_scale
 from sciuq.store import LEAD, MEMBER, PROBABILITY, QUANTILE, SUMMARIES, threshold_dim
-from sciuq.verification import MaskedPointError, chances_of, labels_along, mean_of
+from sciuq.verification import MaskedPointError, Place, chances_of, labels_along, mean_of
 
 _COLUMNS = 3  # of plots, side by side
 _PANEL = 4.0, 3.2  # inches, across and down
@@ -71,7 +71,7 @@ class Pictures:
             self._case, self.name, self._truth, thresholds=shown, component=self._component
         )
 
-    def plots(self, point: Mapping[str, float] | None) -> Figure:
+    def plots(self, point: Place | None) -> Figure:
         name, scores = self.name, self.scores
         units = quantity_of(mean_of(self._case, name))
         panels: list[Callable[..., Any]] = []
@@ -136,7 +136,7 @@ class Pictures:
             ens[[self.name]] if self.name in ens else ens, self.name, self._truth, ax=ax
         )
 
-    def _plume(self, point: Mapping[str, float] | None, ax: Axes) -> None:
+    def _plume(self, point: Place | None, ax: Axes) -> None:
         """One variable that is masked at the point, as the sea is over land, does not stop the report."""
         try:
             plume(self._case, self.name, self._truth, point=point, component=self._component, ax=ax)

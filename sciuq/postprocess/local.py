@@ -54,7 +54,7 @@ class Shrinkage(Stateful):
         heights: np.ndarray,
         design: Design,
     ) -> Self:
-        """Those with the best held-out Gaussian likelihood, for fields ``(case, point)``."""
+        """Those with the best held-out Laplace likelihood, for fields ``(case, point)``."""
         others = np.empty((0, *truth.shape), np.float32)
         folds = [
             (test, PointMoments.of(forecast, truth, others, design.seasons, train))

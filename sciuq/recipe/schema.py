@@ -247,7 +247,7 @@ class Forecast(Part, Summaries):
 
 class Report(Section):
     thresholds: dict[str, Annotated[list[float], _NUMBERS]] = {}
-    point: dict[str, float] | None = None
+    point: dict[str, float | str] | None = None
 
 
 class Design(Section):

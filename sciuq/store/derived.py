@@ -27,7 +27,12 @@ def summarize(
 
     Args:
         members: Variables along ``number``. Others are left out. A DataArray needs a name.
-        coverage: As in `Forecaster.forecast`, and so are the other two. 0.9 takes 19 members.
+        coverage: That of the bounds, as in `Forecaster.forecast`. 0.9 takes 19 members.
+        quantiles: The levels of the quantiles.
+        thresholds: By variable, the values whose chances of being reached are wanted.
+
+    Returns:
+        The members, with their mean, their spread and whatever else was asked for.
     """
     if isinstance(members, xr.DataArray):
         if members.name is None:

@@ -46,6 +46,9 @@ def open_forecast(
     Args:
         path: A folder, a netCDF file, or an fsspec URL.
         storage_options: Passed to fsspec, for a URL.
+
+    Returns:
+        The ensemble dataset, with its cases and members in order.
     """
     folder = Folder.at(path, storage_options)
     store = Manifest(folder)

@@ -51,6 +51,7 @@ def write(
     computes only what is missing or damaged. It refuses any other.
 
     Args:
+        ens: An ensemble dataset, lazy or loaded.
         path: A folder or an fsspec URL, for Zarr. A path that ends in ``.nc`` gives a netCDF file.
         overwrite: Replace what sciuq wrote there: the whole store or, in a planned one, these
             starts. The old values stay until the new ones are whole.

@@ -16,7 +16,7 @@ from sciuq.verification.comparison import compare
 from sciuq.verification.events import Thresholds, checked_thresholds
 from sciuq.verification.leads import BEYOND_LABEL, beyond_calibration, few_leads, marked_lead_labels
 from sciuq.verification.notes import skill_note
-from sciuq.verification.points import MaskedPointError, check_point, nearest_point
+from sciuq.verification.points import MaskedPointError, Place, check_point, nearest_point
 from sciuq.verification.rounding import Rounding
 from sciuq.verification.scales import SCALE
 from sciuq.verification.scores import Forecast, opened, scorable, verify
@@ -49,6 +49,7 @@ __all__ = [
     "Assessment",
     "Forecast",
     "MaskedPointError",
+    "Place",
     "Rounding",
     "Thresholds",
     "aligned",

@@ -5,7 +5,15 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from sciuq.data import Data, Grid, as_dataset, conversion, is_component, levels_in_hectopascals
+from sciuq.data import (
+    Data,
+    Grid,
+    Source,
+    conversion,
+    is_component,
+    levels_in_hectopascals,
+    opened_data,
+)
 from sciuq.store import LEAD, QUANTILE, SUMMARIES, forecast_variables
 from sciuq.verification.align import case_dims, mean_of, with_marked_leads
 from sciuq.verification.bootstrap import ratios
@@ -23,7 +31,7 @@ _LEVEL_DECIMALS = 6  # so that 85,000 Pa is exactly 850 hPa
 def compare(
     ens: Forecast,
     other: Forecast,
-    truth: Data,
+    truth: Data | Source,
     *,
     by: By = None,
     block: int | None = None,
@@ -35,14 +43,20 @@ def compare(
     bootstrap of the cases, which are drawn alike for both. They are NaN with fewer than four blocks.
 
     Args:
+        ens: A forecast, as in `verify`.
         other: It must hold the same variables, cases, leads and points, and may hold more cases and leads.
+        truth: As in `verify`.
         by: Groups the cases or the points, as in `verify`.
         block: How many consecutive starts go together. Left out, those in three times the longest
             lead, and at least the cube root of their number. Samples go one by one.
+        seed: That of the bootstrap.
+
+    Returns:
+        The ratio and its interval, for each variable.
     """
     if block is not None and not (isinstance(block, int | np.integer) and block > 0):
         raise ValueError(f"block counts starts: 1 or more, not {block!r}.")
-    truth = as_dataset(truth)
+    truth = opened_data(truth)
     ens = at_truths_stations(scorable(ens), truth)
     groups = Groups.of(ens, by)
     other = like(ens, other, truth)

@@ -1,6 +1,7 @@
 """Finds the point of a field that is nearest to a place, if the place is in its domain."""
 
 from collections.abc import Hashable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -18,18 +19,24 @@ _LONE_SHARE = 0.01
 """The same for any other coordinate, as a share of its value."""
 
 
+Place: TypeAlias = Mapping[str, float | str]
+"""Positions by their coordinates, or a label such as a station's name."""
+
+
 class MaskedPointError(ValueError):
     """A place is in the domain, but there are no values near it."""
 
 
-def check_point(grid: Grid, point: Mapping[str, float]) -> None:
+def check_point(grid: Grid, point: Place) -> None:
     """Raises if a place is outside a grid, or is not given in its coordinates."""
     coords = grid.coords.drop_dims("level", errors="ignore").coords
     nearest_point(xr.DataArray(np.zeros(grid.shape), coords, tuple(grid.sizes)), point)
 
 
-def nearest_point(field: xr.DataArray, point: Mapping[str, float]) -> dict[Hashable, np.intp]:
+def nearest_point(field: xr.DataArray, point: Place) -> dict[Hashable, np.intp]:
     """Its indices. If it is masked, those of a neighbour that is not, with a warning."""
+    if named := _named_point(field, point):
+        return named
     place = _in_coordinates_of(field, point)
     distances = _distances(field, place)
     nearest = np.argmin(distances)
@@ -57,14 +64,28 @@ def nearest_point(field: xr.DataArray, point: Mapping[str, float]) -> dict[Hasha
     return dict(zip(field.dims, np.unravel_index(chosen, field.shape), strict=True))
 
 
-def _in_coordinates_of(field: xr.DataArray, point: Mapping[str, float]) -> dict[str, float]:
+def _named_point(field: xr.DataArray, point: Place) -> dict[Hashable, np.intp] | None:
+    """The index of a point that is given by its label of text, as a station is."""
+    for key, label in point.items():
+        if key in field.coords and field[key].dims == field.dims and field[key].dtype.kind in "OUT":
+            labels = field[key].values.astype(str)
+            if str(label) not in labels:
+                raise ValueError(
+                    f"The forecast has no {key} {label!r}. Choose one such as {str(labels.flat[0])!r}."
+                )
+            found = np.unravel_index(np.argmax(labels == str(label)), field.shape)
+            return dict(zip(field.dims, found, strict=True))
+    return None
+
+
+def _in_coordinates_of(field: xr.DataArray, point: Place) -> dict[str, float]:
     place = {}
     for given, value in point.items():
         key = given if given in field.coords else standard_name(given)
         if key not in field.coords or field[key].dtype.kind not in "fiu":
             held = [str(name) for name, coord in field.coords.items() if coord.ndim]
             raise ValueError(f"point names {given!r}, but the coordinates of space are {held}.")
-        if not np.isfinite(value):
+        if isinstance(value, str) or not np.isfinite(value):
             raise ValueError(f"point has {value} for {given!r}. Give a number.")
         place[key] = float(value)
     return place

@@ -8,7 +8,7 @@ import xarray as xr
 from dask.tokenize import tokenize
 
 from sciuq import __version__
-from sciuq.data import Data, as_dataset, require_variable, source_token
+from sciuq.data import Data, Source, opened_data, require_variable, source_token
 from sciuq.exceptions import DataWarning, warn
 from sciuq.store import MEMBER, Checkpoint, checkpoint_at, forecast_variables, open_forecast
 from sciuq.verification.align import (
@@ -37,12 +37,12 @@ _STATED_SUMS = {"bounds": "bounds", "quantiles": "quantiles", "brier": "chances"
 
 def verify(
     ens: Forecast,
-    truth: Data,
+    truth: Data | Source,
     *,
     by: By = None,
     thresholds: Thresholds = None,
     spectra: bool = False,
-    climatology: Data | None = None,
+    climatology: Data | Source | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> xr.Dataset:
     """Scores a forecast against the truth at each start plus lead, weighting by area.
@@ -105,8 +105,8 @@ def verify(
 
     Args:
         ens: A lazy forecast, an opened store, or a store's path. It may be cut to a region, or to points.
-        truth: A Dataset, a list with one for each mesh, or a table of stations. A gridded forecast is
-            scored against stations at its nearest points.
+        truth: A Dataset, a list with one for each mesh, a table of stations, or a path for
+            `open_dataset`. A gridded forecast is scored against stations at its nearest points.
         by: Groups the cases, as in ``"time.season"``, ``"out_of_distribution"`` or a coordinate of
             the samples. Or it groups the points: by ``"latitude_band"``; by one of WeatherBench 2's
             regions, such as ``"tropics"`` or ``"europe"``, or by ``"region"`` for all of those; by a
@@ -120,12 +120,15 @@ def verify(
             against how often each point reached the threshold in those, by month if they allow it.
             Left out, it is against the one base rate of all the points and cases that are scored.
         checkpoint: A folder for the finished cases. After a kill, the same call goes on from there.
+
+    Returns:
+        The scores above, computed, with an axis for each grouping in ``by``.
     """
-    truth = as_dataset(truth)
+    truth = opened_data(truth)
     ens = at_truths_stations(scorable(ens), truth)
     groups = Groups.of(ens, by)
     regions = groups.regions(ens)
-    past = None if climatology is None else as_dataset(climatology)
+    past = None if climatology is None else opened_data(climatology)
     has_chances = any(chances_of(ens, name) is not None for name in forecast_variables(ens))
     # A past that serves the Brier skill score may be too short for a skill horizon.
     is_for_skill = thresholds is None and not has_chances

@@ -201,8 +201,9 @@ class Tuner:
         noise = _in_equal_shares(mix, spread)
         won, cases, score, to_beat = self._race.enter(noise)
         against = f" against {to_beat:.3f}" if self._mix else ""
+        outcome = "kept" if won else "dropped" if score >= to_beat else "dropped for no clear gain"
         self._report(
-            f"{self._turn}{'kept' if won else 'dropped'} at {score:.3f}{against} on {cases} cases: "
+            f"{self._turn}{outcome} at {score:.3f}{against} on {cases} cases: "
             f"{describe_noise(noise)}"
         )
         if won:

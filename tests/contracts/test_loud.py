@@ -196,3 +196,14 @@ def test_leads_past_the_calibration_are_marked_in_the_dataset(calibrated, data):
     with pytest.warns(ExtrapolationWarning):
         ens = calibrated.forecast(data, steps=5)
     assert ens.beyond_calibration.values.tolist() == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize(("scheduler", "file"), [("sync", __file__), ("threads", "sciuq")])
+def test_a_warning_from_a_task_points_at_the_users_line_or_else_at_sciuq(
+    calibrated, data, scheduler, file
+):
+    ens = calibrated.forecast((data + 40).chunk(), steps=1, members=2)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ens.compute(scheduler=scheduler)
+    assert caught
+    assert all(file in warning.filename and "dask" not in warning.filename for warning in caught)
