@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from sciuq.plot.labels import wrapped
 from sciuq.store import LEAD
@@ -49,9 +50,13 @@ def legend(ax: Axes) -> None:
         text.set_parse_math(False)
 
 
-def lead_axis(ax: Axes, leads: xr.DataArray) -> np.ndarray:
-    """Labels the x axis, shades the leads past the calibration, and gives the leads' positions."""
-    positions = _labelled_leads(ax, leads)
+def lead_axis(ax: Axes, leads: xr.DataArray, others: Sequence[xr.DataArray] = ()) -> np.ndarray:
+    """Labels the x axis, shades the leads past the calibration, and gives the leads' positions.
+
+    Args:
+        others: The leads of the other forecasts on this axis, which share its unit and its ticks.
+    """
+    positions = _labelled_leads(ax, leads, others)
     beyond = beyond_calibration(leads)
     is_shaded = any(patch.get_label() == BEYOND_LABEL for patch in ax.patches)
     if beyond.any() and not is_shaded:
@@ -63,18 +68,19 @@ def lead_axis(ax: Axes, leads: xr.DataArray) -> np.ndarray:
     return positions
 
 
-def _labelled_leads(ax: Axes, leads: xr.DataArray) -> np.ndarray:
+def _labelled_leads(ax: Axes, leads: xr.DataArray, others: Sequence[xr.DataArray]) -> np.ndarray:
     values = pd.Index(leads.values)
     if not isinstance(values, pd.TimedeltaIndex):
         ax.set_xlabel("lead")
         return np.asarray(values)
-    unit = "hours" if values.max() <= _LONGEST_IN_HOURS else "days"
+    every = pd.TimedeltaIndex(np.unique(np.concatenate([leads, *others])))
+    unit = "hours" if every.max() <= _LONGEST_IN_HOURS else "days"
     ax.set_xlabel(f"lead, {unit}")
-    ax.locator_params(axis="x", integer=True, steps=[1, 2, 3, 6, 10])
-    positions = np.asarray(values / pd.Timedelta(1, unit))
-    if 1 < len(positions) <= _MOST_TICKED and np.ptp(np.diff(positions)) == 0:
-        ax.set_xticks(positions)
-    return positions
+    if len(every) <= _MOST_TICKED and len(set(np.diff(every))) <= 1:
+        ax.set_xticks(every / pd.Timedelta(1, unit))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 3, 6, 10]))
+    return np.asarray(values / pd.Timedelta(1, unit))
 
 
 def score_of(scores: xr.Dataset, name: str, key: str, *kept: Hashable) -> xr.DataArray:

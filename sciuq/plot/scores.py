@@ -81,6 +81,7 @@ def _draw_scores(
     score: str,
     units: str | Quantity | None = None,
 ) -> None:
+    leads = [of_one[LEAD] for of_one in labelled.values() if LEAD in of_one.dims]
     for index, (label, of_one) in enumerate(labelled.items()):
         values = score_of(of_one, name, score)
         colour = _colour(index)
@@ -93,13 +94,15 @@ def _draw_scores(
             values = quantity.difference(values)
             ax.set_ylabel(quantity.units, **PLAIN)
         if LEAD in values.dims:
-            ax.plot(lead_axis(ax, values[LEAD]), values, ".-", color=colour, label=label)
+            ax.plot(lead_axis(ax, values[LEAD], leads), values, ".-", color=colour, label=label)
         else:
             ax.bar(index, values, color=colour, label=label)
             ax.set_xticks([])
     for index, (label, of_one) in enumerate(labelled.items()):
         if f"{name}_skill_horizon" in of_one and LEAD in of_one.dims:
-            _mark_horizon(ax, of_one, name, f"{label}: skill" if index else "skill", _colour(index))
+            positions = lead_axis(ax, of_one[LEAD], leads)
+            label = f"{label}: skill" if index else "skill"
+            _mark_horizon(ax, positions, of_one, name, label, _colour(index))
 
 
 def _add_legend(ax: Axes) -> None:
@@ -110,10 +113,11 @@ def _add_legend(ax: Axes) -> None:
             line.set_ydata([0, beneath])
 
 
-def _mark_horizon(ax: Axes, scores: xr.Dataset, name: str, label: str, colour: str) -> None:
+def _mark_horizon(
+    ax: Axes, positions: np.ndarray, scores: xr.Dataset, name: str, label: str, colour: str
+) -> None:
     """A line where skill ends, or an arrowhead at the last lead if it is known to last."""
     horizon = single(scores[f"{name}_skill_horizon"]).values
-    positions = lead_axis(ax, scores[LEAD])
     for position in positions[scores[LEAD].values == horizon]:
         ax.axvline(position, color=colour, lw=1, ls="--", label=f"{label} ends")
     lower = scores.get(f"{name}_crps_skill_lower")

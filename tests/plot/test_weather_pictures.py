@@ -200,3 +200,18 @@ def test_mistakes_in_weather_pictures_are_explained():
     ):
         with pytest.raises(ValueError, match=message):
             draw()
+
+
+@pytest.mark.parametrize(
+    ("hours", "unit", "per_unit"),
+    [([[6, 12, 18], [6, 12, 18]], "hours", 1), ([[24, 48, 72, 96], [24, 48]], "days", 24)],
+)
+def test_several_forecasts_share_one_axis_of_leads(hours, unit, per_unit):
+    scores = {}
+    for label, leads in zip("ab", hours, strict=True):
+        coords = {"prediction_timedelta": np.array(leads, "m8[h]")}
+        scores[label] = xr.DataArray(leads, coords).to_dataset(name="a_crps")
+    (axes,) = plot.scores_by_lead(scores, "a").axes
+    assert axes.get_xlabel() == f"lead, {unit}"
+    assert [(per_unit * line.get_xdata()).tolist() for line in axes.lines] == hours
+    assert (per_unit * axes.get_xticks()).tolist() == hours[0]
