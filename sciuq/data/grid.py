@@ -11,8 +11,11 @@ import xarray as xr
 from sciuq.data.area import area_shares
 from sciuq.data.axes import FORMER_NAME, standard_name, standardize
 from sciuq.data.components import component_positions, is_component
+from sciuq.data.topology import CELL, POINT
 
 _NOT_SPACE = ("time", "sample", "level", "number", "prediction_timedelta")
+_EXTENT_SHARE = 1e-4
+"""A mesh is another if a point has moved by more than this share of its extent."""
 _RELATIVE_TOLERANCE = 2e-6
 """Labels this close are the same, so that float32 matches float64."""
 _LONGITUDE_TOLERANCE = 1e-4
@@ -278,4 +281,9 @@ def _alike(one: xr.DataArray, other: xr.DataArray) -> bool:
     other = other.transpose(*one.dims)
     if one.dtype.kind != "f" or one.shape != other.shape:
         return bool(np.array_equal(one, other))
+    if {POINT, CELL} & {*one.dims} and np.isfinite(one).any():
+        # Far from the origin, as on a map, the relative tolerance alone may be a whole cell.
+        extent = np.nanmax(one.values) - np.nanmin(one.values)
+        if extent and (np.abs(one.values - other.values) > _EXTENT_SHARE * extent).any():
+            return False
     return bool(np.allclose(one, other, rtol=_RELATIVE_TOLERANCE, atol=0, equal_nan=True))

@@ -16,6 +16,7 @@ from sciuq.data.grid import Grid
 from sciuq.data.lazy import as_input, as_loaded_input
 from sciuq.data.mismatches import warn_of_another_level, warn_of_grid
 from sciuq.data.needs import Needs, all_names, forcing_to_read
+from sciuq.data.topology import CELL, POINT
 from sciuq.data.units import in_units
 from sciuq.data.variables import lookup, require_variable
 
@@ -192,6 +193,12 @@ class Layout:
         extra = [dim for dim in array.dims if dim not in (*along, "level", *self.dims(name))]
         array = array.squeeze([dim for dim in extra if array.sizes[dim] == 1], drop=True)
         extra = [dim for dim in extra if dim in array.dims]
+        if {POINT, CELL} <= {*extra, *self.grid.sizes} and extra:
+            raise ValueError(
+                f"{name!r} lies along {extra}, and the model's other fields along "
+                f"{list(self.grid.sizes)}. A model's fields lie all on a mesh's points or all on its "
+                "cells. Convert some first, as ParaView's Cell Data to Point Data filter does."
+            )
         if extra:
             raise ValueError(
                 f"{name!r} has the dimensions {extra}, which the model's grid {self.grid} lacks. "

@@ -1,7 +1,7 @@
-"""Reads the files of meshes, through meshio."""
+"""Reads the files of meshes, all but ``.vtu`` through meshio."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from sciuq.data.pde.arrays import reading
+from sciuq.data.pde.legacy_vtk import read_legacy
 from sciuq.data.pde.runs import is_real, numbers_among
+from sciuq.data.pde.vtu import Unstructured, read_vtu
 from sciuq.data.topology import CELL, POINT
 
 FORMATS = {
@@ -52,6 +54,7 @@ VTK_TYPES = {
     "pixel": 8,
     "quad": 9,
     "tetra": 10,
+    "voxel": 11,
     "hexahedron": 12,
     "wedge": 13,
     "pyramid": 14,
@@ -104,7 +107,7 @@ def snapshots_in(path: str) -> tuple[list[Snapshot], bool]:
         with reading(path, "XDMF"):
             steps = list(_xdmf_steps(path))
         if steps:
-            return [_snapshot(path, mesh, time) for time, mesh in steps], True
+            return [_snapshot(path, _from_meshio(mesh, path), time) for time, mesh in steps], True
     return [_read(path)], False
 
 
@@ -131,7 +134,7 @@ def _read(path: str, time: float | None = None) -> Snapshot:
     kind = FORMATS.get(Path(path).suffix.lower())
     if kind is None:
         raise ValueError(
-            f"{path} is in a format that meshio does not read. Save it as .vtu, as with "
+            f"{path} is in a format that sciuq does not read. Save it as .vtu, as with "
             "pyvista.read(path).cast_to_unstructured_grid().save('mesh.vtu')."
         )
     cure = "write it again; or else save it as an unstructured .vtu, with no polyhedral cells"
@@ -139,8 +142,8 @@ def _read(path: str, time: float | None = None) -> Snapshot:
         if kind == "gmsh":  # Fluent's files have the same suffix.
             with Path(path).open("rb") as file:
                 kind = "ansys" if file.read(1) == b"(" else kind
-        mesh = getattr(meshio, kind).read(path)
-    return _snapshot(path, mesh, time)
+        mesh = {"vtu": read_vtu, "vtk": read_legacy}.get(kind, getattr(meshio, kind).read)(path)
+    return _snapshot(path, mesh if kind == "vtu" else _from_meshio(mesh, path), time)
 
 
 def _xdmf_steps(path: str) -> Iterator[tuple[float, Any]]:
@@ -164,21 +167,27 @@ def _xdmf_steps(path: str) -> Iterator[tuple[float, Any]]:
         yield time, meshio.Mesh(points, cells, on_points[time], on_cells[time])
 
 
-def _snapshot(path: str, mesh: Any, time: float | None) -> Snapshot:
+def _from_meshio(mesh: Any, path: str) -> Unstructured:
+    on_points = {name: np.asarray(values) for name, values in mesh.point_data.items()}
+    on_points.pop("gmsh:dim_tags", None)  # It is meshio's own note, for writing.
+    with reading(path, "a mesh"):
+        on_cells = {name: np.concatenate(parts) for name, parts in mesh.cell_data.items()}
+    cells = _cells(mesh.cells, path)
+    return Unstructured(np.asarray(mesh.points), *cells, on_points, on_cells, mesh.field_data)
+
+
+def _snapshot(path: str, mesh: Unstructured, time: float | None) -> Snapshot:
     if not len(mesh.points):
         raise ValueError(f"{path} holds no points. If it is cut short, write it again.")
-    fields = {(POINT, name): np.asarray(values) for name, values in mesh.point_data.items()}
-    fields.pop((POINT, "gmsh:dim_tags"), None)  # It is meshio's own note, for writing.
-    with reading(path, "a mesh"):
-        fields |= {(CELL, name): np.concatenate(parts) for name, parts in mesh.cell_data.items()}
+    fields = {(POINT, name): values for name, values in mesh.point_data.items()}
+    fields |= {(CELL, name): values for name, values in mesh.cell_data.items()}
     fields = {key: _native(values) for key, values in fields.items() if is_real(values)}
-    stated: Mapping[str, Any] = mesh.field_data
-    parameters = {name: _native(value) for name, value in numbers_among(stated).items()}
+    parameters = {name: _native(value) for name, value in numbers_among(mesh.field_data).items()}
     times = [float(parameters.pop(name)) for name in _TIME_NAMES if name in parameters]
     time = times[0] if time is None and times else time
-    points = _native(np.asarray(mesh.points))
+    points = _native(mesh.points)
     points = points if points.dtype.kind == "f" else points.astype(float)
-    return Snapshot(path, points, *_cells(mesh.cells, path), fields, parameters, time)
+    return Snapshot(path, points, mesh.cell_points, mesh.cell_type, fields, parameters, time)
 
 
 def _cells(blocks: Sequence[Any], path: str) -> tuple[np.ndarray, np.ndarray]:

@@ -154,7 +154,7 @@ def _dataset(run: list[Snapshot], axes: int, shapes: Mapping[_Key, tuple[int, ..
         values = np.stack([_unfolded(snapshot.fields[place, name])[kept] for snapshot in run])
         own = f"{name}_{place}" if name in (*_TAKEN, *coords, *variables) else name
         variables[own] = ("time", place, *dims), values
-    for name in first.parameters.keys() - {*_TAKEN, *variables}:
+    for name in sorted(first.parameters.keys() - {*_TAKEN, *variables}):
         values = np.array([snapshot.parameters.get(name, np.nan) for snapshot in run])
         variables[name] = ((), values[0]) if (values == values[0]).all() else ("time", values)
     data = xr.Dataset(variables, coords)
