@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sciuq.data import CELL, POSITIONS, components_of, space_of
+from sciuq.data import CELL, COMPONENT, POSITIONS, components_of, space_of
 from sciuq.exporting.geometry import Geometry
 from sciuq.exporting.naming import check_unique, label_text, labels_of, slices
 from sciuq.exporting.steps import PERIOD, START, TIMES, Steps, are_dates, as_hours
@@ -98,12 +98,17 @@ def _fields(ens: xr.Dataset, name: Hashable, sizes: dict[Hashable, int]) -> Iter
     variable = ens[name].variable.to_base_variable()
     if variable.dtype.kind not in "fiub":
         return
-    axes = components_of(variable)
+    axes = _rows_first(components_of(variable))
     is_spatial = len(axes) <= 2 and all(variable.sizes[dim] in (2, 3) for dim in axes)
     places: dict[Hashable, list[int]] = {x: _places(ens, x) for x in axes} if is_spatial else {}
     folded = [dim for dim in variable.dims if dim not in sizes and dim not in places]
     for title, index in slices(ens, name, folded):
         yield Array(title, variable.isel(index), sizes, places)
+
+
+def _rows_first(axes: list[str]) -> list[str]:
+    """A tensor's columns lie along ``component_2``, wherever the variable has that axis."""
+    return sorted(axes, key=lambda dim: dim.startswith(f"{COMPONENT}_2"))
 
 
 def _places(ens: xr.Dataset, dim: str) -> list[int]:

@@ -203,3 +203,10 @@ def test_what_vtk_cannot_hold_is_refused(tmp_path, ens, message):
     with pytest.raises(ValueError, match=message):
         sciuq.export(ens, tmp_path / "a.vtu")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_tensors_rows_are_its_first_component_axis_wherever_that_lies(tmp_path):
+    values = np.arange(18.0).reshape(3, 3, 2)
+    ens = xr.Dataset({"s": (("component", "component_2", "x"), values)})
+    (path,) = sciuq.export(ens.transpose("component_2", ...), tmp_path / "a.vti")
+    np.testing.assert_array_equal(arrays(read(path).GetPointData())["s"], values.reshape(9, 2).T)
