@@ -5,7 +5,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from sciuq.data.pde import is_simulation
 from sciuq.data.sources import data_in, is_store, simulations_in
 from sciuq.data.stamps import stamp
 from sciuq.data.zarr_stores import open_store
+from sciuq.exceptions import DataWarning, warn
 from sciuq.limits import UNZIPPED_BYTES, UNZIPPED_FILES
 
 # The first bytes of each kind of file.
@@ -146,19 +147,37 @@ def tensors(path: str) -> dict[str, np.ndarray]:
         held = torch.load(path, map_location="cpu", weights_only=True)
         by_name = held if isinstance(held, Mapping) else {Path(path).stem: held.detach()}
         arrays = {}
-        for name, value in by_name.items():
+        listed = []
+        for name, value in _flattened(by_name):
             if isinstance(value, torch.Tensor):
                 is_short = value.dtype in (torch.bfloat16, torch.float16)
-                arrays[str(name)] = (value.float() if is_short else value).numpy(force=True)
+                arrays[name] = (value.float() if is_short else value).numpy(force=True)
             elif isinstance(value, int | float):
-                arrays[str(name)] = np.array(value)
+                arrays[name] = np.array(value)
+            elif isinstance(value, list | tuple) and any(map(torch.is_tensor, value)):
+                listed.append(name)
     except Exception as error:  # Any object may be in the file, and PyTorch refuses most.
         raise ValueError(
             f"{path} is neither a tensor nor a dict of tensors, as NeuralOperator's sets are, and "
             "sciuq loads no other objects. If it is cut short, download it again; or else save its "
             "values with torch.save({'x': x, 'y': y}, path)."
         ) from error
+    if listed:
+        warn(
+            f"{listed} of {path} are left out: they are lists of tensors. Join each with "
+            "torch.stack, or save a file for each case.",
+            DataWarning,
+        )
     return arrays
+
+
+def _flattened(held: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A value in an inner dict has that one's name first, as in ``train_u``."""
+    for name, value in held.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}_")
+        else:
+            yield f"{prefix}{name}", value
 
 
 def _unzipped(path: Path) -> Path:

@@ -77,7 +77,7 @@ def test_darcy_flow_has_no_time(tmp_path):
     ("kind", "space", "name", "axes", "parameters"),
     [
         ("diff-sorp", (6,), "u", "x", {"D": 5e-4, "rho_s": 2880}),
-        ("diff-react", (4, 4), "v", "xy", {"Dv": 5e-3, "k": 5e-3}),
+        ("diff-react", (4, 4), "v", "yx", {"Dv": 5e-3, "k": 5e-3}),
         ("diff-react", (6, 4), "v", "yx", {"Du": 1e-3}),
         ("rdb", (6, 4), "h", "xy", {"dam_radius": 0.25 + 7 / 64, "gravity": 1}),
     ],

@@ -163,7 +163,7 @@ def test_a_series_of_npy_files_is_samples(tmp_path):
     np.testing.assert_array_equal(data.u.sel(time=0.03), U[:, 3])
 
 
-def test_clouds_of_points_are_padded_and_a_lone_vector_labels_its_axis(tmp_path):
+def test_clouds_of_points_are_padded(tmp_path):
     for count in (4, 6):
         arrays = {"x": np.arange(count) / 2, "y": np.ones(count), "u": U[0, 0, :count, :2]}
         save(tmp_path, "npz", arrays, f"cloud{count}")
@@ -173,8 +173,17 @@ def test_clouds_of_points_are_padded_and_a_lone_vector_labels_its_axis(tmp_path)
         ("sample", "point"),
         ("sample", "component", "point"),
     )
-    path = save(tmp_path, "h5", {"u": U, "radius": ARRAYS["x"]})
-    np.testing.assert_array_equal(sciuq.open_dataset(path, dims=DIMS).x, ARRAYS["x"])
+
+
+@pytest.mark.parametrize("times", [None, "t", "tspan", "t_eval"])
+@pytest.mark.parametrize("falling", ["energy", "T"])
+def test_a_quantity_that_falls_in_time_is_not_taken_for_the_time(tmp_path, times, falling):
+    arrays = {falling: -np.arange(5.0), "u": U, "bed": ARRAYS["x"]}
+    arrays |= {times: np.arange(5) / 2} if times else {}
+    data = sciuq.open_dataset(save(tmp_path, "h5", arrays), dims=DIMS)
+    np.testing.assert_array_equal(data.time, np.arange(5) / (2 if times else 1))
+    for name in (falling, "u", "bed"):
+        np.testing.assert_array_equal(data[name], arrays[name])
 
 
 def test_netcdf_is_read_as_before_whatever_lies_beside_it(tmp_path):
@@ -203,3 +212,12 @@ def test_recipes_and_catalogs_take_dims(tmp_path):
     catalog.write_text("datasets: {ours: {path: a.npz, dims: {a: 3}}}")
     with pytest.raises(ValueError, match=r"datasets\.ours\.dims\.a"):
         sciuq.open_dataset("ours", catalog=catalog)
+
+
+def test_no_tensor_is_left_out_without_a_word(tmp_path):
+    u = torch.as_tensor(U)
+    torch.save({"train": {"u": u}, "test": {"u": -u}, "cases": [u]}, tmp_path / "a.pt")
+    with pytest.warns(DataWarning, match=r"\['cases'\] .* lists of tensors"):
+        data = sciuq.open_dataset(tmp_path / "a.pt", dims=DIMS)
+    np.testing.assert_array_equal(data.train_u, U)
+    np.testing.assert_array_equal(data.test_u, -U)

@@ -4,14 +4,13 @@ import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 
-import numpy as np
 import xarray as xr
 
 from sciuq.data.axes import standard_name
-from sciuq.data.components import COMPONENT, is_component
+from sciuq.data.components import COMPONENT
 from sciuq.data.pde.on_disk import Array, as_variable
 from sciuq.data.pde.runs import as_times, finished
-from sciuq.data.topology import CELL, POINT, POSITIONS
+from sciuq.data.topology import POINT, POSITIONS
 from sciuq.exceptions import DataWarning, warn
 
 Dims = str | Sequence[str] | Mapping[str, str | Sequence[str]]
@@ -20,7 +19,7 @@ Axes = tuple[str, ...]
 Arrays = Mapping[str, Array]
 
 _SYNONYMS = {"t": "time", "batch": "sample", "channel": COMPONENT}
-_ENDINGS = ("", "s", "-coordinate", "_coordinate", "_coord", "_coords", "_grid")
+_ENDINGS = ("", "s", "span", "_eval", "-coordinate", "_coordinate", "_coord", "_coords", "_grid")
 """What follows an axis's name in the name of the array that labels it."""
 _MOST_SHOWN = 12
 """How many arrays a message lists."""
@@ -96,11 +95,9 @@ def with_axes(arrays: Arrays, axes: Mapping[str, Axes], label: str) -> xr.Datase
     for dim in dict.fromkeys(dim for own in axes.values() for dim in own):
         along = [name for name, variable in variables.items() if variable.dims == (dim,)]
         labels = [name for name in along if _labels(name, dim)]
-        may_be_any = dim not in ("sample", POINT, CELL) and not is_component(dim)
-        if not labels and may_be_any and len(along) == 1 < len(variables):
-            labels = along if _is_monotonic(variables[along[0]].values) else []
         if labels:
-            values = variables.pop(labels[0]).values
+            nearest = min(labels, key=lambda name: (name != dim, len(name)))
+            values = variables.pop(nearest).values
             coords[dim] = xr.Variable(dim, as_times(values) if dim == "time" else values)
         if dim in variables:
             raise ValueError(
@@ -161,14 +158,11 @@ def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _labels(name: str, dim: str) -> bool:
-    """Whether an array is named after an axis."""
+    """Whether an array is named after an axis. ``T`` may well be a temperature."""
+    if name == "T":
+        return name == dim
     stems = {name.lower().removesuffix(ending) for ending in _ENDINGS}
     return standard_name(dim.lower()) in {standard_name(_SYNONYMS.get(x, x)) for x in stems}
-
-
-def _is_monotonic(values: np.ndarray) -> bool:
-    steps = np.diff(values.astype(float))
-    return bool((steps > 0).all() or (steps < 0).all())
 
 
 def _request(arrays: Arrays) -> str:

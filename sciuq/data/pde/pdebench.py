@@ -84,10 +84,10 @@ def _by_seed(file: Any) -> xr.Dataset:
     first = file[groups[0]]
     grid = {dim: first["grid"][dim][()] for dim in POSITIONS if dim in first["grid"]}
     space = list(grid)
-    if first["data"].shape[1:-1] != tuple(map(len, grid.values())):
-        space.reverse()  # Diffusion-reaction is saved with y first, which only an oblong grid shows.
+    names = _CHANNELS.get((len(grid), first["data"].shape[-1]), [])
+    if names == ["u", "v"]:  # Diffusion-reaction is saved with y first, against its own docstring.
+        space.reverse()
     values = InHdf5.of(first["data"]).in_each(groups).lazy(["sample", "time", *space, COMPONENT])
-    names = _CHANNELS.get((len(grid), values.shape[-1]), [])
     variables = {name: values.isel({COMPONENT: place}) for place, name in enumerate(names)}
     data = xr.Dataset(variables or {"data": values}, {"sample": list(map(int, groups)), **grid})
     settings = [_settings(file[group].attrs) for group in groups]
