@@ -184,7 +184,13 @@ def verify(
     """Score a forecast against the truth, and say whether it is calibrated."""
     import sciuq
     from sciuq.recipe import check_free, saved_report
-    from sciuq.verification import assessed, at_truths_stations, scorable, scores_as_text
+    from sciuq.verification import (
+        assessed,
+        at_truths_stations,
+        regional_scores,
+        scorable,
+        scores_as_text,
+    )
 
     thresholds = _thresholds(threshold or [])
     reading: dict[str, Any] = {"accumulate": accumulate, "dims": _dims(dims or [])}
@@ -194,9 +200,8 @@ def verify(
     past = sciuq.open_dataset(climatology, **reading) if climatology else None
     ens = at_truths_stations(scorable(ens), data)
     if region:  # These come first, so that an unknown name stops it early and the verdict is last.
-        by = {name: name for name in region}
-        regional = sciuq.verify(ens, data, by=by, thresholds=thresholds, climatology=past)
-        for name in by:
+        regional = regional_scores(ens, data, region, thresholds, past)
+        for name in dict.fromkeys(region):
             print(_as_text(f"Region: {name}"))
             print(scores_as_text(ens, regional.sel(region=name, drop=True)), end="\n\n")
         print("The whole domain")

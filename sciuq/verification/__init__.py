@@ -10,7 +10,7 @@ from sciuq.verification.align import (
     with_all_axes,
     with_marked_leads,
 )
-from sciuq.verification.assessment import Assessment, assessed
+from sciuq.verification.assessment import Assessment, assessed, regional_scores
 from sciuq.verification.baselines import dressing, plain_baselines
 from sciuq.verification.comparison import compare
 from sciuq.verification.events import Thresholds, checked_thresholds
@@ -29,6 +29,7 @@ from sciuq.verification.stated import (
 )
 from sciuq.verification.stations import at_truths_stations
 from sciuq.verification.tables import (
+    SPREAD_SKILL,
     aligned,
     beyond_note,
     channels,
@@ -46,6 +47,7 @@ from sciuq.verification.totals import check_same_period, with_assumed_periods
 __all__ = [
     "BEYOND_LABEL",
     "SCALE",
+    "SPREAD_SKILL",
     "Assessment",
     "Forecast",
     "MaskedPointError",
@@ -79,6 +81,7 @@ __all__ = [
     "position_among",
     "quantiles_of",
     "ratio_table",
+    "regional_scores",
     "scale_labels",
     "scale_table",
     "scorable",

@@ -1,6 +1,6 @@
 """All that the report and the command line tell of a forecast: its scores, beside baselines'."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import xarray as xr
@@ -12,8 +12,9 @@ from sciuq.verification.bootstrap import ratios_by_lead
 from sciuq.verification.climatology import CLIMATOLOGY, required_climatology
 from sciuq.verification.comparison import like
 from sciuq.verification.events import Thresholds, checked_thresholds
+from sciuq.verification.groups import Groups
 from sciuq.verification.regions import REGION, whole_and_parts
-from sciuq.verification.scores import Forecast, scores_from, summed
+from sciuq.verification.scores import Forecast, grouped_scores, scores_from, summed
 from sciuq.verification.skill import skill_from, with_acc_described
 from sciuq.verification.sums import Wanted
 from sciuq.verification.tables import VERDICT
@@ -45,8 +46,7 @@ def assessed(
         persistence: Whether it is wanted among the baselines that were left out.
     """
     if baselines is None:
-        has_earlier = past is None and case_dims(ens) == ["time"]
-        earlier = truth.isel(time=truth.time < ens.time.min()) if has_earlier else None
+        earlier = _earlier(ens, truth) if past is None else None
         baselines = plain_baselines(ens, truth, earlier, persistence)
     if past is not None:
         baselines = {**baselines, CLIMATOLOGY: required_climatology(ens, truth, past)}
@@ -77,3 +77,26 @@ def assessed(
     verdict = verdict_of(ens, by_region, scores, compared)
     scores.attrs[VERDICT] = verdict_as_text(verdict)
     return Assessment(scores, their_scores, compared, verdict)
+
+
+def regional_scores(
+    ens: xr.Dataset,
+    truth: xr.Dataset,
+    regions: Sequence[str],
+    thresholds: Thresholds,
+    past: xr.Dataset | None,
+) -> xr.Dataset:
+    """Along ``region``, against the same references as the whole domain's scores from `assessed`."""
+    groups = Groups.of(ens, {name: name for name in regions})
+    named = checked_thresholds(thresholds, forecast_variables(ens))
+    wanted = Wanted(named, past=past, regions=groups.regions(ens))
+    if past is None:
+        climatology = plain_baselines(ens, truth, _earlier(ens, truth), False).get(CLIMATOLOGY)
+    else:
+        climatology = required_climatology(ens, truth, past)
+    return grouped_scores(ens, truth, wanted._replace(climatology=climatology), groups)
+
+
+def _earlier(ens: xr.Dataset, truth: xr.Dataset) -> xr.Dataset | None:
+    """The truth before the first start."""
+    return truth.isel(time=truth.time < ens.time.min()) if case_dims(ens) == ["time"] else None

@@ -86,8 +86,9 @@ class Batch:
         """The weighted sum over the points. A NaN counts only where there is truth."""
         weights = self.weights if weights is None else weights
         between = tuple(range(1, values.ndim - 1))
-        counted = np.where(np.expand_dims(self.known, between), values, 0)
-        return np.asarray((counted * np.expand_dims(weights, between)).sum(-1))
+        if not self.known.all():
+            values = np.where(np.expand_dims(self.known, between), values, 0)
+        return np.asarray((values * np.expand_dims(weights, between)).sum(-1))
 
     @cached_property
     def sample(self) -> np.ndarray:
@@ -106,6 +107,8 @@ class Batch:
     def certain(self) -> np.ndarray:
         """Where all that the forecast states is of one value."""
         first = self.forecast[:, 0]
+        if self.scoring.members and (np.abs(self.forecast[:, 1] - first) > self._slack).all():
+            return np.zeros_like(self.known)  # Mostly, two members are enough to tell.
         no_doubt = ((self.chances == 0) | (self.chances == 1)).all(1)
         if not self.scoring.members:
             no_doubt &= self.forecast[:, 1] <= self._slack

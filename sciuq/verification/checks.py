@@ -1,13 +1,12 @@
 """Whether the spread, the bounds and the mean are right, as far as the cases can show.
 
-Each statistic is a ratio of sums over the cases. Its standard error comes from the means of blocks of
-consecutive starts, and its interval from Student's t: the method of batch means.
+Each statistic is a ratio of sums over the cases. Its interval is Fieller's, from the sums of blocks of
+consecutive starts. The delta method's would be far too narrow where a few storms make most of a sum.
 The points of a field are never taken to be independent.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -51,16 +50,50 @@ class Part(NamedTuple):
     region: int
 
 
+class Ratio(NamedTuple):
+    """Of two sums over blocks, ``A / B``. The variances are of sums, and are divided by ``B²``."""
+
+    value: float
+    variance: float
+    """Of ``A − value · B``."""
+    covariance: float
+    """Of that with ``B``."""
+    variance_below: float
+    """Of ``B``."""
+    blocks: int
+
+    @classmethod
+    def of(cls, above: np.ndarray, below: np.ndarray) -> Self:
+        count, value = len(below), float(above.sum() / below.sum())
+        terms = np.stack([above - value * below, below - below.mean()]) / below.sum()
+        moments = terms @ terms.T * count / max(1, count - 1)
+        return cls(value, moments[0, 0], moments[0, 1], moments[1, 1], count)
+
+    def side_of(self, limit: float, risk: float) -> int:
+        """1 if it is surely above a limit, −1 if surely below, and 0 if the limit is in its interval.
+
+        This is Student's test of whether ``A − limit · B`` is 0.
+        """
+        excess = self.value - limit
+        variance = self.variance + 2 * excess * self.covariance + excess**2 * self.variance_below
+        if self.blocks < FEWEST_BLOCKS:
+            return 0
+        is_sure = excess**2 > stdtrit(self.blocks - 1, 1 - risk / 2) ** 2 * variance
+        return int(np.sign(excess)) if is_sure else 0
+
+
 class Estimate(NamedTuple):
     """One statistic of one channel, in one part."""
 
     statistic: Statistic
     part: Part
-    value: float
-    error: float
-    """The standard error: of the logarithm, for the spread. NaN if the blocks are too few."""
-    blocks: int
+    ratio: Ratio
+    """For the spread, it is of the squares."""
     ideal: float
+
+    @property
+    def value(self) -> float:
+        return self.ratio.value ** (0.5 if self.statistic == "spread" else 1)
 
     def limits(self, times: float = 1) -> tuple[float, float]:
         """Between which it counts as right, with so many times the tolerance."""
@@ -71,12 +104,9 @@ class Estimate(NamedTuple):
             factors = 2 * ndtr(factors * ndtri((1 + self.ideal) / 2)) - 1
         return float(factors[0]), float(factors[1])
 
-    def interval(self, risk: float) -> tuple[float, float]:
-        margin = float(stdtrit(max(1, self.blocks - 1), 1 - risk / 2)) * self.error
-        if self.statistic == "spread":
-            factor = math.exp(min(margin, 100))
-            return self.value / factor, self.value * factor
-        return self.value - margin, self.value + margin
+    def _sides(self, times: float, risk: float) -> list[int]:
+        power = 2 if self.statistic == "spread" else 1
+        return [self.ratio.side_of(limit**power, risk) for limit in self.limits(times)]
 
     @property
     def seems_right(self) -> bool:
@@ -86,12 +116,11 @@ class Estimate(NamedTuple):
     @property
     def is_right(self) -> bool:
         """Whether it seems right, and the cases are enough to rule out a gross fault."""
-        (least, most), (lower, upper) = self.limits(_WIDE), self.interval(_RISK)
-        return self.seems_right and least <= lower and upper <= most
+        return self.seems_right and self._sides(_WIDE, _RISK) == [1, -1]
 
     def is_wrong(self, risk: float) -> bool:
-        (least, most), (lower, upper) = self.limits(), self.interval(risk)
-        return upper < least or lower > most
+        least, most = self._sides(1, risk)
+        return least < 0 or most > 0
 
 
 def faults_among(by_channel: Sequence[Sequence[Estimate]]) -> list[list[Estimate]]:
@@ -168,41 +197,25 @@ def estimates_of(
         blocks = max(1, count // length)
         block_of = np.arange(count) * blocks // count
         totals = {key: np.bincount(block_of, x[is_scored]) for key, x in by_case.items()}
-        for statistic, value, error, ideal in _statistics(totals, coverage_of(ens, name), count):
-            if np.isfinite(value):
-                error = error if blocks >= FEWEST_BLOCKS else np.nan
-                yield Estimate(statistic, part, float(value), float(error), blocks, ideal)
+        for statistic, ratio, ideal in _statistics(totals, coverage_of(ens, name), count):
+            if np.isfinite(ratio.value):
+                yield Estimate(statistic, part, ratio, ideal)
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def _statistics(
     totals: dict[str, np.ndarray], coverage: float | None, cases: int
-) -> list[tuple[Statistic, float, float, float]]:
-    """From the blocks' sums: each statistic, its standard error, and its ideal value."""
-    variance, square = totals["variance"], totals["square"]
-    spread = (variance.sum() / square.sum()) ** 0.5
-    share_of_variance = variance / variance.sum() if variance.any() else square / square.sum()
-    spread_error = _error_of_sum(share_of_variance - square / square.sum()) / 2
-    rmse = (square.sum() / totals["area"].sum()) ** 0.5
-    bias, bias_error = _ratio(totals["error"] / rmse, totals["area"])
-    found: list[tuple[Statistic, float, float, float]] = [("spread", spread, spread_error, 1)]
+) -> list[tuple[Statistic, Ratio, float]]:
+    """From the blocks' sums: each statistic, its ratio, and its ideal value."""
+    spread = Ratio.of(totals["variance"], totals["square"])
+    found: list[tuple[Statistic, Ratio, float]] = [("spread", spread, 1)]
     if coverage:
-        covered, error = _ratio(totals["covered"], totals["counted"])
-        if np.isclose(covered, 1):  # With no miss, the blocks do not tell how often one comes.
-            error = (coverage * (1 - coverage) / cases) ** 0.5
-        found.append(("coverage", covered, error, coverage))
-    return [*found, ("bias", bias, bias_error, 0)]
-
-
-def _ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
-    """Of two sums, with its standard error by the delta method."""
-    ratio = above.sum() / below.sum()
-    return ratio, _error_of_sum((above - ratio * below) / below.sum())
-
-
-def _error_of_sum(residuals: np.ndarray) -> float:
-    count = len(residuals)
-    return float(np.sqrt((residuals**2).sum() * count / max(1, count - 1)))
+        covered = Ratio.of(totals["covered"], totals["counted"])
+        if np.isclose(covered.value, 1):  # With no miss, blocks do not tell how often one comes.
+            covered = covered._replace(variance=coverage * (1 - coverage) / cases)
+        found.append(("coverage", covered, coverage))
+    rmse = (totals["square"].sum() / totals["area"].sum()) ** 0.5
+    return [*found, ("bias", Ratio.of(totals["error"] / rmse, totals["area"]), 0)]
 
 
 def _arranged(array: xr.DataArray) -> np.ndarray:

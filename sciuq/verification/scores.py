@@ -137,18 +137,36 @@ def verify(
     named = checked_thresholds(thresholds, forecast_variables(ens))
     token = checkpoint and tokenize(_inputs(ens, truth, past), named, spectra, regions, __version__)
     with checkpoint_at(checkpoint, token or "") as saved:
-        sums = summed(ens, truth, Wanted(named, spectra, past, reference, regions), saved)
-    scores = scores_from(sums, ens, groups.cases)
-    if reference is not None:
-        scores = with_acc_described(scores, reference)
-        scores = scores.assign(skill_scores(sums, reference, truth, groups))
-    doubts = [why_no_region(name, cases) for name, cases in sums.items()]
-    doubts += [why_no_spectrum(ens, scores, name) for name in sums if spectra]
+        wanted = Wanted(named, spectra, past, reference, regions)
+        scores = grouped_scores(ens, truth, wanted, groups, saved)
+    names = forecast_variables(ens)
+    doubts = [why_no_spectrum(ens, scores, name) for name in names if spectra]
     if reference is not None and is_for_skill:
-        doubts += [why_no_horizon(scores, name) for name in sums]
+        doubts += [why_no_horizon(scores, name) for name in names]
+    _warn_of(doubts)
+    return scores
+
+
+def grouped_scores(
+    ens: xr.Dataset,
+    truth: xr.Dataset,
+    wanted: Wanted,
+    groups: Groups,
+    checkpoint: Checkpoint | None = None,
+) -> xr.Dataset:
+    """With the skill and the anomaly correlation, if a climatology is wanted."""
+    sums = summed(ens, truth, wanted, checkpoint)
+    scores = scores_from(sums, ens, groups.cases)
+    if wanted.climatology is not None:
+        scores = with_acc_described(scores, wanted.climatology)
+        scores = scores.assign(skill_scores(sums, wanted.climatology, truth, groups))
+    _warn_of([why_no_region(name, cases) for name, cases in sums.items()])
+    return groups.named(scores)
+
+
+def _warn_of(doubts: list[str]) -> None:
     for doubt in dict.fromkeys(filter(None, doubts)):
         warn(doubt, DataWarning)
-    return groups.named(scores)
 
 
 def _inputs(ens: xr.Dataset, truth: xr.Dataset, past: xr.Dataset | None) -> list[str]:

@@ -25,6 +25,8 @@ from sciuq.verification.stated import basis_of, is_simultaneous
 
 VERDICT = "verdict"
 """The attribute of a report's scores that holds its verdict, as text."""
+SPREAD_SKILL = "Spread/skill"
+"""The heading of the first column that is about calibration."""
 # Each score's heading, and its format.
 _COLUMNS = {
     "crps": ("CRPS", ".4g"),
@@ -34,7 +36,7 @@ _COLUMNS = {
     "bias": ("Bias", "+.3g"),
     "energy": ("Energy score", ".4g"),
     "variogram": ("Variogram score", ".4g"),
-    "spread_skill": ("Spread/skill", ".2f"),
+    "spread_skill": (SPREAD_SKILL, ".2f"),
     "area_spread_skill": ("Of area means", ".2f"),
     "coverage": ("Coverage", ".1%"),
     "miss_below": ("Below", ".1%"),
@@ -89,7 +91,7 @@ def score_table(scores: xr.Dataset, name: str) -> list[list[str]]:
     headings = dict(_COLUMNS)
     if f"{name}_point_coverage" in scores:
         headings["coverage"] = "Coverage of whole fields", ".1%"
-    if not _has_ties(scores, name):
+    if not has_ties(scores, name):
         del headings["pit_coverage"]
     if f"{name}_acc" in scores and scores[f"{name}_acc"].isnull().all():  # One point has none.
         del headings["acc"]
@@ -130,7 +132,7 @@ def score_notes(ens: xr.Dataset, scores: xr.Dataset, name: str) -> list[str]:
         )
     elif coverage:
         notes.append(f"The bounds aim to cover {100 * coverage:g}%.")
-    if _has_ties(scores, name):
+    if has_ties(scores, name):
         notes.append(
             "The truth often equals a bound, so judge the bounds by the column with ties split."
         )
@@ -168,7 +170,7 @@ def scale_table(scores: xr.Dataset, name: str) -> list[list[str]]:
     return rows
 
 
-def _has_ties(scores: xr.Dataset, name: str) -> bool:
+def has_ties(scores: xr.Dataset, name: str) -> bool:
     """Whether to split the ties with the bounds makes a difference that shows."""
     if f"{name}_pit_coverage" not in scores:
         return False

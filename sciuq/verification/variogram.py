@@ -111,7 +111,8 @@ def variogram_sums(
 
     def members_at(cases: slice, points: np.ndarray) -> np.ndarray:
         parts = [group[cases].take(points, -1, mode="clip") for group in groups]
-        return np.concatenate(parts, axis=1, dtype=dtype)
+        joined = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        return joined.astype(dtype, copy=False)
 
     total = np.zeros((len(truth), len(regions.labels) if regions else 1))
     weight = np.zeros_like(total)

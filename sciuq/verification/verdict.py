@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from sciuq.store import LEAD
+from sciuq.store import FLAG, LEAD
+from sciuq.verification.bootstrap import FEWEST_BLOCKS
 from sciuq.verification.checks import (
     TOLERANCE,
     Estimate,
@@ -21,7 +22,7 @@ from sciuq.verification.climatology import CLIMATOLOGY
 from sciuq.verification.leads import lead_labels
 from sciuq.verification.regions import REGION
 from sciuq.verification.stated import is_simultaneous
-from sciuq.verification.tables import channels
+from sciuq.verification.tables import channels, has_ties
 
 _MOST_NAMED = 6  # channels, in one sentence
 _MOST_LISTED = 12  # faults
@@ -50,7 +51,8 @@ class _Channel(NamedTuple):
     title: str
     estimates: list[Estimate]
     faults: list[Estimate]
-    is_simultaneous: bool
+    held: str
+    """What the bounds are to hold, for a sentence."""
 
     @property
     def wholes(self) -> list[Estimate]:
@@ -81,6 +83,8 @@ def verdict_of(
     Args:
         compared: The forecast's CRPS over each baseline's.
     """
+    if FLAG in ens:  # It is read once for all the variables.
+        ens = ens.assign({FLAG: ens[FLAG].compute()})
     terms = {name: terms_of(ens, name, cases) for name, cases in sums.items()}
     parts = {
         name: parts_of_forecast(ens, cases[REGION].values.tolist() if REGION in cases.dims else [])
@@ -91,8 +95,8 @@ def verdict_of(
         list(estimates_of(ens, name, terms[name].sel(at), parts[name])) for name, _, at in titled
     ]
     judged = [
-        _Channel(title, own, faults, is_simultaneous(ens, name))
-        for (name, title, _), own, faults in zip(
+        _Channel(title, own, faults, _what_is_held(ens, scores.sel(at), name))
+        for (name, title, at), own, faults in zip(
             titled, estimates, faults_among(estimates), strict=True
         )
     ]
@@ -129,12 +133,12 @@ def _calibration(judged: Sequence[_Channel]) -> str:
     for channel in judged:
         for x in channel.wholes:
             if x.statistic == "coverage":
-                coverages[x.ideal, channel.is_simultaneous].append(x.value)
-    for (stated, of_fields), values in coverages.items():
-        figures.append(f"{_upper(_held(stated, of_fields, _span(values, '.1%')))}.")
+                coverages[x.ideal, channel.held].append(x.value)
+    for (stated, held), values in coverages.items():
+        figures.append(f"{_upper(_held(stated, held, _span(values, '.1%')))}.")
     if biases := [abs(x.value) for x in wholes if x.statistic == "bias"]:
-        most = "at most " * (len(biases) > 1)
-        figures.append(f"The bias is {most}{max(biases):.0%} of the error.")
+        size = f"{'at most ' * (len(biases) > 1)}{max(biases):.0%}"
+        figures.append(f"The bias is {'under 1%' if max(biases) <= 0.005 else size} of the error.")
     return " ".join([_by_channel(titles), *figures])
 
 
@@ -149,19 +153,24 @@ def _skill(scores: xr.Dataset, name: str) -> str:
         if lower > 0:
             return f"Yes: its CRPS, a measure of error, is {skill.item():.0%} below climatology's."
         is_known = lower.notnull() or skill <= 0
-        return "No: it does not beat climatology." if is_known else "The cases are too few to tell."
+        if not is_known:
+            return "The cases are too few to tell."
+        return f"No: it does not {'clearly ' * bool(skill > 0)}beat climatology."
     ahead = [x for x in np.argsort(skill[LEAD].values) if skill[LEAD].values.astype(bool)[x]]
     if not ahead:
         return "It has no lead but 0."
     labels = lead_labels(skill[LEAD][ahead])
     proven = int(np.cumprod(lower.values[ahead] > 0).sum())
+    if proven == len(ahead) == 1:
+        return f"It beats climatology at its one lead, {labels[0]}."
     if proven == len(ahead):
         return f"It beats climatology at every lead, up to {labels[-1]}."
     at_next, lower_at_next = skill.values[ahead[proven]], lower.values[ahead[proven]]
     if lower_at_next <= 0 or at_next <= 0:
         if not proven:
             return f"It does not clearly beat climatology even at the first lead, {labels[0]}."
-        return f"It beats climatology up to {labels[proven - 1]}, but not at {labels[proven]}."
+        fails = "not clearly" if at_next > 0 else "not"
+        return f"It beats climatology up to {labels[proven - 1]}, but {fails} at {labels[proven]}."
     why = "the cases are too few to tell" if np.isfinite(at_next) else "its skill is NaN"
     if not proven:
         return f"{_upper(why)}."
@@ -176,7 +185,9 @@ def _where(judged: Sequence[_Channel], failures: list[str]) -> Answer:
         return Answer(question, "These faults are too large to be chance:", failures)
     if not any(x.answer == _YES for x in judged):
         return Answer(question, "These cases show no fault for certain, and cannot rule one out.")
-    tested = {x.part.kind for one in judged for x in one.estimates if np.isfinite(x.error)}
+    tested = {
+        x.part.kind for one in judged for x in one.estimates if x.ratio.blocks >= FEWEST_BLOCKS
+    }
     kinds = ["variable", *(word for kind, word in _KINDS.items() if kind in tested)]
     return Answer(question, f"Nowhere that these cases can show. They were split by {_and(kinds)}.")
 
@@ -195,7 +206,7 @@ def _fault_sentences(channel: _Channel) -> list[str]:
             # A fault that is everywhere shows first where the cases are most telling.
             if kind == "whole" or not is_general or any(x.seems_right for x in peers):
                 worst = max(failing, key=lambda x: abs(x.value - x.ideal))
-                figure = _figure(worst, channel.is_simultaneous)
+                figure = _figure(worst, channel.held)
                 figure = f"at worst {figure}" if len(failing) > 1 else figure
                 places.append(f"{_place(failing, peers)} ({figure})")
         if is_general and len(places) > 1:
@@ -224,17 +235,22 @@ def _at_leads(chosen: Sequence[str], every: Sequence[str]) -> str:
     return f"at the lead{'s' * (len(chosen) > 1)} {_and(spans)}"
 
 
-def _figure(estimate: Estimate, of_fields: bool) -> str:
+def _figure(estimate: Estimate, held: str) -> str:
     if estimate.statistic == "coverage":
-        return _held(estimate.ideal, of_fields, f"{estimate.value:.1%}")
+        return _held(estimate.ideal, held, f"{estimate.value:.1%}")
     if estimate.statistic == "spread":
         return f"{estimate.value:.2f} times the error"
     return f"by {abs(estimate.value):.0%} of the error"
 
 
-def _held(stated: float, of_fields: bool, share: str) -> str:
-    what = "the whole field" if of_fields else "the truth"
-    return f"the {100 * stated:g}% bounds hold {what} {share} of the time"
+def _held(stated: float, held: str, share: str) -> str:
+    return f"the {100 * stated:g}% bounds hold {held} {share} of the time"
+
+
+def _what_is_held(ens: xr.Dataset, scores: xr.Dataset, name: str) -> str:
+    if is_simultaneous(ens, name):
+        return "the whole field"
+    return "the truth, with ties split," if has_ties(scores, name) else "the truth"
 
 
 def _losses(title: str, baseline: str, lower: xr.DataArray) -> list[str]:

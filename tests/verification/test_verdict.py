@@ -6,10 +6,11 @@ import pytest
 import xarray as xr
 from distributions import gaussian, rain, simulated, with_holes
 from scipy.special import ndtri
+from scipy.stats import ttest_1samp
 
 from sciuq.store import Checkpoint
-from sciuq.verification import assessed, scorable, scores_as_text
-from sciuq.verification.checks import estimates_of, faults_among, parts_of_forecast, terms_of
+from sciuq.verification import assessed, regional_scores, scorable, scores_as_text
+from sciuq.verification.checks import Ratio, estimates_of, faults_among, parts_of_forecast, terms_of
 from sciuq.verification.sums import Wanted, case_sums
 
 LEAD = "prediction_timedelta"
@@ -141,3 +142,45 @@ def test_a_forecast_of_nan_does_not_pass():
     ens = bounded(ENS.where(ENS.time > ENS.time[0]))
     with pytest.warns(UserWarning, match="NaN"):
         assert verdict(ens, TRUTH)[0].text.startswith("It cannot be told")
+
+
+def test_a_few_storms_do_not_condemn_a_calibrated_forecast():
+    """The truth is one more member. Intervals from the delta method condemn over half of these."""
+    random, times = np.random.default_rng(0), pd.date_range("2001", periods=721)
+    sizes = np.exp(1.5 * random.normal(size=(720, 1, 1, 60)))
+    rain = sizes * random.gamma(0.7, size=(720, 11, 1, 60))
+    level = {"level": np.arange(1, 61)}
+    ens = xr.DataArray(rain[:, 1:], {"time": times[:-1], "number": range(10), LEAD: [DAY], **level})
+    truth = xr.DataArray(rain[:, 0, 0], {"time": times[1:], **level})
+    assert trials(ens.to_dataset(name="a"), truth.to_dataset(name="a"))[0] <= 0.11
+
+
+def test_a_ratios_test_is_students_of_the_difference():
+    above, below = np.random.default_rng(0).gamma(3, size=(2, 8))
+    for limit in (0.3, 4):
+        found = ttest_1samp(above - limit * below, 0)
+        sides = [Ratio.of(above, below).side_of(limit, found.pvalue * x) for x in (0.99, 1.01)]
+        assert sides == [0, np.sign(found.statistic)]
+
+
+def test_a_gain_within_chance_is_not_denied():
+    ens, truth = pair(330, leads=(1, 2))
+    is_last = ens[LEAD] == 2 * DAY
+    # At the last lead the climatology is the forecast itself, but for one bad day.
+    mean = ens.a_mean.where(is_last, 0) + 5 * (ens.time == ens.time[0])
+    skill = verdict(ens, truth, {"climatology": ens.assign(a_mean=mean)})[1]
+    assert skill.text == "It beats climatology up to 24 h, but not clearly at 48 h."
+
+
+def test_a_coverage_with_ties_split_is_called_so():
+    ens, truth = simulated(rain, levels=[])
+    assert "hold the truth, with ties split, " in verdict(ens, truth)[0].text
+
+
+def test_the_commands_regions_have_the_whole_domains_climatology():
+    ens, truth = pair(120, leads=(1,))
+    ens = scorable(ens.isel(time=slice(90, 110)))
+    whole = assessed(ens, truth, {"a": 0}, None, None).scores
+    regional = regional_scores(ens, truth, ["global"], {"a": 0}, None).sel(region="global")
+    for key in ("a_acc", "a_crps_skill", "a_brier_skill"):
+        np.testing.assert_allclose(regional[key], whole[key])
