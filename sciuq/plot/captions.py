@@ -42,13 +42,13 @@ def occasion(field: xr.DataArray) -> list[str]:
     for dim, noun in (("sample", "sample"), ("time", "start")):
         if dim in field.dims:
             labels = field.indexes[dim]
-            first, last = _label(labels[0]), _label(labels[-1])
+            first, last = case_label(labels[0]), case_label(labels[-1])
             several = f"{len(labels)} {noun}s from {first} to {last}"
             phrases.append(f"{noun} {first}" if len(labels) == 1 else several)
     if field.sizes.get(LEAD) == 1:
         phrases.append(f"lead +{marked_lead_labels(field[LEAD])[0]}")
         if field.sizes["time"] == 1:
-            phrases.append(f"valid {_label(field.indexes['time'][0] + field.indexes[LEAD][0])}")
+            phrases.append(f"valid {case_label(field.indexes['time'][0] + field.indexes[LEAD][0])}")
     return phrases
 
 
@@ -62,7 +62,7 @@ def constants(field: xr.DataArray) -> list[str]:
     return phrases[:_MOST_CONSTANTS]
 
 
-def _label(label: Any) -> str:
+def case_label(label: Any) -> str:
     if isinstance(label, pd.Timedelta):
         return f"{label / pd.Timedelta('1h'):g} h"
     if hasattr(label, "strftime"):  # of any calendar

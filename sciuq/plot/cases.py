@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -23,6 +24,7 @@ from sciuq.plot.canvas import (
     single,
 )
 from sciuq.plot.captions import constants, occasion
+from sciuq.plot.legends import legend_above
 from sciuq.plot.selection import Component, scalar_of, select
 from sciuq.plot.views import cell_centres, mesh_positions
 from sciuq.store import FLAG, LEAD, MEMBER, NOVELTY, QUANTILE, with_true_summaries
@@ -88,7 +90,11 @@ def plume(
     shown = case.quantity.value
     if bounds := case.bounds():
         label, lower, upper = bounds
-        ax.fill_between(x, line(lower), line(upper), color=BLUE, alpha=0.15, label=label)
+        band: dict[str, Any] = {"color": BLUE, "alpha": 0.15, "label": label}
+        if len(x) > 1:
+            ax.fill_between(x, line(lower), line(upper), **band)
+        else:  # A band through one lead would have no width.
+            ax.vlines(x, line(lower), line(upper), lw=12, **band)
     if name in ens:
         members = shown(line(ens[name].isel({MEMBER: slice(_MOST_MEMBERS)})))
         style = "-" if len(x) > 1 else "_"
@@ -106,7 +112,7 @@ def plume(
     entitle(ax, _point_title(spread, where), [case.title, *occasion(mean), *fixed])
     ax.set_ylabel(case.quantity.units, **PLAIN)
     ax.ticklabel_format(axis="y", useOffset=False)
-    legend(ax)
+    legend_above(ax)
     return figure
 
 
@@ -200,9 +206,9 @@ def novelty(ens: xr.Dataset, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
     """
-    ens = with_true_summaries(ens)
     if NOVELTY not in ens or FLAG not in ens:
         raise ValueError("This forecast has no novelty. Calibrate, and forecast again.")
+    ens = with_true_summaries(ens)
     values = ens[NOVELTY].values.ravel().clip(*_NOVELTY_RANGE)
     flags = ens[FLAG].values.ravel().astype(bool)
     threshold = ens[FLAG].attrs.get("threshold")

@@ -1,7 +1,7 @@
 """Colour scales for values, spreads, errors and chances."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
+from sciuq.plot.labels import exponent_for
 from sciuq.plot.quantities import RAIN, Quantity
 
 _TOP_QUANTILE = (
@@ -16,6 +17,7 @@ _TOP_QUANTILE = (
 )
 _CLASSES = 14  # at most, of filled contours
 _MOST_ISOLINES = 40
+_MOST_APART = 100  # A spread and an error that differ by a greater factor are labelled apart.
 _BENEATH_ISOLINES = "Spectral_r"
 _WHITENING = 0.3  # of those colours, so that black lines show
 _NOTHING = "0.94"  # No rain, and no chance. Where there is no value the page stays white.
@@ -39,6 +41,8 @@ class Scale:
     """Whether a grid is drawn as filled contours, between the boundaries."""
     is_abrupt: bool = False
     """Whether its fields jump, as rain and chances do, so that a spline through them would ring."""
+    exponent: int | None = None
+    """The power of ten in its labels. Left out, it suits them."""
 
     @property
     def boundaries(self) -> np.ndarray | None:
@@ -63,13 +67,19 @@ def value_scale(fields: Iterable[Any], quantity: Quantity) -> Scale:
     return _between(*_ends(fields), colormaps[quantity.colours], quantity, "neither")
 
 
-def spread_scale(spread: Any, quantity: Quantity) -> Scale:
-    return _between(0, _top(spread), colormaps["YlOrRd"], quantity, "max")
-
-
-def error_scale(error: Any, quantity: Quantity) -> Scale:
-    top = _top(error)
-    return _between(-top, top, colormaps["RdBu_r"], quantity, "both")
+def difference_scales(spread: Any, error: Any | None, quantity: Quantity) -> list[Scale]:
+    """For the spread, and for any error. They are read together, so they share a power of ten."""
+    tops = [_top(field) for field in (spread, error) if field is not None]
+    scales = [_between(0, tops[0], colormaps["YlOrRd"], quantity, "max")]
+    if error is not None:
+        scales.append(_between(-tops[1], tops[1], colormaps["RdBu_r"], quantity, "both"))
+    # A field of zeros has a scale of no meaning.
+    sized = [
+        top for top, field in zip(tops, (spread, error), strict=False) if _finite([field]).any()
+    ]
+    if len(sized) < 2 or max(sized) > _MOST_APART * min(sized):
+        return scales
+    return [replace(scale, exponent=exponent_for(sized)) for scale in scales]
 
 
 def chance_scale(quantity: Quantity) -> Scale:

@@ -8,14 +8,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from sciuq.data import Data
-from sciuq.plot.colours import (
-    chance_scale,
-    error_scale,
-    spread_scale,
-    value_scale,
-)
+from sciuq.plot.colours import chance_scale, difference_scales, value_scale
 from sciuq.plot.marks import Quads
-from sciuq.plot.panels import TRUTH, Panel, curve_with_bounds, drawn
+from sciuq.plot.panels import CHANCE, TRUTH, Panel, curve_with_bounds, drawn
 from sciuq.plot.selection import Component, Selection, reached, select
 from sciuq.plot.views import View, view_of
 from sciuq.store import MEMBER, threshold_dim
@@ -75,11 +70,10 @@ def maps(
     values = {title: fields[title] for title in (TRUTH, "Mean") if title in fields}
     shared = value_scale(values.values(), case.quantity)
     panels = [Panel(title, field, shared, field) for title, field in values.items()]
-    spread = fields["Spread"]
-    panels.append(Panel("Spread", spread, spread_scale(spread, case.quantity), fields["Mean"]))
+    scales = difference_scales(fields["Spread"], fields.get("Error"), case.quantity)
+    panels.append(Panel("Spread", fields["Spread"], scales[0], fields["Mean"]))
     if truth is not None:
-        error = fields["Error"]
-        panels.append(Panel("Error (mean − truth)", error, error_scale(error, case.quantity)))
+        panels.append(Panel("Error (mean − truth)", fields["Error"], scales[1]))
     note = "The contours over the spread are the mean's." if case.quantity.interval else ""
     return drawn(case, view, panels, note)
 
@@ -213,7 +207,7 @@ def _stated(case: Selection, view: View, thresholds: list[float], level: float |
     panels = []
     is_curve = view.domain is None
     of_chance = (
-        replace(chance_scale(quantity), units="chance") if is_curve else chance_scale(quantity)
+        replace(chance_scale(quantity), units=CHANCE) if is_curve else chance_scale(quantity)
     )
     for title, value in events.items():
         outline = _excess(fields[TRUTH], value, quantity.is_smooth) if is_outlined else None

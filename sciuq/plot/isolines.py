@@ -11,6 +11,13 @@ from sciuq.plot.labels import numbers, width
 from sciuq.plot.marks import Quads
 
 _LABEL_SIZE = 7.5  # points
+_LABEL_STYLE: dict[str, Any] = {
+    "size": _LABEL_SIZE,
+    "ha": "center",
+    "va": "center",
+    "zorder": 3,
+    "bbox": {"boxstyle": "round,pad=0.1", "fc": "white", "lw": 0, "alpha": 0.85},
+}
 _MOST_LABELS = 14  # in a panel
 _SPACINGS = 1.6  # widths of a label, at least, between the middles of two
 _CROWDED = 18  # isolines. More are drawn thinner, and every second is labelled.
@@ -44,35 +51,30 @@ def _label(axes: Axes, lines: ContourSet, levels: np.ndarray, outline: Path) -> 
     texts = [f"{level:g}" for level in levels] if ticks.power else ticks.labels
     length = max((width(text, _LABEL_SIZE) for text in texts), default=0) * axes.figure.dpi
     around = 0.6 * length * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
-    pieces = [
-        [axes.transData.transform(piece) for piece in pieces if len(piece) > 1]
-        for level, pieces in zip(lines.levels, lines.allsegs, strict=True)
-        if level in levels
-    ]
+    names = dict(zip(levels, texts, strict=True))
     # Each level's longest piece comes before any level's second.
     ranked = [
-        (rank, piece)
-        for of_level in pieces
-        for rank, piece in enumerate(sorted(of_level, key=len, reverse=True))
+        (rank, names[level], piece)
+        for level, pieces in zip(lines.levels, lines.allsegs, strict=True)
+        if level in names
+        for rank, piece in enumerate(sorted(pieces, key=len, reverse=True))
+        if len(piece) > 1
     ]
     places = np.empty((0, 2))
-    for _, piece in sorted(ranked, key=lambda pair: pair[0]):
+    for _, text, piece in sorted(ranked, key=lambda entry: entry[0]):
         if len(places) == _MOST_LABELS:
             break
-        found = _straightest(piece, length)
+        found, angles = _straightest(axes.transData.transform(piece), length)
         inside = outline.contains_points((found[:, None] + around).reshape(-1, 2)).reshape(-1, 4)
         apart = np.linalg.norm(found[:, None] - places, axis=2) > _SPACINGS * length
-        places = np.concatenate([places, found[inside.all(1) & apart.all(1)][:1]])
-    if len(places):
-        manual = axes.transData.inverted().transform(places)
-        names = dict(zip(levels, texts, strict=True))
-        style: Any = {"fmt": names, "fontsize": _LABEL_SIZE, "inline": False, "zorder": 3}
-        for label in lines.clabel(levels, manual=manual, **style):
-            label.set_bbox({"boxstyle": "round,pad=0.1", "fc": "white", "lw": 0, "alpha": 0.85})
+        for best in np.flatnonzero(inside.all(1) & apart.all(1))[:1]:
+            places = np.vstack([places, found[best]])
+            x, y = axes.transData.inverted().transform(found[best])
+            axes.text(x, y, text, rotation=angles[best], **_LABEL_STYLE)
 
 
-def _straightest(piece: np.ndarray, length: float) -> np.ndarray:
-    """Places along a line that could hold a label of this length, the best first."""
+def _straightest(piece: np.ndarray, length: float) -> tuple[np.ndarray, np.ndarray]:
+    """Places along a line that could hold a label of this length, the best first, and its angles."""
     walked = np.cumsum(np.linalg.norm(np.diff(piece, axis=0, prepend=piece[:1]), axis=1))
     stops = np.arange(1.5 * length, walked[-1] - 1.5 * length, length / 2)
     before, middle, after = (
@@ -81,4 +83,6 @@ def _straightest(piece: np.ndarray, length: float) -> np.ndarray:
     )
     chords = np.linalg.norm(after - before, axis=1) / (2 * _WINDOW * length)
     off_centre = np.abs(stops / max(walked[-1], 1) - 0.5)
-    return middle[np.argsort(0.05 * off_centre - chords)]
+    order = np.argsort(0.05 * off_centre - chords)
+    across, up = (after - before)[order].T
+    return middle[order], (np.degrees(np.arctan2(up, across)) + 90) % 180 - 90

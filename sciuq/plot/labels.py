@@ -51,12 +51,16 @@ def wrapped(phrases: Iterable[str], inches: float, size: float, weight: str = "n
     return "\n".join(lines)
 
 
-def numbers(values: Sequence[float] | np.ndarray) -> Ticks:
-    """Labels without needless digits."""
+def exponent_for(values: Sequence[float] | np.ndarray) -> int:
+    """The power of ten with which these are shown."""
     largest = max(np.abs(values), default=0)
     exponent = math.floor(math.log10(largest) + 1e-9) if largest else 0
-    if exponent in _PLAIN_EXPONENTS:
-        exponent = 0
+    return 0 if exponent in _PLAIN_EXPONENTS else exponent
+
+
+def numbers(values: Sequence[float] | np.ndarray, exponent: int | None = None) -> Ticks:
+    """Labels without needless digits."""
+    exponent = exponent_for(values) if exponent is None else exponent
     shown = np.round(np.divide(values, 10.0**exponent), 10) + 0.0  # The sum turns −0 into 0.
     labels = [f"{value:.10g}" for value in shown]
     if np.allclose(np.diff(shown, 2), 0):  # Even steps have as many decimals each.
@@ -89,7 +93,12 @@ def round_ticks(
     return Ticks([], [])
 
 
-def boundary_ticks(boundaries: np.ndarray, inches: float, overhang: float) -> Ticks:
+def boundary_ticks(
+    boundaries: np.ndarray,
+    inches: float,
+    overhang: float,
+    labelled: Callable[[np.ndarray], Ticks] = numbers,
+) -> Ticks:
     """As many as fit, for a colour bar whose classes are drawn equally wide."""
     places = np.linspace(0, inches, len(boundaries))
     steps = np.diff(boundaries)
@@ -98,7 +107,7 @@ def boundary_ticks(boundaries: np.ndarray, inches: float, overhang: float) -> Ti
     room = (-overhang, inches + overhang)
     for stride in _STRIDES if is_even else range(1, len(boundaries)):
         kept = counts % stride == 0
-        fitted = _fitted(numbers(boundaries[kept]), places[kept], room, is_upright=False)
+        fitted = _fitted(labelled(boundaries[kept]), places[kept], room, is_upright=False)
         if fitted is not None:
             return fitted
     return Ticks([], [])

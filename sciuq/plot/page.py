@@ -4,10 +4,12 @@ import base64
 import io
 import math
 import os
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,9 @@ from matplotlib.figure import Figure
 
 from sciuq.data import Data, Grid, Source, moves, opened_data
 from sciuq.exceptions import DataWarning
+from sciuq.plot.captions import case_label
 from sciuq.plot.cases import novelty
+from sciuq.plot.quantities import quantity_of, typeset
 from sciuq.plot.section import Pictures, grid
 from sciuq.store import (
     FLAG,
@@ -25,10 +29,12 @@ from sciuq.store import (
     MEMBER,
     MODEL_KEY,
     NOVELTY,
+    REASON,
     appearing_whole,
     forecast_variables,
 )
 from sciuq.verification import (
+    SPREAD_SKILL,
     Assessment,
     Forecast,
     Place,
@@ -53,7 +59,9 @@ from sciuq.verification import (
 )
 
 _DOTS_PER_INCH = 110
+_COMPRESSION = 3  # zlib's level. The usual 6 is much slower, for a page that is little smaller.
 _MOST_PICTURED = 16  # variables, levels and components
+_MOST_COLUMNS = 12  # of a table, beside its leads
 
 
 def report(
@@ -89,6 +97,8 @@ def report(
     """
     truth = opened_data(truth)
     given = opened(ens)
+    # A store has a file of these for each start, and several parts of the page read them.
+    given = given.assign(given[[key for key in (NOVELTY, FLAG, REASON) if key in given]].compute())
     ens = at_truths_stations(scorable(given), truth)
     if point and LEAD in ens.dims:
         _check_point_early(ens, point)
@@ -138,7 +148,7 @@ class _Page:
             verdict=self.found.verdict,
             baselines=list(self.found.baselines),
             flagged=flagged(ens),
-            novelty=has_novelty and _png(grid([partial(novelty, ens)])),
+            novelty=has_novelty and _png(grid([partial(novelty, ens[[NOVELTY, FLAG]])])),
         )
 
     def _facts(self) -> dict[str, Any]:
@@ -146,7 +156,7 @@ class _Page:
         facts: dict[str, Any] = {}
         for dim in case_dims(ens):
             index = ens.indexes[dim]
-            first, last = (str(index[end]).removesuffix(" 00:00:00") for end in (0, -1))
+            first, last = (case_label(index[end]) for end in (0, -1))
             span = f"from {first} to {last}" if len(index) > 1 else first
             facts["Samples" if dim == "sample" else "Starts"] = f"{len(index)}, {span}"
         facts["Members"] = ens.sizes.get(MEMBER, "none")
@@ -154,7 +164,9 @@ class _Page:
             facts["Calibrated"] = "No: the spread is no measure of the error"
         if beyond_note(self.found.scores):
             facts["Calibration"] = beyond_note(self.found.scores)
-        named = {"Noise": "noise", "Seed": "seed", "Model fingerprint": MODEL_KEY}
+        if "noise" in ens.attrs:
+            facts["Noise"] = _in_words(str(ens.attrs["noise"]))
+        named = {"Seed": "seed", "Model fingerprint": MODEL_KEY}
         return facts | {label: ens.attrs[key] for label, key in named.items() if key in ens.attrs}
 
     def _section(
@@ -167,7 +179,8 @@ class _Page:
             for by_label in (self.found.baselines, self.found.compared)
         )
         attrs = mean_of(self.ens, name).attrs
-        about = [attrs.get("long_name"), attrs.get("units")]
+        units = typeset(str(attrs.get("units", "")))
+        pictured_units = quantity_of(mean_of(self.ens, name)).units
         pictures = Pictures(self.ens, self.in_blocks, self.truth, name, at, scores, baselines)
         drawers: dict[str, Callable[[], Figure | None]] = {
             "maps": pictures.maps,
@@ -178,19 +191,38 @@ class _Page:
         figures = ((key, draw()) for key, draw in drawers.items() if pictured)
         return {
             "title": heading,
-            "about": ", ".join(str(text) for text in about if text not in (None, name)),
-            "units": attrs.get("units"),
+            "about": "" if attrs.get("long_name") == name else attrs.get("long_name", ""),
+            "units": units,
+            "pictured_units": pictured and pictured_units != units and pictured_units,
             "notes": score_notes(self.ens.sel(at), scores, name),
             "skill": skill_note(scores, name),
             "scales": scale_table(scores, name),
             "pictures": {key: _png(figure) for key, figure in figures if figure},
-            "table": score_table(scores, name),
+            "tables": _in_parts(score_table(scores, name), LEAD in scores.dims),
             "stated": stated_tables(scores, name),
             "ratios": ratio_table(compared, name),
         }
 
 
+def _in_parts(rows: list[list[str]], has_leads: bool) -> list[list[list[str]]]:
+    """A wide table as several that fit the page: the errors, and then the calibration."""
+    first, count = int(has_leads), len(rows[0])
+    if count - first <= _MOST_COLUMNS:
+        return [rows]
+    cuts = [first, *range(rows[0].index(SPREAD_SKILL), count, _MOST_COLUMNS), count]
+    return [[row[:first] + row[start:end] for row in rows] for start, end in pairwise(cuts)]
+
+
+def _in_words(noise: str) -> str:
+    """``Initial(amplitude=0.5, kind=None)`` as "Initial (amplitude 0.5)"."""
+    noise = re.sub(r", \w+=None\b|\b\w+=None\b(, )?", "", noise).replace("()", "")
+    noise = re.sub(r"\b(\w+)=", lambda match: f"{match[1].replace('_', ' ')} ", noise)
+    return re.sub(r"(?<=\w)\(", " (", noise).replace("'", "").replace(") + ", ") and ")
+
+
 def _png(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=_DOTS_PER_INCH)
+    figure.savefig(
+        image, format="png", dpi=_DOTS_PER_INCH, pil_kwargs={"compress_level": _COMPRESSION}
+    )
     return base64.b64encode(image.getvalue()).decode()

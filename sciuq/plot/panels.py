@@ -6,20 +6,19 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from sciuq.plot.canvas import GREY, ORANGE, PLAIN, legend
+from sciuq.plot.canvas import GREY, ORANGE, PLAIN
 from sciuq.plot.captions import constants, occasion
-from sciuq.plot.colours import (
-    Scale,
-    isolines,
-)
+from sciuq.plot.colours import Scale, isolines
 from sciuq.plot.curves import Curves
 from sciuq.plot.isolines import draw_isolines
+from sciuq.plot.legends import legend_above
 from sciuq.plot.marks import Quads
 from sciuq.plot.selection import Selection
 from sciuq.plot.sheet import Heading, sheet
 from sciuq.plot.views import View
 
 TRUTH = "Truth"
+CHANCE = "chance"  # the units of one from 0 to 1
 
 
 class Panel(NamedTuple):
@@ -47,6 +46,8 @@ def drawn(case: Selection, view: View, panels: list[Panel], note: str = "") -> F
         curves = Curves(view, heading, titles, is_shared=len(set(scales)) == 1)
         for axes, panel in zip(curves.panels, panels, strict=True):
             curves.line(axes, panel.values, **{"color": ORANGE} if panel.title == TRUTH else {})
+            if panel.scale.units == CHANCE:
+                axes.set_ylim(-0.05, 1.05)
             if axes.yaxis.get_tick_params()["labelleft"]:
                 axes.set_ylabel(panel.scale.units, **PLAIN)
         return curves.figure
@@ -83,5 +84,5 @@ def curve_with_bounds(case: Selection, view: View, wanted: dict[str, xr.DataArra
         if TRUTH in fields:
             curves.line(axes, fields[TRUTH] - origin, ORANGE, label="truth", lw=1.2)
         axes.set_ylabel(case.quantity.units, **PLAIN)
-    legend(whole)
+    legend_above(whole)
     return curves.figure

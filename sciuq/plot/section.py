@@ -17,7 +17,6 @@ from sciuq.plot import scores as plots
 from sciuq.plot.canvas import last_case
 from sciuq.plot.cases import error_by_spread, plume
 from sciuq.plot.fields import chances, maps, stamps
-from sciuq.plot.legends import legend_above
 from sciuq.plot.quantities import quantity_of
 from sciuq.plot.scales import spectra, spread_by_scale, spread_skill_by_scale
 from sciuq.store import LEAD, MEMBER, PROBABILITY, QUANTILE, SUMMARIES, threshold_dim
@@ -26,6 +25,7 @@ from sciuq.verification import MaskedPointError, Place, chances_of, labels_along
 _COLUMNS = 3  # of plots, side by side
 _PANEL = 4.0, 3.2  # inches, across and down
 _MARGINS = 0.9, 0.15, 0.5, 0.65  # inches, within a panel: left, right, below and above
+_LINE = 1.3 / 72  # a line's height in inches, for each point of its size
 _SMALL = 0.01  # The usual labels of an axis that ends below this are too wide for the margin.
 _MOST_STAMPS = 7  # of members, beside the truth
 _MOST_CHANCES = 3  # thresholds, beside the truth
@@ -45,13 +45,15 @@ class Pictures:
     baselines: Mapping[str, xr.Dataset]
     """Their scores. Like the forecast's, they are at that level and those components."""
 
-    def maps(self) -> Figure:
+    def maps(self) -> Figure | None:
+        """``None`` for a forecast of one point, whose plume shows it all."""
+        if self._is_one_point and LEAD in self.ens.dims:
+            return None
         return maps(self._case, self.name, self._truth, component=self._component)
 
     def stamps(self) -> Figure | None:
         """``None`` without members, or for a forecast of one point, whose plume shows them."""
-        mean = mean_of(self._case, self.name)
-        if self.name not in self.ens or all(mean.sizes[dim] == 1 for dim in space_of(mean)):
+        if self.name not in self.ens or self._is_one_point:
             return None
         members = self.ens[MEMBER].values[:_MOST_STAMPS].tolist()
         return stamps(
@@ -120,6 +122,11 @@ class Pictures:
         return case.compute() if case.nbytes <= _MOST_LOADED else case
 
     @property
+    def _is_one_point(self) -> bool:
+        mean = mean_of(self._case, self.name)
+        return all(mean.sizes[dim] == 1 for dim in space_of(mean))
+
+    @property
     def _components(self) -> dict[str, Any]:
         return {dim: label for dim, label in self.at.items() if is_component(dim)}
 
@@ -144,8 +151,6 @@ class Pictures:
             warn(f"The report has no plume of {self.name!r}. {error}", DataWarning)
             ax.text(0.5, 0.5, "No plume: masked at the point", ha="center", transform=ax.transAxes)
             ax.set_axis_off()
-        else:
-            legend_above(ax)
 
 
 def grid(panels: Sequence[Callable[..., Any]]) -> Figure:
@@ -162,8 +167,20 @@ def grid(panels: Sequence[Callable[..., Any]]) -> Figure:
         x, y = column * across + left, height - (row + 1) * down + below
         sides = (across - left - right) / width, (down - below - above) / height
         ax = figure.add_axes((x / width, y / height, *sides))
+        ax.title.set_fontsize("medium")  # It is measured as it is wrapped.
         draw(ax=ax)
         ax.title.set_fontsize("medium")
+        lacking = max(0, _title_height(ax) - above) / height
+        ax.set_position((x / width, y / height, sides[0], sides[1] - lacking))
         if max(map(abs, ax.get_ylim())) < _SMALL:
             ax.yaxis.set_major_formatter("{x:g}")
     return figure
+
+
+def _title_height(ax: Axes) -> float:
+    """In inches, from the top of the axes, with any caption beneath it."""
+    _, baseline = ax.title.get_transform().transform(ax.title.get_position())
+    lines = 1 + ax.get_title().count("\n")
+    return float(baseline - ax.bbox.y1) / ax.figure.dpi + lines * _LINE * float(
+        ax.title.get_fontsize()
+    )

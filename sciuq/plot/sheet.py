@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,6 +24,7 @@ from sciuq.plot.labels import (
     TICK_SIZE,
     Ticks,
     boundary_ticks,
+    numbers,
     round_ticks,
     titled,
     width,
@@ -34,6 +36,7 @@ _WIDTH = 11.0  # of a row's panels and the gaps between them, at most
 _LEAST_WIDTH = 5.6  # of a figure, for its heading
 _TALLEST = 4.0  # panel
 _MOST_COLUMNS = 7
+_FLAT = 0.2  # Only panels with a smaller aspect are stacked in one column.
 _NARROWEST = 1.8  # room for a tall panel, with its title and its colour bar
 _EDGE = 0.15
 _GAP = 2 * OVERHANG + 0.06  # between columns
@@ -83,9 +86,10 @@ def columns_for(count: int, aspect: float) -> int:
     """So that the figure is about as wide as a page, and a few panels fill their rows."""
     if count > 4:
         ideal = min(math.sqrt(1.7 * count * aspect), _MOST_COLUMNS - 0.5)
-        near = range(max(1, round(ideal) - 1), min(round(ideal) + 1, count, _MOST_COLUMNS) + 1)
-        return min(near or [count], key=lambda columns: -count % columns + abs(columns - ideal))
-    if aspect < 0.2:
+        fewest = 1 if aspect < _FLAT else 2
+        near = range(max(fewest, round(ideal) - 1), min(round(ideal) + 1, count, _MOST_COLUMNS) + 1)
+        return min(near or [fewest], key=lambda columns: -count % columns + abs(columns - ideal))
+    if aspect < _FLAT:
         return 1
     return 2 if count == 4 and aspect < 0.65 else count
 
@@ -177,10 +181,11 @@ def _colour_bar(axes: Axes, scale: Scale, length: float, room: float) -> None:
     arrows = {"neither": 0, "max": 1, "both": 2}[scale.extend]
     overhang = OVERHANG + (room - length) / 2 + _ARROW * length * (arrows == 2) / 2
     length /= 1 + _ARROW * arrows
+    labelled = partial(numbers, exponent=scale.exponent)
     if scale.boundaries is None:
         low, high = np.array([scale.norm.vmin, scale.norm.vmax], float)
-        ticks = round_ticks((low, high), length, overhang=overhang)
+        ticks = round_ticks((low, high), length, overhang=overhang, labelled=labelled)
     else:
-        ticks = boundary_ticks(scale.boundaries, length, overhang)
+        ticks = boundary_ticks(scale.boundaries, length, overhang, labelled)
     _set_ticks(axes.xaxis, ticks, titled("", ticks, scale.units))
     axes.yaxis.set_visible(False)

@@ -13,6 +13,8 @@ from matplotlib.collections import QuadMesh
 from toys import Mixer, globe, weather
 
 import sciuq
+from sciuq.plot.canvas import entitle
+from sciuq.plot.section import grid
 from sciuq.verification import scores_as_text
 from sciuq.verification.baselines import dressing, plain_baselines
 
@@ -100,7 +102,7 @@ def test_a_heading_does_not_repeat_the_name(tmp_path):
     truth = weather(8)
     truth.a.attrs = {"long_name": "a", "units": "K"}
     sciuq.report(ensemble(truth), truth, tmp_path / "page.html", baselines={})
-    assert "<h2>a <small>K</small></h2>" in (tmp_path / "page.html").read_text("utf-8")
+    assert "<h2>a <small></small></h2>" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_the_baselines_are_what_they_say():
@@ -364,3 +366,21 @@ def test_score_plots_are_in_the_maps_units_and_their_legend_hides_no_line():
     assert box.y0 > max(line.get_window_extent().y1 for line in ax.lines)
     assert box.x1 <= ax.bbox.x1
     assert sciuq.plot.scores_by_lead(scores, "msl", units="Pa").axes[0].get_ylabel() == "Pa"
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_a_report_names_its_noise_and_units_and_splits_a_wide_table(tmp_path):
+    truth = weather(8)
+    truth.a.attrs = {"standard_name": "air_pressure_at_mean_sea_level", "units": "Pa"}
+    ens = ensemble(truth).assign_attrs(noise="Initial(amplitude=0.5, kind=None) + Dropout(p=None)")
+    sciuq.report(ens, truth, tmp_path / "page.html", baselines={}, thresholds=list(range(7)))
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "<dd>Initial (amplitude 0.5) and Dropout</dd>" in page
+    assert "are in Pa, as the forecast is stored, while the pictures are in hPa." in page
+    assert "<th>Variogram score</th></tr>" in page
+    assert "<tr><th>Lead</th><th>Spread/skill</th>" in page
+
+
+def test_a_tall_title_stays_within_the_reports_figure():
+    figure = drawn(grid([lambda ax: entitle(ax, "a long title, " * 9, ["a long caption"] * 9)]))
+    assert figure.axes[0].title.get_window_extent(dpi=figure.dpi).y1 <= figure.bbox.y1

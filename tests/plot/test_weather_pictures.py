@@ -215,3 +215,45 @@ def test_several_forecasts_share_one_axis_of_leads(hours, unit, per_unit):
     assert axes.get_xlabel() == f"lead, {unit}"
     assert [(per_unit * line.get_xdata()).tolist() for line in axes.lines] == hours
     assert (per_unit * axes.get_xticks()).tolist() == hours[0]
+
+
+def test_the_spread_and_the_error_share_a_power_of_ten():
+    for offsets, label in (((0.018, 0.022), "kg"), ((0.0018, 0.0022), "×10⁻³ kg")):
+        ens, truth = dated(chart("a", "kg", 5, 1), offsets)
+        assert [bar.get_xlabel() for bar in bars(plot.maps(ens, "a", truth))] == [
+            "kg",
+            label,
+            label,
+        ]
+
+
+def test_five_globes_are_not_stacked_in_one_column():
+    ens, _ = dated(chart("a", "kg", 5, 1, **GLOBE), range(5))
+    lefts = {round(axes.get_position().x0, 6) for axes in panels(plot.stamps(ens, "a")).values()}
+    assert len(lefts) == 2
+
+
+def test_each_isobars_label_lies_on_it():
+    ens, _ = dated(chart("msl", "hPa", 1010, 12))
+    axes = panels(plot.maps(ens, "msl"))["Mean"]
+    (lines,) = isolines(axes)
+    points = {
+        level: path.vertices for level, path in zip(lines.levels, lines.get_paths(), strict=True)
+    }
+    assert len(axes.texts) > 3
+    for text in axes.texts:
+        assert (
+            np.linalg.norm(points[float(text.get_text())] - text.get_position(), axis=1).min() < 0.4
+        )
+
+
+@pytest.mark.parametrize("leads", [[0], [0, 1]])
+def test_a_plumes_bounds_show_beneath_its_legend(leads):
+    ens, _ = dated(chart("a", "kg", 5, 0))
+    lower = (ens.a.mean("number") - 4).assign_attrs(coverage=0.9)
+    figure = plot.plume(
+        ens.assign(a_lower=lower, a_upper=lower + 8).isel(prediction_timedelta=leads), "a"
+    )
+    (axes,) = figure.axes
+    assert colours_at(figure, axes, [(24 + 12 * leads[-1], 4)]).max() < 0.95
+    assert axes.get_legend().get_window_extent().y0 > axes.transData.transform((24, 11))[1]
