@@ -18,7 +18,7 @@ from skfem.models.poisson import laplace, mass
 
 import sciuq
 from sciuq.examples import simulate_rain
-from sciuq.plot.colours import spread_scale, value_scale
+from sciuq.plot.colours import difference_scales, value_scale
 from sciuq.plot.panels import Panel, drawn
 from sciuq.plot.selection import select
 from sciuq.plot.views import view_of
@@ -50,7 +50,7 @@ def readme():
     panels = [
         Panel("Truth", observed, shared, observed),
         Panel("Ensemble mean", mean, shared, mean),
-        Panel("Ensemble spread", spread, spread_scale(spread, case.quantity), mean),
+        Panel("Ensemble spread", spread, difference_scales(spread, None, case.quantity)[0], mean),
     ]
     return drawn(case, view, panels)
 
