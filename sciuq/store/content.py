@@ -72,7 +72,7 @@ class Content:
             attrs = {COMPLETE: 0, PLANNED: 1}
         template = with_valid_time(template)  # It follows the starts, which may have been edited.
         for name, coord in template.coords.items():  # Zarr 3 defines no strings of a fixed length.
-            if coord.dtype.kind == "U":
+            if coord.dtype.kind in "UT":
                 template = template.assign_coords({name: coord.variable.astype(object)})
         encoding = {name: _encoding(variable) for name, variable in template.variables.items()}
         for name in template.indexes:  # CF forbids an axis to have missing values.

@@ -108,6 +108,7 @@ def test_each_component_keeps_its_own_total():
     assert abs(totals.diff("component")).min() > 0.1
 
 
+@pytest.mark.filterwarnings("error::zarr.errors.UnstableSpecificationWarning")
 def test_it_is_saved_stored_updated_and_adapted(uq, tmp_path):
     data, options = wind(16, 9), {"steps": 2, "members": 2, "coverage": 0.8}
     uq.save(tmp_path / "calibration")
