@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 SELECTED := -m "not slow"
 WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-# The statistics, the operators, the contracts and the released formats.
-QUICK := $(addprefix tests/,contracts formats nn noise postprocess shift stats test_architecture.py)
+# The contracts, the released formats, and the parts whose tests need no long calibration.
+QUICK := $(addprefix tests/,contracts exporting formats nn noise postprocess shift stats streaming \
+	tensor_arrays verification test_architecture.py)
 
 .PHONY: demo docs test test-quick test-all test-oldest mypy pytest
 

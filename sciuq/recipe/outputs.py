@@ -13,8 +13,8 @@ REPORT = "report.html"
 SCORES = "scores.nc"
 DESIGNS = "designs.nc"
 DESIGN_MARK = {"source": "sciuq run, design"}
-_REPORT_MARKS = (b"<!doctype html>", b"Over all cases, weighted by area.")
-"""What the report of every release holds."""
+_REPORT_MARKS = (b'<meta name="generator" content="sciuq">', b"Over all cases, weighted by area.")
+"""A report holds the first of these. Those of earlier releases hold the second."""
 _LONGEST_SUFFIX = "_spread_skill_by_scale"
 """No score adds more to a variable's name."""
 
@@ -39,7 +39,7 @@ def check_free(out: Path, overwrite: bool) -> list[Path]:
 
 def is_report(path: Path) -> bool:
     page = path.read_bytes() if path.is_file() else b""
-    return all(mark in page for mark in _REPORT_MARKS)
+    return b"<!doctype html>" in page and any(mark in page for mark in _REPORT_MARKS)
 
 
 def is_scores(path: Path) -> bool:

@@ -15,6 +15,7 @@ from toys import command, seeded, weather
 
 import sciuq
 from sciuq.exceptions import DataWarning
+from sciuq.recipe import check_free
 from sciuq.streaming import messages
 
 MODEL = """\
@@ -195,3 +196,12 @@ def test_escapes_are_printed_as_text(capsys):
     assert all(r"\x1b]0;title\x07" in error for error in errors)
     shown = "".join([*errors, *capsys.readouterr()])
     assert not {"\x07", "\x9b", "\r"} & set(shown)
+
+
+def test_a_report_of_an_earlier_release_may_be_replaced_and_a_users_page_may_not(tmp_path):
+    page = tmp_path / "report.html"
+    page.write_text("<!doctype html><caption>Over all cases, weighted by area.</caption>")
+    assert check_free(tmp_path, overwrite=True)
+    page.write_text("<!doctype html><p>My notes on sciuq</p>")
+    with pytest.raises(FileExistsError, match="did not write it"):
+        check_free(tmp_path, overwrite=True)

@@ -67,7 +67,10 @@ def test_the_values_and_the_steps_are_the_same(calibrated, model, data, tmp_path
     ens, before = forecast(), model.rows
     sciuq.write(ens, tmp_path / "store")
     assert model.rows - before == 2 * 3 * (5 + 1)
-    xr.testing.assert_allclose(sciuq.open_forecast(tmp_path / "store"), expected, atol=1e-5)
+    stored = sciuq.open_forecast(tmp_path / "store")
+    if "valid_time" not in expected.coords:  # ``cumsum`` drops it.
+        stored = stored.drop_vars("valid_time")
+    xr.testing.assert_allclose(stored, expected, atol=1e-5)
     gc.collect()
     assert (tmp_path / "dask-scratch-space").exists()
     assert not list(tmp_path.rglob("*.npy"))
