@@ -168,13 +168,22 @@ def test_a_model_that_changes_between_two_reads_is_refused():
         ens.u_spread.compute()
 
 
-def test_only_the_latest_forecasts_keep_their_states_and_none_outlives_its_own():
-    model = Mixer(1, 1)
-    forecasts = [steady(model).predict(solved(1), members=2, seed=seed) for seed in range(6)]
-    dask.compute(*forecasts)
+def six_forecasts(model):
+    return [steady(model).predict(solved(1), members=2, seed=seed) for seed in range(6)]
+
+
+def test_more_forecasts_than_are_kept_run_once_when_computed_together():
+    dask.compute(*six_forecasts(model := Mixer(1, 1)))
     assert model.rows == 6 * 2
-    dask.compute(*forecasts)
-    assert 6 * 2 < model.rows < 2 * 6 * 2
+
+
+def test_only_the_latest_forecasts_keep_their_states_and_none_outlives_its_own():
+    forecasts = six_forecasts(model := Mixer(1, 1))
+    # One by one, since `dask.compute` takes them in an order of its own.
+    for read, runs in ((slice(None), 6), (slice(2, None), 6), (slice(2), 8)):
+        for index in range(6)[read]:
+            forecasts[index].compute()
+        assert model.rows == runs * 2
     held = weakref.ref(model)
     del model, forecasts
     gc.collect()
