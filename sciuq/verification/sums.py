@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import List
 from dask.tokenize import tokenize
+from threadpoolctl import ThreadpoolController
 
 from sciuq.data import Grid, space_of
 from sciuq.store import (
@@ -67,7 +68,10 @@ def case_sums(
     names = forecast_variables(ens)
     planned = [_planned(ens, name, truth, wanted) for name in names]
     outputs = [as_output(sums.variable) for _, sums in planned]
-    values = gather(outputs, checkpoint, "Verifying")
+    # Dask has a thread on each core. OpenBLAS's own would spin for one, at each of many small
+    # products. A lazy forecast's model keeps its threads, which are OpenMP's.
+    with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+        values = gather(outputs, checkpoint, "Verifying")
     return {
         name: unpacked(scoring, sums.copy(data=value))
         for name, (scoring, sums), value in zip(names, planned, values, strict=True)

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import ThreadpoolController
 from toys import globe, weather
 
 import sciuq
@@ -220,3 +221,23 @@ def test_cell_areas_tile_the_sphere(bands):
     area = Grid.parse({"latitude": np.linspace(90, -90, bands + 1)}).area().values
     assert area[0] == pytest.approx((1 - np.cos(np.pi / bands / 2)) / 2)
     np.testing.assert_allclose(area, area[::-1])
+
+
+def test_numpy_starts_no_threads_within_dasks_and_has_them_back_after():
+    blas, seen = ThreadpoolController().select(threading_layer="pthreads"), set()
+    if not blas:
+        pytest.skip("this NumPy's BLAS has no threads of its own")
+
+    def threads():
+        return {library["num_threads"] for library in blas.info()}
+
+    def read(block):
+        seen.update(threads())
+        return block
+
+    ens = ensemble(ERRORS).chunk(time=30)
+    ens["a"] = ens.a.copy(data=ens.a.data.map_blocks(read, meta=ens.a.data))
+    with blas.limit(limits=2):
+        sciuq.verify(ens, TRUTH)
+        assert seen == {1}
+        assert threads() == {2}
