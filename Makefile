@@ -3,7 +3,8 @@ BIN := .venv/bin
 OLDEST := .venv/oldest
 
 PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
-# pip compiles no bytecode, which halves its time. What is imported must then be kept.
+UV := $(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt
+# Neither compiles bytecode, which saves time. What is imported must then be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
 SELECTED := -m "not slow"
@@ -55,13 +56,14 @@ pytest: .venv/dev
 	$(PIP) --editable .
 	touch $@
 
+# pip installs torch, so that its settings choose the build. uv installs the rest far sooner.
 .venv/dev: .venv/pip
-	$(PIP) --editable ".[dev]"
-	$(PIP) --no-deps earth2studio
+	$(PIP) --no-deps torch uv
+	$(UV) --editable ".[dev]"
+	$(UV) --no-deps earth2studio
 	touch .venv/core $@
 
-# pip installs torch, so that its settings choose the build. uv resolves the rest, where pip would
-# try hundreds of releases in turn.
+# uv resolves these, where pip would try hundreds of releases in turn.
 $(OLDEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST)
 	grep -oE '"[A-Za-z][^" ]*>=[0-9.]+' pyproject.toml | sed 's/"//; s/\[.*\]//; s/>=/==/' > $(OLDEST)/pins.txt
