@@ -20,6 +20,11 @@ DEVICE = None
 """Set in the process that tests/device/test_on_a_device.py starts."""
 
 
+def slow(value):
+    """A value of a test's parameter that only `make test-all` runs."""
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def weather(days, seed=0, memory=0.8, noise=1.0, start="2001-01-01"):
     """Two simulated variables; each point follows x' = memory · x + noise · ε on its own."""
     rng = np.random.default_rng(seed)

@@ -289,6 +289,7 @@ def test_what_aurora_cannot_do_is_explained(era5):
         sciuq.wrap(small(aurora.Aurora)).forecast(era5.assign_coords(level=[501, 850]), steps=1)
 
 
+@pytest.mark.slow
 def test_distilled_aurora_keeps_its_blocks_as_the_mean(era5, tmp_path):
     model, options = small(aurora.Aurora), {"steps": 1, "times": era5.time[[-2]], "members": 2}
     uq = sciuq.distill(

@@ -147,6 +147,7 @@ def wave(points):
     return torch.cos(torch.arange(points) * 2 * math.pi / points).add(2).view(1, 1, -1)
 
 
+@pytest.mark.slow
 def test_quadrature_is_unbiased_and_has_one_spread_at_any_resolution():
     layer, spreads = built(lambda: SpectralConv(1, 1, (4,))), []
     for points in (16, 128):

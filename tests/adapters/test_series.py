@@ -58,6 +58,7 @@ def test_timesfm(timesfm, tmp_path):
     np.testing.assert_allclose(bare.p, expected[:, 5], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_compiled_timesfm_pipeline_is_matched_without_an_adapter(timesfm):
     from timesfm import ForecastConfig
 

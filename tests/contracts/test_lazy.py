@@ -7,7 +7,7 @@ import dask
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from toys import Function, weather
+from toys import Function, slow, weather
 
 import sciuq
 from sciuq.inference import Start, State
@@ -59,7 +59,7 @@ class PeakHeld(Callback):
 
 
 @pytest.mark.filterwarnings("ignore:Leads")
-@pytest.mark.parametrize("rows", [4, 16], ids=["members split", "members together"])
+@pytest.mark.parametrize("rows", [slow(4), 16], ids=["members split", "members together"])
 @pytest.mark.parametrize("larger", [(40, 4), (8, 20)], ids=["starts", "leads"])
 def test_memory_does_not_grow(tmp_path, monkeypatch, larger, rows):
     weather(100).to_zarr(tmp_path / "in", consolidated=False, encoding={"a": {"chunks": (2, 3, 4)}})

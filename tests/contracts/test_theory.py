@@ -7,7 +7,7 @@ import pytest
 import torch
 import xarray as xr
 from torch import nn
-from toys import Function, randn, seeded, weather
+from toys import Function, randn, seeded, slow, weather
 
 import sciuq
 from sciuq.noise import Initial, Residual
@@ -27,7 +27,7 @@ def fit_and_score(model, change=lambda data: data, noise=None, steps=1, members=
     return ens, sciuq.verify(ens, future, by=by)
 
 
-@pytest.mark.parametrize("noise", [None, Initial(0.01), Residual()], ids=repr)
+@pytest.mark.parametrize("noise", [None, slow(Initial(0.01)), slow(Residual())], ids=repr)
 def test_linear_gaussian_spread_coverage_and_crps_match_theory(noise):
     ens, scores = fit_and_score(Function(lambda x: 0.8 * x), noise=noise, steps=3)
     sigma = np.sqrt(np.cumsum(0.64 ** np.arange(3)))
@@ -46,6 +46,7 @@ def test_a_biased_and_sluggish_model_is_corrected_to_the_best_forecast():
     np.testing.assert_allclose(scores.a_bias, 0, atol=TOLERANCE)
 
 
+@pytest.mark.slow
 def test_noise_that_moves_the_mean_is_fitted_jointly():
     model = Function(lambda x: 0.8 * x[:, :1] + x[:, 1:] ** 2)  # Its second input is zero.
     past, future = (weather(CASES + 1, seed).assign(b=lambda d: 0 * d.b) for seed in (1, 2))
@@ -70,6 +71,7 @@ def test_bounds_hold_in_every_season_and_place():
     np.testing.assert_allclose(by_latitude / by_latitude[-1], [9, 4, 1], rtol=2 * TOLERANCE)
 
 
+@pytest.mark.slow
 def test_the_hour_of_day_is_fitted_where_the_data_spans_it():
     def stormy_noons(data):
         data["time"] = data.time.values[0] + np.arange(data.sizes["time"]) * np.timedelta64(6, "h")

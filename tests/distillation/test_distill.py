@@ -92,6 +92,7 @@ def test_its_raw_members_beat_any_single_forecast(student):
     assert "a kernel in place of 4 blocks" in repr(student)
 
 
+@pytest.mark.slow
 def test_its_calibrated_members_have_the_law_of_a_linear_gaussian_system(student):
     past, new, members = weather(300, seed=2), weather(200, seed=1), 8
     calibrated = student.calibrate(past, steps=2)

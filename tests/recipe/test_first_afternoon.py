@@ -89,6 +89,7 @@ def test_the_recipe_for_ones_own_model_costs_what_its_dry_run_says(tmp_path, cap
     assert "as in t=273.15" in command("verify", store, truth, "--threshold", "t850=cold")
 
 
+@pytest.mark.slow
 def test_the_daily_cycle_takes_up_new_days_and_ends_as_if_it_had_had_them_all(capsys):
     torch.save(nn.Conv2d(1, 1, 1).state_dict(), "weights.pt")
     settings = {

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import xarray as xr
 import yaml
-from toys import command, simulated_reports, weather
+from toys import command, simulated_reports, slow, weather
 
 import sciuq
 from sciuq.data.yaml_files import read_values
@@ -211,7 +211,9 @@ def test_each_shipped_recipe_runs_at_a_small_size(run, path, tmp_path, request, 
     assert "CRPS over climatology" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("path", PDES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [x if x.stem == "darcy" else slow(x) for x in PDES], ids=lambda path: path.stem
+)
 @pytest.mark.usefixtures("untuned")
 def test_each_pde_recipe_runs_at_a_small_size_and_flags_its_shift(run, path, tmp_path):
     recipe = yaml.safe_load(path.read_bytes())
@@ -275,6 +277,7 @@ def test_a_mistake_in_a_design_shows_before_any_training(run, change, message):
 
 
 @pytest.mark.usefixtures("untuned")
+@pytest.mark.slow
 def test_the_recipe_that_adapts_shows_the_flags_and_then_lifts_them(run, tmp_path, capsys):
     recipe = yaml.safe_load(ADAPT.read_bytes())
     recipe["model"]["arguments"] |= {"hidden_channels": 4, "n_layers": 1}

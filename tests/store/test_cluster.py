@@ -41,6 +41,7 @@ def test_workers_write_the_same_bytes(client, calibrated, model, undisturbed, tm
     assert model.rows == before
 
 
+@pytest.mark.slow
 def test_the_model_travels_once_and_fits_its_threads(client, calibrated, adapter, data, tmp_path):
     model = Traveller(4, 2)
     uq = sciuq.wrap(model, adapter, noise=[Attention(2), Initial(0.3, "field")])

@@ -228,6 +228,7 @@ def test_a_model_with_no_skill_gives_the_climate_and_says_so():
     assert "where held-out skill ends" in repr(uq)
 
 
+@pytest.mark.slow
 def test_rain_far_past_its_skill_is_dry_as_often_as_its_climate():
     data = rain_by_a_desert(500)
     uq = sciuq.wrap(Function(lambda x: x), sciuq.Channels(["rain", "b"], step="1D"), noise=NOISE)

@@ -204,6 +204,7 @@ def test_members_of_tensors_widen_with_a_warning_and_no_global_state_moves():
     assert refitted.sample(x).std(0).mean() / usual == pytest.approx(3, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_stencil_learnt_from_the_truth_shows_errors_that_novelty_does_not(monkeypatch, tmp_path):
     model, test = Blind().eval(), poisson(50, seed=1, bump=1.01)
     wrapped = sciuq.wrap(model, STEADY, noise=NOISE)

@@ -140,6 +140,7 @@ def test_levy_noise_is_the_same_in_the_kernel_and_in_a_written_out_softmax(rate)
     torch.testing.assert_close(members("fused", math.inf), members("matmul", 0))
 
 
+@pytest.mark.slow
 def test_levy_noise_competes_is_tuned_and_is_saved(adapter, data, tmp_path, capfd):
     model, past = Mixer(4, 2), data.isel(time=slice(30))
     sciuq.wrap(model, adapter).calibrate(past, members=2)

@@ -30,6 +30,7 @@ def test_the_amplitude_finds_the_size_of_the_error(size):
     assert 0.5 < 0.8 * initial.amplitude / size < 1.5
 
 
+@pytest.mark.slow
 def test_weight_noise_keeps_to_the_layers_that_help():
     def forward(x):  # Noise in the first two layers is a rare, wild error.
         return model.last(1 + 0 * x) + model.first(x**7) - model.second(x**7)
