@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from unittest import mock
@@ -19,6 +20,11 @@ if torch.__version__.endswith("+cpu"):
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The garbage collector need not look through all that was imported, time and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

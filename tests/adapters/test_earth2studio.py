@@ -115,6 +115,7 @@ def calibrated():
     )
 
 
+@pytest.mark.slow
 def test_its_ensemble_workflow_gives_the_members_of_forecast(calibrated):
     from earth2studio.models.px import PrognosticModel
 

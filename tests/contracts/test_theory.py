@@ -40,6 +40,7 @@ def test_linear_gaussian_spread_coverage_and_crps_match_theory(noise):
     np.testing.assert_allclose(scores.a_rank_histogram, 1 / 17, atol=0.24 * TOLERANCE)
 
 
+@pytest.mark.slow
 def test_a_biased_and_sluggish_model_is_corrected_to_the_best_forecast():
     _, scores = fit_and_score(Function(lambda x: 0.3 * x + 5), noise=Initial())
     np.testing.assert_allclose(scores.a_crps, 1 / math.sqrt(math.pi), rtol=TOLERANCE)

@@ -316,6 +316,7 @@ def test_a_recipe_with_leads_takes_a_single_pass(run, tmp_path):
     assert "Of area means" not in page
 
 
+@pytest.mark.slow
 def test_the_demos_flow_does_not_repeat_itself():
     psi = simulate_sphere(150).psi.values
     eddies = (psi - psi.mean(-1, keepdims=True)).std(-1)  # The same wherever a wave has drifted to.

@@ -122,6 +122,7 @@ def test_the_notes_of_an_earlier_release_resume_and_cut_ones_are_named():
     assert not run("--overwrite")
 
 
+@pytest.mark.slow
 def test_a_cycle_whose_period_is_extended_keeps_its_starts():
     data = weather(36)
     save_data(data.isel(time=slice(32)))

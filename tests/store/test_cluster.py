@@ -141,6 +141,7 @@ def test_a_killed_worker_is_replaced(client, calibrated, undisturbed, tmp_path):
     assert files(tmp_path / "store") == undisturbed
 
 
+@pytest.mark.slow
 def test_workers_fill_a_netcdf_file(client, calibrated, tmp_path):
     ens = forecast(calibrated).isel(time=slice(3))
     sciuq.write(ens, tmp_path / "x.nc")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 import torch
 import xarray as xr
-from toys import Mixer, weather
+from toys import Mixer, slow, weather
 from writers import files, forecast, killed, saved_forecast, small, stamps, writer
 
 import sciuq
@@ -35,7 +35,7 @@ def begun(saved, store):
     return store
 
 
-@pytest.mark.parametrize("changes", [0, 1, 20, 70, 120, 150])
+@pytest.mark.parametrize("changes", [0, slow(1), 20, slow(70), slow(120), 150])
 def test_a_killed_writer_resumes(calibrated, model, saved, store, undisturbed, changes):
     assert killed(partial(saved_forecast, saved), store, changes)
     with pytest.raises(ValueError, match="unfinished"):

@@ -192,6 +192,7 @@ def test_a_member_that_blows_up_alone_becomes_a_draw_of_the_right_size():
     )
 
 
+@pytest.mark.slow
 def test_a_longer_record_gives_the_seasons_that_the_calibration_lacks():
     winter, record = smooth_weather(70), smooth_weather(1100, 3, "1990-01-01")
     uq = sciuq.wrap(Function(drifting), ADAPTER, noise=NOISE)
