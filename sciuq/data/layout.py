@@ -267,7 +267,7 @@ class Layout:
         return {
             "sizes": self.grid.sizes,
             "coords": coords.to_dict()["coords"],
-            "dtypes": {name: coord.dtype.str for name, coord in coords.coords.items()},
+            "dtypes": {name: _name_of(coord.dtype) for name, coord in coords.coords.items()},
             "levelled": sorted(self.levelled),
             "attrs": self.attrs,
             # Left out if there are none, so that a calibration of an earlier format keeps its digest.
@@ -284,10 +284,16 @@ class Layout:
         return cls(grid, frozenset(saved["levelled"]), saved["attrs"], saved.get("components", {}))
 
 
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """The same in every release of NumPy, as a calibration's digest needs."""
+    return str(dtype) if dtype.kind == "T" else dtype.str
+
+
 def _array(values: list[Any], dtype: str) -> np.ndarray:
-    """NumPy cannot read back the name of the type that pandas gives to text."""
-    is_text = dtype.startswith("StringDType")
-    return np.array(values, np.dtypes.StringDType(na_object=np.nan) if is_text else dtype)
+    """NumPy cannot read back the names of its types for text. Older releases call them all T16."""
+    if dtype.startswith("StringDType(na_object"):
+        return np.array(values, np.dtypes.StringDType(na_object=np.nan))
+    return np.array(values, "T" if dtype.startswith(("StringDType", "|T")) else dtype)
 
 
 def _chosen(data: xr.Dataset, names: Iterable[str]) -> xr.Dataset:
