@@ -85,7 +85,9 @@ def follow(name, installed, folder):
         made, shown = imread(folder / picture), imread(TUTORIALS / picture)
         assert made.shape == pytest.approx(shown.shape, rel=0.05)
         assert made.std() == pytest.approx(shown.std(), rel=0.2)
-    return done.stdout, re.findall(r"\w*Warning: .*", done.stderr)
+    warned = re.findall(r"\w*Warning: .*", done.stderr)
+    # An old matplotlib draws these from a new pyparsing.
+    return done.stdout, [x for x in warned if not x.startswith("PyparsingDeprecationWarning")]
 
 
 def figures(text, beginning):
