@@ -117,11 +117,11 @@ def block_sums(
 
     sample_size = SAMPLE_SIZE if scoring.basis == "quantiles" else scoring.members
     depth = max(2, sample_size, len(scoring.levels), len(scoring.thresholds))
-    width = max(1, min(points, fitting_in_block(_SLABS * depth)))
-    # The products of pairs of members take room too.
-    height = max(
-        1, fitting_in_block(_SLABS * depth * max(width, scoring.members * scoring.region_count))
-    )
+    largest = int(np.bincount(scoring.regions.part_of).max()) if scoring.regions else points
+    width = max(1, min(largest, fitting_in_block(_SLABS * depth)))
+    # The products of pairs of members take room too, and so do the whole fields of the spectra.
+    room = max(_SLABS * width, _SLABS * scoring.members * scoring.region_count, points)
+    height = max(1, fitting_in_block(depth * room))
     packed = []
     for first in range(0, rows, height):
         cases = slice(first, first + height)

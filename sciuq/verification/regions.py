@@ -77,7 +77,7 @@ class Regions(NamedTuple):
 
     def inside(self, points: np.ndarray) -> np.ndarray:
         """``(region, point)``"""
-        return self.holds[:, self.part_of[points]]
+        return self.holds.take(self.part_of[points], 1)
 
     def mask(self, region: int) -> np.ndarray:
         return np.asarray(self.holds[region, self.part_of])
