@@ -21,7 +21,7 @@ from sciuq.verification.results import coverage_sums
 from sciuq.verification.seasons import has_dates
 
 Statistic: TypeAlias = Literal["spread", "coverage", "bias"]
-Kind: TypeAlias = Literal["whole", "lead", "region", "season", "flag"]
+Kind: TypeAlias = Literal["whole", "lead", "region", "season", "flag", "area"]
 
 TOLERANCE = 0.1
 """The share by which the spread, or the width of Gaussian bounds, may be off and count as right."""
@@ -30,6 +30,8 @@ _WIDE = 2.5
 """To pass, a statistic's interval must lie within so many times the tolerance."""
 _RISK = 0.05
 """Of finding any fault in a forecast that is within the tolerances."""
+_LEAST_OF_AREA = 0.01
+"""Of the RMSE at points. Below it an area mean's error and spread may be rounding, as if it is conserved."""
 _AXES = ("sample", "time", LEAD, REGION)
 _SEASONS = {
     "DJF": "December to February",
@@ -135,7 +137,9 @@ def faults_among(by_channel: Sequence[Sequence[Estimate]]) -> list[list[Estimate
 
 
 def parts_of_forecast(ens: xr.Dataset, regions: Sequence[str]) -> list[Part]:
-    """The whole; then each lead, region and season, and the flagged cases. The lead 0 is in none.
+    """The whole; each lead, region and season; the flagged cases; and each lead's area mean.
+
+    The lead 0 is in none.
 
     Args:
         regions: Their labels. The first is the whole domain.
@@ -164,13 +168,17 @@ def parts_of_forecast(ens: xr.Dataset, regions: Sequence[str]) -> list[Part]:
         cases = np.broadcast_to(_arranged(chosen)[:, :, 0, 0], shape)
         if cases.any() and not cases.all():
             parts.append(whole._replace(kind=kind, label=label, cases=cases))
-    return parts
+    by_lead = [part for part in parts if part.kind == "lead"] or [whole]
+    return parts + [part._replace(kind="area") for part in by_lead]
 
 
 def terms_of(ens: xr.Dataset, name: str, sums: xr.Dataset) -> xr.Dataset:
     """The few of a variable's sums that its statistics are ratios of."""
     factor = 1 + 1 / ens.sizes[MEMBER] if name in ens else 1
     terms = sums[["area", "error", "square"]].assign(variance=factor * sums["variance"])
+    if name in ens:
+        terms["area_square"] = sums["area_square"]
+        terms["area_variance"] = factor * sums["area_variance"]
     return terms.assign(coverage_sums(name, sums, ens)) if "bounds" in sums else terms
 
 
@@ -197,7 +205,11 @@ def estimates_of(
         blocks = max(1, count // length)
         block_of = np.arange(count) * blocks // count
         totals = {key: np.bincount(block_of, x[is_scored]) for key, x in by_case.items()}
-        for statistic, ratio, ideal in _statistics(totals, coverage_of(ens, name), count):
+        if part.kind == "area":
+            statistics = _of_area_means(totals)
+        else:
+            statistics = _statistics(totals, coverage_of(ens, name), count)
+        for statistic, ratio, ideal in statistics:
             if np.isfinite(ratio.value):
                 yield Estimate(statistic, part, ratio, ideal)
 
@@ -216,6 +228,19 @@ def _statistics(
         found.append(("coverage", covered, coverage))
     rmse = (totals["square"].sum() / totals["area"].sum()) ** 0.5
     return [*found, ("bias", Ratio.of(totals["error"] / rmse, totals["area"]), 0)]
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _of_area_means(totals: dict[str, np.ndarray]) -> list[tuple[Statistic, Ratio, float]]:
+    """The spread alone, since their bias is the whole's and they have no bounds."""
+    if "area_square" not in totals:
+        return []
+    variance, square = totals["area_variance"], totals["area_square"]
+    at_points = totals["square"].sum()
+    is_one_point = np.isclose(square.sum(), at_points, atol=0)
+    if is_one_point or max(variance.sum(), square.sum()) < _LEAST_OF_AREA**2 * at_points:
+        return []
+    return [("spread", Ratio.of(variance, square), 1)]
 
 
 def _arranged(array: xr.DataArray) -> np.ndarray:

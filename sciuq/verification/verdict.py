@@ -226,6 +226,9 @@ def _place(failing: Sequence[Estimate], peers: Sequence[Estimate]) -> str:
             return f"for starts in {_and(labels)}"
         case "flag":
             return f"in the cases that are {_and(labels)} as unusual"
+        case "area":
+            leads = f" {_at_leads(labels, [x.part.label for x in peers])}" if labels[0] else ""
+            return f"in the mean over the domain{leads}"
     return _and(labels)
 
 

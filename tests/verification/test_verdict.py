@@ -122,6 +122,50 @@ def test_the_place_of_a_fault_is_named(where, words):
     assert "south of" not in found.items[0]
 
 
+def drawn(shared, members_share, conserved=False, levels=1):
+    """Unit Gaussians at 20 points. Each has a share of its variance in common with the others."""
+    random, times = np.random.default_rng(0), pd.date_range("2001", periods=121)
+    share = np.array([shared, *[members_share] * 10])[:, None, None, None]
+    own, common = (random.normal(size=(120, 11, 1, levels, size)) for size in (20, 1))
+    if conserved:
+        own = own - own.mean(-1, keepdims=True)
+    values = ((1 - share) ** 0.5 * own + share**0.5 * common).astype("float32")
+    space = {"level": np.arange(1, levels + 1), "x": np.arange(20.0)}
+    ens = xr.DataArray(
+        values[:, 1:], {"time": times[:-1], "number": range(10), LEAD: [DAY], **space}
+    )
+    truth = xr.DataArray(values[:, 0, 0], {"time": times[1:], **space})
+    return ens.to_dataset(name="a"), truth.to_dataset(name="a")
+
+
+@pytest.mark.parametrize(("shares", "fault"), [((0.3, 0), "small"), ((0, 0.3), "large")])
+def test_members_that_are_right_at_points_fail_if_their_area_means_are_not(shares, fault):
+    ens, truth = drawn(*shares)
+    found = assessed(scorable(ens), truth, None, {}, None)
+    calibrated, _, where = found.verdict
+    assert calibrated.text.startswith("In part")
+    figure = f"{found.scores.a_area_spread_skill.item():.2f} times the error"
+    (item,) = where.items
+    assert item.endswith(f"the spread is too {fault} in the mean over the domain ({figure}).")
+
+
+def test_area_means_that_are_wrong_both_ways_do_not_cancel_over_the_leads():
+    (narrow, truth), (wide, _) = drawn(0.3, 0), drawn(0.3, 0.9)
+    ens = xr.concat([narrow, wide.assign_coords({LEAD: [2 * DAY]})], LEAD).isel(time=slice(-1))
+    small, large = verdict(ens, truth)[2].items
+    assert "too small in the mean over the domain at the lead 24 h" in small
+    assert "too large in the mean over the domain at the lead 48 h" in large
+
+
+def test_area_means_that_are_right_are_seldom_condemned():
+    assert trials(*drawn(0.3, 0.3, levels=100))[0] <= 0.05
+
+
+def test_the_rounding_of_a_conserved_mean_is_no_fault():
+    ens, truth = drawn(0, 0, conserved=True)
+    assert verdict(ens, truth + 1e-5)[0].text.startswith("Yes")
+
+
 def test_each_variable_has_its_own_answer_and_a_better_baseline_is_named():
     good = bounded(ENS)
     biased = bounded(ENS, shift=1)
