@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from toys import check_family, raw
+from toys import check_family, raw, slow
 
 import sciuq
 from sciuq.noise import Attention
@@ -105,7 +105,7 @@ def test_archesweather_needs_no_adapter_and_matches_its_own_rollout(tmp_path):
     "options",
     [
         {"previous": 0, "add_input_state": True},
-        pytest.param({"rows": 121, "columns": 240}, marks=pytest.mark.slow),
+        slow({"rows": 121, "columns": 240}),
     ],
     ids=["one time", "whole grid"],
 )

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 import torch
 from neuralop.models import FNO
-from toys import Function, Mixer, assert_same_members, globe, rain_by_a_desert, randn, raw, seeded
+from toys import (
+    Function,
+    Mixer,
+    assert_same_members,
+    globe,
+    rain_by_a_desert,
+    randn,
+    raw,
+    seeded,
+    slow,
+)
 
 import sciuq
 from sciuq.examples import GridTransformer
@@ -99,7 +109,7 @@ def test_a_model_with_no_weights_runs_there_too(device, data):
     [
         "smooth",
         "in cells",
-        *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("masked", "bounded")),
+        *(slow(kind) for kind in ("masked", "bounded")),
     ],
 )
 def test_a_calibrated_forecast_is_that_of_the_cpu(device, data, kind, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pde_files as files
 import pytest
 from exported import arrays, cdo, points, read
-from toys import Function
+from toys import Function, slow
 
 import sciuq
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("untuned")
 FADING = Function(lambda x: 0.9 * x)
 
 
-@pytest.mark.parametrize("differing", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("differing", [False, slow(True)])
 @pytest.mark.parametrize("field", ["velocity", "stress"])
 def test_a_result_lies_on_the_mesh_of_its_case(tmp_path, field, differing):
     data = sciuq.open_dataset(files.vtu_cases(tmp_path / "cases", differing=differing))
